@@ -1,0 +1,5 @@
+import sys
+
+from edgeevo.cli import main
+
+sys.exit(main())

@@ -1,0 +1,45 @@
+"""The commands: the only code that prints.
+
+A command's module is imported when it runs, so that `--help` does not wait for numba.
+"""
+
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from edgeevo.core.errors import CheckError, EdgeevoError
+
+COMMANDS = {
+    "run": ("run:run", "Train, export, build, and test on a board."),
+    "train": ("train:app", "Train a policy by one method."),
+    "resume": ("train:resume", "Go on with a run from its checkpoint."),
+    "evaluate": ("evaluate:evaluate", "Score a policy on fresh episodes."),
+    "export": ("export:export", "Write a policy as C or ONNX, and check it."),
+    "hil": ("boards:hil", "Test a policy on a board, in the loop with its plant."),
+    "board": ("boards:board", "Start a virtual board and print its port."),
+    "boards": ("boards:boards", "List the boards."),
+    "tasks": ("tasks:tasks", "List the built-in tasks."),
+    "check": ("tasks:check", "Say whether a task is deterministic, finite and fast."),
+}
+
+app = App(
+    name="edgeevo",
+    help="Evolve small neural controllers, compile them, and test them on a board.",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+for position, (name, (target, summary)) in enumerate(COMMANDS.items()):
+    app.command(f"edgeevo.cli.{target}", name=name, help=summary, sort_key=position)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    try:
+        app(arguments, exit_on_error=False, print_error=False)
+    except (EdgeevoError, CycloptsError) as error:
+        print(f"edgeevo: {error}", file=sys.stderr)
+        return 1 if isinstance(error, CheckError) else 2
+    except KeyboardInterrupt:
+        return 130
+    return 0

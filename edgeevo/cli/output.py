@@ -1,0 +1,34 @@
+"""How results are shown: a table for people, or one JSON object for scripts."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated
+
+import msgspec
+from cyclopts import Parameter
+from rich.console import Console
+from rich.table import Table
+
+Json = Annotated[bool, Parameter(name="--json", help="Print one JSON object, for scripts.")]
+
+
+def console(*, stderr: bool = False) -> Console:
+    # Without markup, brackets in users' names and paths stay text.
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def show(json: bool, facts: Mapping[str, object], rows: Iterable[tuple[str, str]]) -> None:
+    """Print `facts` as JSON, or else `rows` of a heading and its text."""
+    if json:
+        print(msgspec.json.encode(facts, enc_hook=str).decode())
+        return
+    rows = list(rows)
+    width = max(len(heading) for heading, _ in rows)
+    for heading, text in rows:
+        print(f"{heading:<{width}}  {text}")
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(*headings, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    console().print(table)

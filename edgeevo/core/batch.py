@@ -1,0 +1,119 @@
+"""Policies in the form that kernels read: flat arrays, many networks end to end."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeevo.core.activations import ACTIVATIONS, CODES
+from edgeevo.core.arrays import Indices, Singles
+from edgeevo.core.errors import InputError
+from edgeevo.core.network import Network
+from edgeevo.core.stages import Choice, Scaled, Wiring
+
+
+class Networks(NamedTuple):
+    """Networks with the same inputs and outputs, each numbered as a `Network` is.
+
+    They agree on the activation of each output, and of the k-th hidden node.
+    """
+
+    inputs: int
+    hidden_activation: Indices  # [the most hidden nodes of any]
+    output_activation: Indices  # [output]
+    first_node: Indices  # [network + 1]
+    first_link: Indices  # [network + 1]
+    bias: Singles  # [node]
+    target: Indices  # [link]
+    source: Indices  # [link]
+    weight: Singles  # [link]
+
+    @property
+    def size(self) -> int:
+        return len(self.first_node) - 1
+
+    def network(self, index: int) -> Network:
+        nodes = slice(*self.first_node[index : index + 2])
+        links = slice(*self.first_link[index : index + 2])
+        outputs, names = len(self.output_activation), list(ACTIVATIONS)
+        hidden = nodes.stop - nodes.start - outputs
+        codes = [*self.hidden_activation[:hidden], *self.output_activation]
+        return Network(
+            self.inputs,
+            outputs,
+            tuple(names[code] for code in codes),
+            self.bias[nodes],
+            *(column[links].copy() for column in (self.target, self.source, self.weight)),
+        )
+
+
+def gather(networks: Sequence[Network]) -> Networks:
+    """Join networks into one batch."""
+    widest = max(networks, key=lambda network: network.hidden)
+    hidden, outputs = widest.activations[: widest.hidden], widest.activations[widest.hidden :]
+    for network in networks:
+        expected = hidden[: network.hidden] + outputs
+        if network.inputs != widest.inputs or network.activations != expected:
+            raise InputError("Networks that play together must share inputs and activations.")
+    return Networks(
+        widest.inputs,
+        np.array([CODES[name] for name in hidden], np.int32),
+        np.array([CODES[name] for name in outputs], np.int32),
+        np.cumsum([0, *(network.size for network in networks)], dtype=np.int32),
+        np.cumsum([0, *(network.links for network in networks)], dtype=np.int32),
+        np.concatenate([network.bias for network in networks], dtype=np.float32),
+        np.concatenate([network.target for network in networks], dtype=np.int32),
+        np.concatenate([network.source for network in networks], dtype=np.int32),
+        np.concatenate([network.weight for network in networks], dtype=np.float32),
+    )
+
+
+class Stages(NamedTuple):
+    """A `Wiring` as arrays."""
+
+    observations: int
+    scaled: Indices  # [feature, (observation, input)]
+    scaling: Singles  # [feature, (low, high, centre, gain)]
+    grids: Indices  # [grid, (first axis, axis after the last, first input, cells)]
+    axes: Indices  # [axis, (observation, cells)]
+    axis_scaling: Singles  # [axis, (origin, gain)]
+    actuators: Singles  # [actuator, (low, high, centre, gain, safe)]; none for a choice
+    mask: Indices  # [choice], or none
+    start: int
+    safe: int
+    sign: float  # -1 where the lowest output wins
+
+
+@functools.lru_cache(maxsize=64)
+def flatten(wiring: Wiring) -> Stages:
+    scaled, scaling, grids = [], [], []
+    axes: list[tuple[int, int]] = []
+    axis_scaling = []
+    row = 0
+    for feature in wiring.features:
+        if isinstance(feature, Scaled):
+            scaled.append((feature.observation, row))
+            scaling.append((feature.low, feature.high, feature.centre, feature.gain))
+        else:
+            grids.append((len(axes), len(axes) + len(feature.axes), row, feature.width))
+            axes += [(axis.observation, axis.cells) for axis in feature.axes]
+            axis_scaling += [(axis.origin, axis.gain) for axis in feature.axes]
+        row += feature.width
+    action = wiring.action
+    choice = action if isinstance(action, Choice) else Choice(count=1, safe=0)
+    actuators = () if isinstance(action, Choice) else action.actuators
+    commands = [(a.low, a.high, a.centre, a.gain, a.safe) for a in actuators]
+    return Stages(
+        len(wiring.observations),
+        np.array(scaled, np.int32).reshape(-1, 2),
+        np.array(scaling, np.float32).reshape(-1, 4),
+        np.array(grids, np.int32).reshape(-1, 4),
+        np.array(axes, np.int32).reshape(-1, 2),
+        np.array(axis_scaling, np.float32).reshape(-1, 2),
+        np.array(commands, np.float32).reshape(-1, 5),
+        np.array(choice.mask, np.int32),
+        choice.start,
+        choice.safe,
+        -1.0 if choice.lowest else 1.0,
+    )

@@ -1,0 +1,133 @@
+"""A block: LANES networks of any topologies, laid over one list of links.
+
+The list is the union of the networks' links, with hidden nodes numbered by evaluation order and the
+outputs after the last of them. A lane that lacks a link holds a weight of zero there. Renumbering
+keeps each node's links in order, so padding changes no bit.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeevo.core.arrays import Indices, Singles
+from edgeevo.core.batch import Networks, Stages
+from edgeevo.core.jit import compiled, inline
+from edgeevo.core.vectors import new_rows
+
+
+class Block(NamedTuple):
+    """Its nodes and sources are numbered as in a `Network` with the most hidden nodes of any."""
+
+    inputs: int
+    outputs: int
+    recurrent: bool
+    activation: Indices  # [node]
+    first: Indices  # [node + 1]: where each node's links begin
+    source: Indices  # [link]
+    link_at: Indices  # [node, source]: the link between them, where there is one
+    bias: Singles  # [node, lane]
+    weight: Singles  # [link, lane]
+    value: Singles  # [source, lane]: inputs, nodes, and the nodes of the last step
+    observation: Singles  # [observation, lane], raw
+    action: Singles  # [actuator, lane]; a choice is one row of whole numbers
+    fault: Singles  # [1, lane]: NaN where an observation was not finite, else 0
+
+
+@inline
+def hidden_count(networks: Networks, network: int) -> int:
+    nodes = networks.first_node[network + 1] - networks.first_node[network]
+    return nodes - len(networks.output_activation)  # type: ignore[no-any-return]
+
+
+@inline
+def place(node: int, hidden: int, room: int) -> int:
+    """Where a node of a network with `hidden` hidden nodes stands in a block with `room`."""
+    return node + (room - hidden) * (node >= hidden)
+
+
+@inline
+def place_link(networks: Networks, link: int, hidden: int, room: int) -> tuple[int, int]:
+    """The block's numbers for a link's target and source."""
+    outputs = len(networks.output_activation)
+    source = networks.source[link]
+    node = source - networks.inputs
+    # This step's outputs, and all after them, move up; last step's outputs move up again.
+    moves = int(node >= hidden) + int(node >= 2 * hidden + outputs)
+    return place(networks.target[link], hidden, room), source + (room - hidden) * moves
+
+
+@compiled
+def new_block(stages: Stages, networks: Networks, members: Indices) -> Block:
+    """An empty block whose lanes can hold any of the `members` of `networks`."""
+    inputs, outputs = networks.inputs, len(networks.output_activation)
+    room = 0
+    for network in members:
+        room = max(room, hidden_count(networks, network))
+    nodes = room + outputs
+
+    link_at = np.zeros((nodes, inputs + 2 * nodes), np.int32)
+    links, previous = 0, -1
+    for network in members:
+        if network == previous:
+            continue
+        previous, hidden = network, hidden_count(networks, network)
+        for link in range(networks.first_link[network], networks.first_link[network + 1]):
+            node, row = place_link(networks, link, hidden, room)
+            links += 1 - link_at[node, row]
+            link_at[node, row] = 1
+
+    activation = np.zeros(nodes, np.int32)
+    first = np.zeros(nodes + 1, np.int32)
+    source = np.zeros(links, np.int32)
+    link, recurrent = 0, False
+    for node in range(nodes):
+        if node < room:
+            activation[node] = networks.hidden_activation[node]
+        else:
+            activation[node] = networks.output_activation[node - room]
+        for row in range(inputs + 2 * nodes):
+            if link_at[node, row]:
+                link_at[node, row], source[link] = link, row
+                recurrent |= row >= inputs + nodes
+                link += 1
+        first[node + 1] = link
+
+    return Block(
+        inputs,
+        outputs,
+        recurrent,
+        activation,
+        first,
+        source,
+        link_at,
+        new_rows(nodes),
+        new_rows(links),
+        new_rows(inputs + 2 * nodes),
+        new_rows(stages.observations),
+        new_rows(max(1, len(stages.actuators))),
+        new_rows(1),
+    )
+
+
+@inline
+def seat(block: Block, lane: int, networks: Networks, network: int) -> None:
+    """Put a network into an empty lane."""
+    hidden, room = hidden_count(networks, network), len(block.bias) - block.outputs
+    first_node = networks.first_node[network]
+    for node in range(hidden + block.outputs):
+        block.bias[place(node, hidden, room), lane] = networks.bias[first_node + node]
+    for link in range(networks.first_link[network], networks.first_link[network + 1]):
+        node, row = place_link(networks, link, hidden, room)
+        block.weight[block.link_at[node, row], lane] = networks.weight[link]
+
+
+@inline
+def clear_lane(rows: Singles, lane: int) -> None:
+    for row in range(len(rows)):
+        rows[row, lane] = 0
+
+
+@inline
+def copy_lane(rows: np.ndarray, lane: int, to: int) -> None:
+    for row in range(len(rows)):
+        rows[row, to] = rows[row, lane]

@@ -1,0 +1,28 @@
+"""The errors that users are meant to read: each message names the cause and the remedy."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class EdgeevoError(Exception):
+    """Base of every error that edgeevo raises on purpose."""
+
+
+class InputError(EdgeevoError, ValueError):
+    """A bad file, setting or name, or a missing tool or port. Commands exit with status 2."""
+
+
+class PlantError(InputError):
+    """The user's plant raised, did not compile, or returned something unusable."""
+
+
+class CheckError(EdgeevoError):
+    """An export or a board disagrees with the host, or misses a bound. Commands exit with 1."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence to follow "unknown name": the nearest known name, or else all of them."""
+    known = list(known)
+    if nearest := get_close_matches(name, known, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(known)}." if known else "There are none."

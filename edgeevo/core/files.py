@@ -1,0 +1,35 @@
+"""Reading and writing users' files so that errors name the file and nothing is half written."""
+
+import os
+from pathlib import Path
+
+from edgeevo.core.errors import InputError
+
+
+def read_text(path: Path, kind: str, limit: int) -> str:
+    """The text of a UTF-8 file of at most `limit` bytes. `kind` says what it should be."""
+    try:
+        if path.stat().st_size > limit:
+            raise InputError(f"{path} is larger than a {kind} can be ({limit >> 20} MiB).")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read the {kind} {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save the {kind} as UTF-8.") from None
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace a file in one step: a crash or a full disk leaves the old one as it was."""
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None

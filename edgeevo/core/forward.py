@@ -1,0 +1,105 @@
+"""One decision in every lane of a block. All of the host's policy arithmetic is here."""
+
+from edgeevo.core.activations import activate
+from edgeevo.core.batch import Stages
+from edgeevo.core.block import Block
+from edgeevo.core.jit import inline
+from edgeevo.core.vectors import Vector, clamp, load, spread, store, where, whole_part
+
+INFINITY = float("inf")
+
+
+@inline
+def decide(stages: Stages, block: Block) -> None:
+    """From `block.observation` to `block.action`, leaving the lanes' memory as it was."""
+    sense(stages, block)
+    propagate(block)
+    if len(stages.actuators):
+        command(stages, block)
+    else:
+        store(block.action, 0, choose(stages, block)[0] + stages.start)
+
+
+@inline
+def sense(stages: Stages, block: Block) -> None:
+    """Turn observations into the network's inputs."""
+    fault = load(block.fault, 0)
+    for observation in range(stages.observations):
+        fault += load(block.observation, observation) * 0.0
+    store(block.fault, 0, fault)
+
+    scaling = stages.scaling
+    for feature in range(len(scaling)):
+        raw = load(block.observation, stages.scaled[feature, 0])
+        clipped = clamp(raw, scaling[feature, 0], scaling[feature, 1])
+        scaled = (clipped - scaling[feature, 2]) * scaling[feature, 3]
+        store(block.value, stages.scaled[feature, 1], scaled)
+
+    for grid in range(len(stages.grids)):
+        current = grid_cell(stages, block, grid)
+        for cell in range(stages.grids[grid, 3]):
+            store(block.value, stages.grids[grid, 2] + cell, where(current == cell, 1.0, 0.0))
+
+
+@inline
+def grid_cell(stages: Stages, block: Block, grid: int) -> Vector:
+    cell = spread(0.0)
+    for axis in range(stages.grids[grid, 0], stages.grids[grid, 1]):
+        raw, cells = load(block.observation, stages.axes[axis, 0]), stages.axes[axis, 1]
+        position = (raw - stages.axis_scaling[axis, 0]) * stages.axis_scaling[axis, 1]
+        inside = where(position > 0.0, clamp(position, 0.0, cells - 1), 0.0)  # NaN has no cell
+        cell = cell * cells + whole_part(inside)
+    return cell
+
+
+@inline
+def propagate(block: Block) -> None:
+    for node in range(len(block.bias)):
+        total = load(block.bias, node)
+        for link in range(block.first[node], block.first[node + 1]):
+            total += load(block.weight, link) * load(block.value, block.source[link & 0x7FFFFFFF])
+        store(block.value, block.inputs + node, activate(block.activation[node], total))
+
+
+@inline
+def output(block: Block, index: int) -> Vector:
+    return load(block.value, block.inputs + len(block.bias) - block.outputs + index)
+
+
+@inline
+def choose(stages: Stages, block: Block) -> tuple[Vector, Vector]:
+    """The index of the best allowed output, and that output times `stages.sign`."""
+    chosen, best = spread(stages.safe - stages.start), spread(-INFINITY)
+    for index in range(block.outputs):
+        merit = output(block, index) * stages.sign
+        if len(stages.mask):
+            merit = where(load(block.observation, stages.mask[index]) > 0.0, merit, -INFINITY)
+        chosen = where(merit > best, index, chosen)
+        best = where(merit > best, merit, best)
+    return chosen, best
+
+
+@inline
+def command(stages: Stages, block: Block) -> None:
+    actuators = stages.actuators
+    for index in range(len(actuators)):
+        wanted = actuators[index, 2] + actuators[index, 3] * output(block, index)
+        store(block.action, index, clamp(wanted, actuators[index, 0], actuators[index, 1]))
+
+
+@inline
+def fall_back(stages: Stages, block: Block) -> None:
+    """Give the safe action in the lanes that have a fault."""
+    for index in range(len(block.action)):
+        safe = stages.actuators[index, 4] if len(stages.actuators) else stages.safe
+        action = where(load(block.fault, 0) == 0.0, load(block.action, index), safe)
+        store(block.action, index, action)
+
+
+@inline
+def remember(block: Block) -> None:
+    """This step's values become the last step's."""
+    if block.recurrent:
+        nodes = len(block.bias)
+        for row in range(block.inputs, block.inputs + nodes):
+            store(block.value, row + nodes, load(block.value, row))

@@ -1,0 +1,104 @@
+"""The one place where functions are handed to numba.
+
+No `fastmath` anywhere: it would fuse and reorder what must match a chip bit for bit.
+"""
+
+import contextlib
+import functools
+import threading
+import time
+import types
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar, cast
+
+import numba
+from numba.core import event
+
+from edgeevo.core.fingerprint import core_sources, fingerprint
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+# Python's error model tests every divisor for zero, and that keeps a loop scalar.
+_SHARED = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def compiled(function: Function, **options: object) -> Function:
+    """For a step of a kernel. Only compiled code may call it, which halves its compile time."""
+    dispatcher = numba.njit(no_cpython_wrapper=True, **_SHARED, **options)(function)
+    return cast(Function, dispatcher)
+
+
+def inline(function: Function) -> Function:
+    """For a step of a hot loop: it is inlined, counts no references, and so cannot allocate."""
+    return compiled(function, forceinline=True, _nrt=False)
+
+
+def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that writes LLVM instructions itself."""
+    return cast(Callable[..., Any], numba.extending.intrinsic(definition))
+
+
+class Kernel(Generic[Arguments, Result]):
+    """A compiled function for Python to call. It releases the GIL and is cached on disk."""
+
+    def __init__(self, function: Callable[Arguments, Result], **options: object) -> None:
+        self.py_func = function
+        self._options = options
+        self.__doc__ = function.__doc__
+
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return self.dispatcher(*args, **kwargs)  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def dispatcher(self) -> Any:
+        """Made on first use, when every helper that the function calls has been defined."""
+        dispatcher = self.uncached()
+        with contextlib.suppress(RuntimeError):  # no writable folder: compile on every start
+            dispatcher.enable_caching()
+        return dispatcher
+
+    def uncached(self) -> Any:
+        function = cast(types.FunctionType, self.py_func)
+        copy = types.FunctionType(
+            function.__code__, function.__globals__, None, function.__defaults__
+        )
+        # numba names its cache files, and its symbols, after this.
+        copy.__qualname__ = f"{function.__name__}_{fingerprint(function, core_sources())}"
+        return numba.njit(nogil=True, **_SHARED, **self._options)(copy)
+
+
+def kernel(function: Callable[Arguments, Result]) -> Kernel[Arguments, Result]:
+    return Kernel(function)
+
+
+class _CompileClock(event.Listener):  # type: ignore[misc]
+    """Sums the time spent under numba's lock, which covers compiling and loading the cache."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._depth = 0
+        self._began = 0.0
+        self._lock = threading.Lock()
+
+    def on_start(self, _: object) -> None:
+        with self._lock:
+            if self._depth == 0:
+                self._began = time.perf_counter()
+            self._depth += 1
+
+    def on_end(self, _: object) -> None:
+        with self._lock:
+            self._depth -= 1
+            if self._depth == 0:
+                self.seconds += time.perf_counter() - self._began
+
+
+_clock = _CompileClock()
+event.register("numba:compiler_lock", _clock)
+
+
+def compile_seconds() -> float:
+    """How long this process has spent compiling kernels or loading them."""
+    return _clock.seconds

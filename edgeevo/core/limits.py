@@ -1,0 +1,23 @@
+"""Bounds on what edgeevo accepts, set above real use."""
+
+from edgeevo.core.errors import InputError
+
+LARGEST = 1e12
+"""Bound on every weight, network input and node value. No sum can then overflow float32, so a
+padding weight of zero never meets an infinity."""
+
+OBSERVATIONS = 1024
+INPUTS = 65_536
+NODES = 4096
+LINKS = 1_000_000
+STATE_VARIABLES = 256
+POPULATION = 1_000_000
+EPISODES = 10_000_000
+POLICY_FILE_BYTES = 128 << 20
+SETTINGS_FILE_BYTES = 1 << 20
+
+
+def require_within(name: str, value: float, low: float, high: float) -> None:
+    """Refuse a value outside [low, high], or NaN."""
+    if not low <= value <= high:
+        raise InputError(f"{name} must be between {low:,} and {high:,}, not {value:,}.")

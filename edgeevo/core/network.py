@@ -1,0 +1,136 @@
+"""A network of any topology, as flat arrays in evaluation order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from edgeevo.core import limits
+from edgeevo.core.activations import ACTIVATIONS
+from edgeevo.core.arrays import Indices, Singles
+from edgeevo.core.errors import InputError, suggest
+from edgeevo.core.limits import LARGEST, require_within
+from edgeevo.core.stages import Record
+
+
+class Node(Record, frozen=True):
+    """One node with the links into it: the readable form, and the one in the policy file."""
+
+    activation: str
+    bias: float
+    sources: tuple[int, ...] = ()
+    weights: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.sources) != len(self.weights):
+            raise InputError("A node needs one weight for each of its sources.")
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Nodes in evaluation order, the last `outputs` of them being the outputs.
+
+    With n nodes, a link's source is numbered thus:
+
+        0 ... inputs - 1        an input
+        inputs + k              node k in this step; k comes before the link's target
+        inputs + n + k          node k in the last step; 0 at the start of an episode
+
+    A node's value is `activation(bias + w0 * x0 + w1 * x1 + ...)`, summed from the left in float32
+    with its links in rising order of source. Links are stored in that order, node by node.
+    """
+
+    inputs: int
+    outputs: int
+    activations: tuple[str, ...]  # [node]
+    bias: Singles  # [node]
+    target: Indices  # [link]
+    source: Indices  # [link]
+    weight: Singles  # [link]
+
+    def __post_init__(self) -> None:
+        require_within("The number of nodes", self.size, max(self.outputs, 1), limits.NODES)
+        require_within("The number of links", self.links, 0, limits.LINKS)
+        for name in set(self.activations) - ACTIVATIONS.keys():
+            raise InputError(f"Unknown activation {name!r}. {suggest(name, ACTIVATIONS)}")
+        if not (np.abs(np.concatenate([self.bias, self.weight])) <= LARGEST).all():
+            raise InputError(f"Weights and biases must be finite and within {LARGEST:g}.")
+        rows = self.inputs + 2 * self.size
+        known = (self.source >= 0) & (self.source < self.inputs + self.target)
+        known |= (self.source >= self.inputs + self.size) & (self.source < rows)
+        if not known.all():
+            link = np.argmin(known)
+            raise InputError(
+                f"Node {self.target[link]} reads source {self.source[link]}, which is no input, "
+                "no earlier node and no node of the last step."
+            )
+        if (np.diff(self.target.astype(np.int64) * rows + self.source) <= 0).any():
+            raise InputError("Each node's sources must rise, and none may be repeated.")
+        # A sum that starts from -0.0 would change its sign when padding adds +0.0.
+        object.__setattr__(self, "bias", self.bias + np.float32(0))
+
+    @classmethod
+    def from_nodes(cls, inputs: int, outputs: int, nodes: Sequence[Node]) -> Self:
+        sources = [source for node in nodes for source in node.sources]
+        require_within("A link's source", max(map(abs, sources), default=0), 0, 2**31 - 1)
+        with np.errstate(over="ignore"):  # what overflows is refused by name, above
+            return cls(
+                inputs,
+                outputs,
+                tuple(node.activation for node in nodes),
+                np.array([node.bias for node in nodes], np.float32),
+                np.repeat(np.arange(len(nodes), dtype=np.int32), [len(n.sources) for n in nodes]),
+                np.array(sources, np.int32),
+                np.array([weight for node in nodes for weight in node.weights], np.float32),
+            )
+
+    def nodes(self) -> tuple[Node, ...]:
+        first = np.searchsorted(self.target, np.arange(self.size + 1)).tolist()
+        sources, weights = tuple(self.source.tolist()), tuple(self.weight.tolist())
+        return tuple(
+            Node(activation, bias, sources[start:stop], weights[start:stop])
+            for activation, bias, start, stop in zip(
+                self.activations, self.bias.tolist(), first, first[1:], strict=False
+            )
+        )
+
+    @property
+    def size(self) -> int:
+        """The number of nodes, outputs included."""
+        return len(self.bias)
+
+    @property
+    def hidden(self) -> int:
+        return self.size - self.outputs
+
+    @property
+    def links(self) -> int:
+        return len(self.weight)
+
+    @property
+    def remembered(self) -> Indices:
+        """The nodes whose last value some link reads, rising. They are the network's state."""
+        last_step = self.inputs + self.size
+        return np.unique(self.source[self.source >= last_step]) - np.int32(last_step)
+
+    def pruned(self) -> "Network":
+        """The same bits from only the links that weigh something and nodes that reach an output."""
+        read_node = np.where(self.source < self.inputs, -1, (self.source - self.inputs) % self.size)
+        alive = np.arange(self.size) >= self.hidden
+        while True:
+            kept = alive[self.target] & (self.weight != 0)
+            read = read_node[kept & (read_node >= 0)]
+            if alive[read].all():
+                break
+            alive[read] = True
+        row = np.cumsum(np.concatenate([np.ones(self.inputs, bool), alive, alive])) - 1
+        return Network(
+            self.inputs,
+            self.outputs,
+            tuple(name for name, keep in zip(self.activations, alive, strict=True) if keep),
+            self.bias[alive],
+            (row[self.inputs + self.target[kept]] - self.inputs).astype(np.int32),
+            row[self.source[kept]].astype(np.int32),
+            self.weight[kept],
+        )

@@ -1,0 +1,48 @@
+"""The policy file."""
+
+from os import PathLike
+from pathlib import Path
+
+import msgspec
+
+from edgeevo.core.errors import InputError
+from edgeevo.core.files import write_whole
+from edgeevo.core.limits import POLICY_FILE_BYTES
+from edgeevo.core.network import Network, Node
+from edgeevo.core.policy import Origin, Policy
+from edgeevo.core.stages import Record, Wiring
+from edgeevo.core.storage import read_stored
+
+VERSION = 1
+POLICY_FILE = "policy.json"  # its name in a run folder
+
+
+class StoredPolicy(Record, frozen=True):
+    format: str
+    version: int
+    origin: Origin
+    wiring: Wiring
+    nodes: tuple[Node, ...]
+
+    @classmethod
+    def of(cls, policy: Policy) -> "StoredPolicy":
+        return cls("edgeevo-policy", VERSION, policy.origin, policy.wiring, policy.network.nodes())
+
+    def policy(self) -> Policy:
+        network = Network.from_nodes(self.wiring.inputs, self.wiring.action.outputs, self.nodes)
+        return Policy(self.wiring, network, self.origin)
+
+
+def save_policy(policy: Policy, path: str | PathLike[str]) -> None:
+    text = msgspec.json.format(msgspec.json.encode(StoredPolicy.of(policy)), indent=1)
+    write_whole(Path(path), text + b"\n")
+
+
+def load_policy(path: str | PathLike[str]) -> Policy:
+    """Read a policy file, or the champion of a run folder."""
+    file = Path(path) / POLICY_FILE if Path(path).is_dir() else Path(path)
+    stored = read_stored(file, StoredPolicy, "policy", VERSION, POLICY_FILE_BYTES)
+    try:
+        return stored.policy()
+    except InputError as error:
+        raise InputError(f"{file} is damaged: {error}") from None
