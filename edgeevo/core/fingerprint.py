@@ -8,6 +8,7 @@ import dis
 import enum
 import functools
 import hashlib
+import itertools
 import types
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,9 +31,27 @@ def code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from code_objects(constant)
 
 
-def names_used(function: types.FunctionType) -> list[str]:
-    """Every global and attribute name that a function mentions."""
-    return sorted({name for code in code_objects(function.__code__) for name in code.co_names})
+def globals_used(function: types.FunctionType) -> list[str]:
+    """The globals that a function reads."""
+    return sorted(_reads(function.__code__)[0] & function.__globals__.keys())
+
+
+def chained_attributes(function: types.FunctionType) -> list[str]:
+    """The attributes that a function asks of anything but its own arguments, such as modules."""
+    return sorted(_reads(function.__code__)[1])
+
+
+@functools.cache
+def _reads(outer: types.CodeType) -> tuple[set[str], set[str]]:
+    names, attributes = set(), set()
+    for code in code_objects(outer):
+        arguments = code.co_varnames[: code.co_argcount]
+        for before, this in itertools.pairwise(dis.get_instructions(code)):
+            if this.opname == "LOAD_GLOBAL":
+                names.add(this.argval)
+            elif this.opname in ("LOAD_ATTR", "LOAD_METHOD") and before.argval not in arguments:
+                attributes.add(this.argval)
+    return names, attributes
 
 
 def is_from_library(value: object) -> bool:
@@ -59,7 +78,7 @@ def fingerprint(*values: object) -> str:
             add(value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest())
         elif isinstance(value, frozenset):
             add(sorted(map(repr, value)))
-        elif isinstance(value, tuple):
+        elif isinstance(value, tuple | list):
             add(len(value), getattr(value, "_fields", None))
             for item in value:
                 visit(item, name, names, inside)
@@ -93,7 +112,7 @@ def fingerprint(*values: object) -> str:
             add("as before", visited[id(function)])
             return
         visited[id(function)] = len(visited)
-        names = names_used(function)
+        names = chained_attributes(function)
         reached = {
             "code": function.__code__,
             "a default argument": (
@@ -109,17 +128,6 @@ def fingerprint(*values: object) -> str:
 
     visit(values, "a value", [], frozenset())
     return digest.hexdigest()[:20]
-
-
-def globals_used(function: types.FunctionType) -> list[str]:
-    """The globals that a function reads. An attribute of the same name does not count."""
-    loaded = {name for code in code_objects(function.__code__) for name in _loaded_globals(code)}
-    return sorted(loaded & function.__globals__.keys())
-
-
-@functools.cache
-def _loaded_globals(code: types.CodeType) -> frozenset[str]:
-    return frozenset(op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL")
 
 
 @functools.cache

@@ -1,0 +1,106 @@
+"""What users write that would keep a loop over lanes scalar, and what stands in for it."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import compiler, compiler_machinery, ir, ir_utils, untyped_passes
+from numba.extending import overload
+
+from edgeevo.core import maths
+
+
+def _stand_in(original: Any, replacement: Any, applies: Callable[..., bool]) -> Any:
+    """`replacement` on the numbers that it applies to, and `original` on anything else."""
+
+    def stand_in(*arguments: Any) -> Any:
+        return original(*arguments)
+
+    def choose(*kinds: Any) -> Any:
+        numbers = all(isinstance(kind, types.Integer | types.Float) for kind in kinds)
+        chosen = replacement if numbers and applies(*kinds) else original
+        return lambda *kinds: chosen(*kinds)
+
+    # It has the original's name in errors and in fingerprints.
+    stand_in.__name__ = stand_in.__qualname__ = original.__name__
+    stand_in.__module__ = "math"
+    options = {"forceinline": True, "error_model": "numpy"}
+    overload(stand_in, jit_options=options, strict=False)(choose)
+    return stand_in
+
+
+def _always(*_: Any) -> bool:
+    return True
+
+
+def _any_real(*kinds: Any) -> bool:
+    return any(isinstance(kind, types.Float) for kind in kinds)
+
+
+def _real_exponent(_: Any, exponent: Any) -> bool:
+    return isinstance(exponent, types.Float)
+
+
+_NAMES = "sin cos tan asin acos atan atan2 sinh cosh tanh exp log hypot".split()  # noqa: SIM905
+_FUNCTIONS = {
+    original: _stand_in(original, replacement, _always)
+    for original, replacement in [
+        *(
+            (getattr(module, name), getattr(maths, name))
+            for module in (math, np)
+            for name in _NAMES
+        ),
+        (math.pow, maths.power),
+        (np.clip, maths.clip),
+    ]
+}
+_POWER = _stand_in(operator.pow, maths.power, _real_exponent)
+_MODULO = _stand_in(operator.mod, maths.modulo, _any_real)
+_OPERATORS = {
+    operator.pow: _POWER,
+    operator.mod: _MODULO,
+    operator.floordiv: _stand_in(operator.floordiv, maths.floor_divide, _any_real),
+}
+_FUNCTIONS |= {np.power: _POWER, np.mod: _MODULO}
+
+
+def swapped(function: Any) -> Any:
+    """What compiled plants call in place of a library's function."""
+    return next((twin for known, twin in _FUNCTIONS.items() if known is function), function)
+
+
+@compiler_machinery.register_pass(mutates_CFG=False, analysis_only=False)
+class _SwapOperators(compiler_machinery.FunctionPass):  # type: ignore[misc]
+    """Turns `%`, `//` and `**` into calls of their stand-ins."""
+
+    _name = "edgeevo_swap_operators"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        for block in state.func_ir.blocks.values():
+            for statement in list(block.find_insts(ir.Assign)):
+                value = statement.value
+                if getattr(value, "op", None) not in ("binop", "inplace_binop"):
+                    continue
+                twin = _OPERATORS.get(value.fn if value.op == "binop" else value.immutable_fn)
+                if twin is not None:
+                    name = block.scope.redefine("$stand_in", value.loc)
+                    known = ir.Assign(ir.Global(twin.__name__, twin, value.loc), name, value.loc)
+                    block.body.insert(block.body.index(statement), known)
+                    statement.value = ir.Expr.call(name, (value.lhs, value.rhs), (), value.loc)
+        state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
+        return True
+
+
+class SwappingCompiler(compiler.CompilerBase):  # type: ignore[misc]
+    def define_pipelines(self) -> list[Any]:
+        pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        # By now `x ** 2` has become a product, and inner functions have been inlined.
+        pipeline.add_pass_after(_SwapOperators, untyped_passes.GenericRewrites)
+        pipeline.finalize()
+        return [pipeline]

@@ -1,0 +1,160 @@
+"""A Task turned into machine code, and how kernels call it."""
+
+import functools
+import re
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from numba import types as numba_types
+from numba.core import errors
+
+from edgeevo.core.arrays import Words
+from edgeevo.core.columns import to_words
+from edgeevo.core.errors import PlantError
+from edgeevo.core.fingerprint import fingerprint
+from edgeevo.core.jit import Kernel, intrinsic
+from edgeevo.core.specialise import Freezer, specialise
+from edgeevo.sim import plant_template
+from edgeevo.sim.rehearsal import shape_of
+from edgeevo.sim.spaces import Signal
+from edgeevo.sim.task import Task
+
+_WORDS, _ROWS, _INT = numba_types.uint64[:, ::1], numba_types.float32[:, ::1], numba_types.int64
+BEGIN = numba_types.none(_WORDS, _ROWS, _INT, numba_types.uint64, numba_types.uint64[::1])
+ADVANCE = _INT(_WORDS, _ROWS, _ROWS, _INT, _INT)
+
+
+class PlantHandle(NamedTuple):
+    """What a kernel needs to run any plant, so that none is compiled again for a new task."""
+
+    begin: int  # addresses
+    advance: int
+    rows: int  # of `words`
+    parameters: Words
+    max_steps: int
+    hold: int
+
+
+class CompiledPlant(NamedTuple):
+    handle: PlantHandle
+    begin: Callable[..., None]
+    advance: Callable[..., int]
+    signals: tuple[Signal, ...]
+
+
+def _caller(signature: Any) -> Callable[..., Any]:
+    def call(_: Any, address: Any, arguments: Any) -> Any:
+        def emit(context: Any, builder: Any, outer: Any, values: Any) -> Any:
+            convention, result, kinds = context.call_conv, signature.return_type, signature.args
+            function = convention.get_function_type(result, kinds)
+            pointer = builder.inttoptr(values[0], function.as_pointer())
+            given = [builder.extract_value(values[1], index) for index in range(len(kinds))]
+            status, value = convention.call_function(builder, pointer, result, kinds, given)
+            with builder.if_then(status.is_error, likely=False):
+                convention.return_status_propagate(builder, status)
+            return value
+
+        return signature.return_type(_INT, numba_types.Tuple(signature.args)), emit
+
+    return intrinsic(call)
+
+
+call_begin, call_advance = _caller(BEGIN), _caller(ADVANCE)
+
+
+@functools.lru_cache(maxsize=64)
+def compile_plant(task: Task) -> CompiledPlant:
+    """Compile a task, or load it from the cache if nothing that it reaches has changed."""
+    kernels = plant_kernels(task)
+    shape = shape_of(task)
+    begin, advance = (
+        _COMPILED.get(key := fingerprint(kernel.py_func))
+        or _COMPILED.setdefault(key, compile_kernel(kernel.dispatcher, signature))
+        for kernel, signature in zip(kernels, (BEGIN, ADVANCE), strict=True)
+    )
+    parameters = to_words(task.p)
+    rows = plant_template.PARAMETERS + len(parameters) + shape.state_size
+    handle = PlantHandle(
+        _address(begin), _address(advance), rows, parameters, task.max_steps, task.hold
+    )
+    return CompiledPlant(handle, begin, advance, shape.signals)
+
+
+_COMPILED: dict[str, Any] = {}  # kept for good: handles hold their addresses
+
+
+def plant_kernels(task: Task) -> tuple[Kernel[..., Any], Kernel[..., Any]]:
+    observe, given_reward = task.observe or _whole_state, task.reward
+
+    def separate_reward(state: Any, action: Any, seen: Any, p: Any, _: Any) -> Any:
+        return given_reward(observe(state, p), action, seen, p)  # type: ignore[misc]
+
+    functions = {
+        "reset": task.reset,
+        "step": task.step,
+        "observe": observe,
+        "reward": separate_reward if given_reward else _reward_from_step,
+        "success": task.success or _never,
+    }
+    plant, freezer = types.ModuleType("plant"), Freezer()
+    vars(plant).update({name: freezer.freeze(each, []) for name, each in functions.items()})
+    vars(plant).update(p=_blank(task.p), action=_blank(task.action.example()))
+    return (
+        specialise(plant_template.begin, "plant", plant),
+        specialise(plant_template.advance, "plant", plant),
+    )
+
+
+def plant_hash(task: Task) -> str:
+    """Changes when the task's functions, or anything that they reach, or its limits do."""
+    functions = task.reset, task.step, task.observe, task.reward, task.success
+    return fingerprint(functions, task.max_steps, task.hold)
+
+
+def compile_kernel(dispatcher: Any, signature: Any) -> Any:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", errors.NumbaWarning)  # a large table is not cached
+            dispatcher.compile(signature)
+    except (errors.NumbaError, errors.UnsupportedBytecodeError, NotImplementedError) as error:
+        raise PlantError(
+            f"The plant does not compile. {_first_complaint(str(error))}\n"
+            "A plant may use numbers, tuples, math, numpy and plain functions of its own."
+        ) from None
+    return dispatcher
+
+
+def _first_complaint(report: str) -> str:
+    """numba's report wraps the fault in a layer for each caller. Keep the fault and its line."""
+    report = re.sub(r"\x1b\[[0-9;]*m", "", report)
+    place = re.search(r'File "(?!.*edgeevo.core).*", line \d+:\n( *\S.*\n)*', report)
+    before = report[: place.start() if place else None]
+    fault = re.split(r"Failed in .* pipeline \(step: .*\)\n", before)[-1]
+    reason = re.split(r"There are \d+ candidate|During: ", fault)[0]
+    return " ".join(reason.split()) + ("\n" + place[0].rstrip() if place else "")
+
+
+def _address(dispatcher: Any) -> int:
+    (result,) = dispatcher.overloads.values()
+    return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+
+
+def _blank(value: Any) -> Any:
+    """Zeros of the same types, so that other values find the same cached code."""
+    if not isinstance(value, tuple):
+        return type(value)()
+    return getattr(value, "_make", tuple)(map(_blank, value))
+
+
+def _whole_state(state: Any, p: Any) -> Any:
+    return state
+
+
+def _reward_from_step(state: Any, action: Any, seen: Any, p: Any, reward: Any) -> Any:
+    return reward
+
+
+def _never(state: Any, p: Any) -> bool:
+    return False

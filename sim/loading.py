@@ -1,0 +1,103 @@
+"""Finding a task by its name: a built-in one, or `plant.py[:name]`."""
+
+import dataclasses
+import importlib
+import sys
+import types
+import warnings
+from pathlib import Path
+
+from edgeevo.core.errors import EdgeevoError, InputError, PlantError, suggest
+from edgeevo.core.policy import Origin, Policy
+from edgeevo.sim.compiled_plant import plant_hash
+from edgeevo.sim.rehearsal import users_traceback
+from edgeevo.sim.task import Task
+from edgeevo.sim.tasks import BUILT_IN
+
+
+def load_task(name: str | Path) -> Task:
+    name = str(name)
+    if name in BUILT_IN:
+        module, _, attribute = BUILT_IN[name].location.partition(":")
+        task = getattr(importlib.import_module(f"edgeevo.sim.tasks.{module}"), attribute)
+        return dataclasses.replace(task, source=name)
+    file, _, attribute = (name, "", "") if name.endswith(".py") else name.rpartition(":")
+    if not file.endswith(".py"):
+        raise InputError(
+            f"Unknown task {name!r}. {suggest(name, BUILT_IN)} A plant of your own is "
+            "plant.py or plant.py:name."
+        )
+    path = Path(file).resolve()
+    tasks = {key: value for key, value in _run_file(path).items() if isinstance(value, Task)}
+    if attribute and attribute not in tasks:
+        raise InputError(f"{file} has no Task called {attribute!r}. {suggest(attribute, tasks)}")
+    if not tasks:
+        raise InputError(f"{file} makes no Task. End it with `task = edgeevo.Task(...)`.")
+    if not attribute and len(tasks) > 1 and "task" not in tasks:
+        choices = ", ".join(f"{file}:{key}" for key in tasks)
+        raise InputError(f"{file} makes several tasks. Name one: {choices}.")
+    attribute = attribute or ("task" if "task" in tasks else next(iter(tasks)))
+    return dataclasses.replace(tasks[attribute], source=f"{path}:{attribute}")
+
+
+def _run_file(path: Path) -> dict[str, object]:
+    """Run a plant's file as `python` would, with its folder on the path, but not as __main__."""
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read the plant {path}: {error.strerror}.") from None
+    module = sys.modules["edgeevo_plant"] = types.ModuleType("edgeevo_plant")
+    module.__file__ = str(path)
+    known, wrote = set(sys.modules), sys.dont_write_bytecode
+    sys.path.insert(0, str(path.parent))
+    # Python trusts bytecode whose source has the same size and second, which a quick edit keeps.
+    sys.dont_write_bytecode = True
+    try:
+        exec(compile(source, path, "exec"), vars(module))
+    except EdgeevoError as error:
+        raise PlantError(f"{path}: {error}") from None
+    except Exception as error:
+        raise PlantError(f"{path} does not run:\n{users_traceback(error)}") from None
+    finally:
+        sys.dont_write_bytecode = wrote
+        sys.path.remove(str(path.parent))
+        # Forget the helpers beside it, so that the next load sees their edits.
+        for name in set(sys.modules) - known:
+            top = name.partition(".")[0]
+            if top != "edgeevo" and _lies_at(sys.modules[name], path.parent / top):
+                del sys.modules[name]
+    return vars(module)
+
+
+def _lies_at(module: object, stem: Path) -> bool:
+    file = Path(getattr(module, "__file__", None) or "")
+    return file == stem.with_suffix(".py") or file.is_relative_to(stem)
+
+
+def origin_of(task: Task, method: str = "", seed: int | None = None) -> Origin:
+    """Built-in plants have no hash: their physics is fixed, however their code is kept."""
+    digest = "" if task.source in BUILT_IN else plant_hash(task)
+    return Origin(task.source, digest, dict(task.parameters), task.dt, method, seed)
+
+
+def task_from(origin: Origin) -> Task:
+    """The task that an origin names, with the parameters that it had."""
+    if not origin.task:
+        raise InputError("This policy names no task that can be loaded. Give one with --task.")
+    task = load_task(origin.task)
+    kept = {name: value for name, value in origin.parameters.items() if name in task.parameters}
+    return task.with_parameters(**kept)
+
+
+def has_changed(task: Task, origin: Origin) -> bool:
+    return bool(origin.plant_hash) and origin.plant_hash != plant_hash(task)
+
+
+def task_of(policy: Policy, name: str | None = None) -> Task:
+    """The task called `name`, or else the one that the policy was trained on."""
+    if name is not None:
+        return load_task(name)
+    task = task_from(policy.origin)
+    if has_changed(task, policy.origin):
+        warnings.warn(f"{task.source} has changed since this policy was trained.", stacklevel=2)
+    return task

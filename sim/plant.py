@@ -1,0 +1,100 @@
+"""A task stepped from Python, by the same compiled code that training runs."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edgeevo.core.arrays import Bools, Doubles, Ints, Singles
+from edgeevo.core.errors import InputError, PlantError
+from edgeevo.core.vectors import LANES
+from edgeevo.sim.compiled_plant import compile_plant
+from edgeevo.sim.plant_template import AGE, REWARD, RUNNING, STATUS, STREAK, TERMINATED, TOTAL
+from edgeevo.sim.task import Task
+
+
+class Step(NamedTuple):
+    """What came of one step, for each episode that took it."""
+
+    tags: list[int]
+    observations: Singles  # [episode, observation], after the step
+    rewards: Doubles
+    ended: Bools
+    terminated: Bools  # ended by the plant, not by the step limit
+    returns: Doubles  # so far
+    steps: Ints  # so far
+    succeeded: Bools  # if the episode ends here
+
+
+class Plant:
+    """Up to LANES episodes side by side, for a controller that lives outside the kernels.
+
+    plant = Plant(task)
+    plant.start(seed, tag=0)
+    while plant.tags:
+        step = plant.step(controller(plant.observations))
+    """
+
+    def __init__(self, task: Task) -> None:
+        self._compiled = compile_plant(task)
+        self._words = np.zeros((self._compiled.handle.rows, LANES), np.uint64)
+        self._observation = np.zeros((len(self._compiled.signals), LANES), np.float32)
+        self._action = np.zeros((task.action.stage().size, LANES), np.float32)
+        self.tags: list[int] = []
+        """The running episodes, in the order of `observations` and of the actions to give."""
+
+    @property
+    def observations(self) -> Singles:
+        """[episode, observation]"""
+        return self._observation[:, : len(self.tags)].T.copy()
+
+    def start(self, seed: int, tag: int) -> None:
+        """Add an episode. `tag` is the caller's name for it."""
+        lane = len(self.tags)
+        if lane == LANES:
+            raise InputError(f"A Plant runs at most {LANES} episodes at once.")
+        parameters = self._compiled.handle.parameters
+        try:
+            self._compiled.begin(self._words, self._observation, lane, np.uint64(seed), parameters)
+        except Exception as error:
+            raise PlantError(f"reset raised {error!r}.") from None
+        self.tags = [*self.tags, tag]
+
+    def step(self, actions: ArrayLike) -> Step:
+        """Take `actions[episode]` or `actions[episode, actuator]`. Ended episodes then leave."""
+        lanes, handle = len(self.tags), self._compiled.handle
+        before = self.observations
+        self._action[:, :lanes] = np.reshape(actions, (lanes, len(self._action))).T
+        try:
+            ended = self._compiled.advance(
+                self._words, self._observation, self._action, lanes, handle.max_steps
+            )
+        except Exception as error:
+            raise PlantError(f"The plant raised {error!r}.") from None
+        words = self._words[:, :lanes].copy()
+        whole, real = words.view(np.int64), words.view(np.float64)
+        step = Step(
+            self.tags,
+            self.observations,
+            real[REWARD],
+            whole[STATUS] != RUNNING,
+            whole[STATUS] == TERMINATED,
+            real[TOTAL],
+            whole[AGE],
+            whole[STREAK] >= handle.hold,
+        )
+        finite = np.isfinite(step.observations).all(axis=1) & np.isfinite(step.rewards)
+        if not finite.all():
+            lane = int(np.argmin(finite))
+            raise PlantError(
+                f"The plant gave the observations {step.observations[lane]} and the reward "
+                f"{step.rewards[lane]} in step {step.steps[lane]}, after {before[lane]} and the "
+                f"action {self._action[:, lane]}. All must be finite: clip the state, end the "
+                "episode before it runs away, or integrate in smaller steps."
+            )
+        if ended:
+            going = np.flatnonzero(~step.ended)
+            self._words[:, : len(going)] = words[:, going]
+            self._observation[:, : len(going)] = self._observation[:, going]
+            self.tags = [self.tags[lane] for lane in going]
+        return step

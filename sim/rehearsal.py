@@ -1,0 +1,134 @@
+"""Running a task as the plain Python that it is, to learn its shapes and to explain its faults.
+
+Compiled code cannot say which line raised or which value went wrong. This can.
+"""
+
+import inspect
+import numbers
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edgeevo.core import limits
+from edgeevo.core.columns import leaves
+from edgeevo.core.errors import PlantError
+from edgeevo.core.limits import require_within
+from edgeevo.core.streams import Stream
+from edgeevo.sim.spaces import Signal
+from edgeevo.sim.task import State, Task
+
+ARGUMENTS = {
+    "reset": "p, random",
+    "step": "state, action, p, random",
+    "observe": "state, p",
+    "reward": "observation, action, next_observation, p",
+    "success": "state, p",
+}
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+
+
+class Shape(NamedTuple):
+    state_size: int
+    signals: tuple[Signal, ...]
+
+
+def shape_of(task: Task) -> Shape:
+    """Take one step, and refuse a task whose functions do not fit together."""
+    episode = rehearse(task, 0, lambda _: task.action.example())
+    state, observation = next(episode)
+    next(episode)
+    size, count = len(list(leaves(state))), len(observation)
+    require_within("The number of state variables", size, 1, limits.STATE_VARIABLES)
+    require_within("The number of observations", count, 1, limits.OBSERVATIONS)
+    declared = task.observations or [f"observation {index}" for index in range(count)]
+    if len(declared) != count:
+        raise PlantError(
+            f"The task names {len(declared)} observations, but "
+            f"{'observe' if task.observe else 'reset'} returns {count}."
+        )
+    return Shape(size, tuple(s if isinstance(s, Signal) else Signal(s) for s in declared))
+
+
+def rehearse(
+    task: Task, seed: int, act: Callable[[list[float]], Any]
+) -> Iterator[tuple[State, list[float]]]:
+    """Each state of an episode with its observations. Raises PlantError at the first fault."""
+    state = _numbers("reset", _call(task, "reset", task.p, Stream(seed)))
+    seen = _observe(task, state, "after reset")
+    yield state, list(leaves(seen))
+    for age in range(1, task.max_steps + 1):
+        action = act(list(leaves(seen)))
+        when = f"in step {age}, from the state {state} with the action {action}"
+        result = _call(task, "step", state, action, task.p, Stream(seed, age), when=when)
+        wanted = "(state, done)" if task.reward else "(state, reward, done)"
+        if not isinstance(result, tuple) or len(result) != wanted.count(",") + 1:
+            raise PlantError(f"step must return {wanted}, but returned {result!r}.")
+        after, done = _numbers("step", result[0]), result[-1]
+        if _outline(after) != _outline(state):
+            raise PlantError(
+                f"step must return a state of the shape that reset gives, {_outline(state)}, "
+                f"but returned {_outline(after)}."
+            )
+        if not isinstance(done, numbers.Integral | np.bool_):
+            raise PlantError(f"The last value that step returns must be True or False, not {done}.")
+        before, seen, state = seen, _observe(task, after, when), after
+        reward = result[1]
+        if task.reward:
+            reward = _call(task, "reward", before, action, seen, task.p, when=when)
+        if not isinstance(reward, numbers.Real | np.bool_) or not np.isfinite(float(reward)):
+            raise PlantError(f"The reward must be a finite number, but was {reward!r} {when}.")
+        if task.success:
+            _call(task, "success", state, task.p, when=when)
+        yield state, list(leaves(seen))
+        if done:
+            return
+
+
+def _observe(task: Task, state: State, when: str) -> Any:
+    seen = state
+    if task.observe:
+        seen = _numbers("observe", _call(task, "observe", state, task.p, when=when))
+    for index, value in enumerate(leaves(seen)):
+        if not abs(value) <= LARGEST_FLOAT32:
+            raise PlantError(
+                f"Observation {index} became {value} {when}. Clip the state, end the episode "
+                "before it runs away, or integrate in smaller steps."
+            )
+    return seen
+
+
+def _call(task: Task, name: str, *arguments: Any, when: str = "") -> Any:
+    function = getattr(task, name)
+    function = getattr(function, "py_func", function)
+    if not inspect.isfunction(function):
+        raise PlantError(f"{name} must be a plain function, not {function!r}.")
+    try:
+        with np.errstate(all="ignore"):
+            return function(*arguments)
+    except Exception as error:
+        if error.__traceback__ and not error.__traceback__.tb_next:
+            raise PlantError(f"{name} must take the arguments ({ARGUMENTS[name]}).") from None
+        raise PlantError(f"{name} raised {when}".strip() + f":\n{users_traceback(error)}") from None
+
+
+def users_traceback(error: BaseException) -> str:
+    """The traceback below the frame of ours that caught it, less the import system's frames."""
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [frame for frame in report.stack[1:] if "<frozen " not in frame.filename]
+    return "".join(report.format()).rstrip()
+
+
+def _numbers(name: str, value: Any) -> Any:
+    if not all(isinstance(leaf, numbers.Real | np.bool_) for leaf in leaves(value)):
+        what = "observations" if name == "observe" else "state"
+        raise PlantError(
+            f"{name} must give its {what} as a tuple of numbers, such as (x, speed), "
+            f"but gave {value!r}."
+        )
+    return value
+
+
+def _outline(value: Any) -> str:
+    return f"({', '.join(map(_outline, value))})" if isinstance(value, tuple) else "number"

@@ -1,0 +1,121 @@
+"""The lanes kernel: whole episodes, a block of them side by side.
+
+When an episode ends, the last busy lane moves into its place, and the next episode that waits takes
+the lane left free. So the plant only ever steps lanes that count.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from edgeevo.core.arrays import Indices, Ints, Seeds, Words
+from edgeevo.core.batch import Networks, Stages
+from edgeevo.core.block import Block, clear_lane, copy_lane, new_block, seat
+from edgeevo.core.forward import decide, remember
+from edgeevo.core.jit import compiled, inline, intrinsic, kernel
+from edgeevo.core.maths import from_bits
+from edgeevo.core.vectors import LANES, new_rows
+from edgeevo.sim.compiled_plant import PlantHandle, call_advance, call_begin
+from edgeevo.sim.evaluator import Episodes
+from edgeevo.sim.plant_template import AGE, RUNNING, STATUS, STREAK, TOTAL
+
+NEXT_BLOCK, STOP = 0, 16  # of `signals`, a cache line apart
+
+
+class Schedule(NamedTuple):
+    """The episodes to play. Threads share it, and each takes the next block when it is free."""
+
+    players: Indices  # [episode]
+    seeds: Seeds  # [episode]
+    block_size: int  # episodes
+    signals: Ints
+
+
+@intrinsic
+def take_number(_: Any, counter: Any) -> Any:
+    """`counter[0]`, which is raised by one in the same atomic step."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(counter)(context, builder, values[0]).data
+        return builder.atomic_rmw("add", data, context.get_constant(types.int64, 1), "monotonic")
+
+    return types.int64(counter), emit
+
+
+@kernel
+def play_blocks(
+    plant: PlantHandle, stages: Stages, networks: Networks, schedule: Schedule, into: Episodes
+) -> None:
+    words = new_words(plant)
+    playing = np.zeros(LANES, np.int64)
+    while not schedule.signals[STOP]:
+        first = take_number(schedule.signals) * schedule.block_size
+        last = min(first + schedule.block_size, len(schedule.seeds))
+        if first >= last:
+            return
+        block = new_block(stages, networks, schedule.players[first:last])
+        play_block(plant, stages, networks, schedule, into, block, words, playing, first, last)
+
+
+@inline
+def play_block(
+    plant: PlantHandle,
+    stages: Stages,
+    networks: Networks,
+    schedule: Schedule,
+    into: Episodes,
+    block: Block,
+    words: Words,
+    playing: Ints,
+    waiting: int,
+    last: int,
+) -> None:
+    busy = 0
+    while not schedule.signals[STOP]:
+        while busy < LANES and waiting < last:
+            seat(block, busy, networks, schedule.players[waiting])
+            seed = schedule.seeds[waiting]
+            call_begin(plant.begin, (words, block.observation, busy, seed, plant.parameters))
+            playing[busy] = waiting
+            busy, waiting = busy + 1, waiting + 1
+        if not busy:
+            return
+        decide(stages, block)
+        remember(block)
+        arguments = words, block.observation, block.action, busy, plant.max_steps
+        if call_advance(plant.advance, arguments):
+            for lane in range(busy - 1, -1, -1):
+                if words[STATUS, lane] != RUNNING:
+                    record(plant, block, words, lane, into, playing[lane])
+                    busy -= 1
+                    move_lane(block, words, busy, lane)
+                    playing[lane] = playing[busy]
+
+
+@inline
+def record(
+    plant: PlantHandle, block: Block, words: Words, lane: int, into: Episodes, episode: int
+) -> None:
+    """An observation that was ever not finite makes the return NaN."""
+    into.returns[episode] = from_bits(words[TOTAL, lane]) + block.fault[0, lane]
+    into.steps[episode] = words[AGE, lane]
+    into.succeeded[episode] = np.int64(words[STREAK, lane]) >= plant.hold
+
+
+@inline
+def move_lane(block: Block, words: Words, lane: int, to: int) -> None:
+    """Move an episode with its network, and leave its old lane empty."""
+    copy_lane(words, lane, to)
+    copy_lane(block.observation, lane, to)
+    for rows in (block.bias, block.weight, block.fault):
+        copy_lane(rows, lane, to)
+        clear_lane(rows, lane)
+    if block.recurrent:
+        copy_lane(block.value, lane, to)
+        clear_lane(block.value, lane)
+
+
+@compiled
+def new_words(plant: PlantHandle) -> Words:
+    return new_rows(2 * plant.rows).reshape((plant.rows, 2 * LANES)).view(np.uint64)

@@ -1,0 +1,99 @@
+"""Scoring a policy on fresh episodes."""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from edgeevo.core import limits
+from edgeevo.core.arrays import Doubles, Seeds
+from edgeevo.core.errors import InputError
+from edgeevo.core.limits import require_within
+from edgeevo.core.policy import Policy
+from edgeevo.core.stages import Choice, Commands
+from edgeevo.core.streams import Purpose, derive, seeds
+from edgeevo.sim.compiled_plant import compile_plant
+from edgeevo.sim.evaluator import Episodes, Evaluator
+from edgeevo.sim.lanes import Lanes
+from edgeevo.sim.task import Task
+
+
+@dataclass(frozen=True)
+class Score:
+    mean: float
+    interval: tuple[float, float]  # 95%, of the mean
+    episodes: int
+    steps: int
+    success: float | None  # the share of episodes, for a task that says what success is
+
+    @classmethod
+    def of(cls, task: Task, played: Episodes) -> "Score":
+        success = float(played.succeeded.mean()) if task.success else None
+        mean, interval = mean_and_interval(played.returns)
+        return cls(mean, interval, len(played.returns), int(played.steps.sum()), success)
+
+    def __str__(self) -> str:
+        low, high = self.interval
+        text = f"{self.mean:.6g} (95% interval {low:.6g} to {high:.6g}, {self.episodes:,} episodes)"
+        return text if self.success is None else f"{text}; {self.success:.1%} succeed"
+
+
+def evaluate(
+    policy: Policy, task: Task, *, episodes: int = 1000, seed: int = 0, on: Evaluator | None = None
+) -> Score:
+    """Score a policy on episodes that no training ever plays, on the host or `on` a board."""
+    if on is None:
+        with Lanes() as lanes:
+            return evaluate(policy, task, episodes=episodes, seed=seed, on=lanes)
+    require_fit(policy, task)
+    starts = scoring_seeds(seed, episodes)
+    players = np.zeros(episodes, np.int32)
+    return Score.of(task, on.play(task, policy.wiring, policy.networks, players, starts))
+
+
+def scoring_seeds(seed: int, episodes: int) -> Seeds:
+    require_within("episodes", episodes, 1, limits.EPISODES)
+    require_within("seed", seed, 0, limits.SEED)
+    return seeds(derive(seed, Purpose.SCORING), episodes)
+
+
+def mean_and_interval(samples: Doubles) -> tuple[float, tuple[float, float]]:
+    """Student's 95% interval. One sample says nothing of the spread, so its interval is endless."""
+    count, mean = len(samples), float(np.mean(samples))
+    if count == 1:
+        return mean, (-math.inf, math.inf)
+    if count > 200:  # the first term of the expansion, which spares most runs scipy's import
+        z = NormalDist().inv_cdf(0.975)
+        quantile = z + (z**3 + z) / (4 * (count - 1))
+    else:
+        from scipy.special import stdtrit
+
+        quantile = float(stdtrit(count - 1, 0.975))
+    margin = quantile * float(np.std(samples, ddof=1)) / math.sqrt(count)
+    return mean, (mean - margin, mean + margin)
+
+
+def require_fit(policy: Policy, task: Task) -> None:
+    """Refuse a policy that reads other observations than the task's, or acts outside its space."""
+    has, wants = len(compile_plant(task).signals), len(policy.wiring.observations)
+    if has != wants:
+        raise InputError(f"The policy takes {wants} observations, but the task gives {has}.")
+    ours, theirs = policy.wiring.action, task.action.stage()
+    if isinstance(ours, Choice) and isinstance(theirs, Choice):
+        fits = (ours.start, ours.count) == (theirs.start, theirs.count)
+    elif isinstance(ours, Commands) and isinstance(theirs, Commands) and ours.size == theirs.size:
+        pairs = zip(ours.actuators, theirs.actuators, strict=True)
+        fits = all(space.low <= our.low and our.high <= space.high for our, space in pairs)
+    else:
+        fits = False
+    if not fits:
+        raise InputError(
+            f"The policy's action is {_describe(ours)}, but the task takes {_describe(theirs)}."
+        )
+
+
+def _describe(action: Choice | Commands) -> str:
+    if isinstance(action, Choice):
+        return f"a choice from {action.start} to {action.start + action.count - 1}"
+    return "a command in " + " and ".join(f"[{a.low:g}, {a.high:g}]" for a in action.actuators)

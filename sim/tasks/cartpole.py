@@ -1,0 +1,114 @@
+"""A pole on a cart: the equations of Barto, Sutton and Anderson (1983), as Gymnasium has them."""
+
+import math
+
+from edgeevo.core.streams import Stream
+from edgeevo.sim.spaces import Continuous, Discrete, Signal
+from edgeevo.sim.task import Parameters, Task
+
+State = tuple[float, float, float, float]  # position, speed, angle from upright, spin
+
+DT = 0.02
+TRACK = 2.4
+UPRIGHT = math.radians(12)
+UPRIGHT_COSINE = math.cos(UPRIGHT)
+PARAMETERS = {
+    "gravity": 9.8,
+    "cart_mass": 1.0,
+    "pole_mass": 0.1,
+    "half_length": 0.5,
+    "force_gain": 1.0,
+}
+
+
+def accelerations(angle: float, spin: float, force: float, p: Parameters) -> tuple[float, float]:
+    """Of the cart and of the pole."""
+    sin, cos = math.sin(angle), math.cos(angle)
+    per_mass = 1 / (p.cart_mass + p.pole_mass)
+    lever = p.pole_mass * p.half_length * per_mass
+    push = p.force_gain * force * per_mass + lever * spin * spin * sin
+    pole = (p.gravity * sin - cos * push) / (4 / 3 * p.half_length - lever * cos * cos)
+    return push - lever * pole * cos, pole
+
+
+def nudged(random: Stream, most: float) -> State:
+    return (
+        random.uniform(-most, most),
+        random.uniform(-most, most),
+        random.uniform(-most, most),
+        random.uniform(-most, most),
+    )
+
+
+def start_upright(p: Parameters, random: Stream) -> State:
+    return nudged(random, 0.05)
+
+
+def step_balance(
+    state: State, action: int, p: Parameters, random: Stream
+) -> tuple[State, float, bool]:
+    x, speed, angle, spin = state
+    cart, pole = accelerations(angle, spin, 10.0 if action == 1 else -10.0, p)
+    state = x + DT * speed, speed + DT * cart, angle + DT * spin, spin + DT * pole
+    return state, 1.0, abs(state[0]) > TRACK or abs(state[2]) > UPRIGHT
+
+
+balance = Task(
+    start_upright,
+    step_balance,
+    action=Discrete(2, name="push right"),
+    observations=[
+        Signal("position", "m"),
+        Signal("speed", "m/s"),
+        Signal("angle", "rad"),
+        Signal("spin", "rad/s"),
+    ],
+    parameters=PARAMETERS,
+    dt=DT,
+    max_steps=500,
+    target=500,
+)
+
+
+def start_hanging(p: Parameters, random: Stream) -> State:
+    x, speed, angle, spin = nudged(random, 0.1)
+    return x, speed, angle + math.pi, spin
+
+
+def step_swing(
+    state: State, force: float, p: Parameters, random: Stream
+) -> tuple[State, float, bool]:
+    x, speed, angle, spin = state
+    cart, pole = accelerations(angle, spin, force, p)
+    speed, spin = speed + DT * cart, spin + DT * pole
+    x, angle = x + DT * speed, angle + DT * spin
+    return (x, speed, angle, spin), (1 + math.cos(angle)) / 2, abs(x) > TRACK
+
+
+def observe_swing(state: State, p: Parameters) -> tuple[float, ...]:
+    x, speed, angle, spin = state
+    return x, speed, math.cos(angle), math.sin(angle), spin
+
+
+def is_up(state: State, p: Parameters) -> bool:
+    return math.cos(state[2]) >= UPRIGHT_COSINE and abs(state[0]) <= TRACK
+
+
+swing_up = Task(
+    start_hanging,
+    step_swing,
+    action=Continuous(-10, 10, name="force", unit="N"),
+    observe=observe_swing,
+    observations=[
+        Signal("position", "m"),
+        Signal("speed", "m/s"),
+        Signal("cos angle", "", -1, 1),
+        Signal("sin angle", "", -1, 1),
+        Signal("spin", "rad/s"),
+    ],
+    parameters=PARAMETERS,
+    dt=DT,
+    max_steps=500,
+    success=is_up,
+    hold=100,
+)

@@ -1,0 +1,65 @@
+"""A car too weak to drive straight up its hill (Moore 1990), as Gymnasium has it."""
+
+import math
+
+from edgeevo.core.streams import Stream
+from edgeevo.sim.spaces import Continuous, Discrete, Signal
+from edgeevo.sim.task import Parameters, Task
+
+State = tuple[float, float]  # position, speed
+
+WALL, END, TOP_SPEED = -1.2, 0.6, 0.07
+SIGNALS = [Signal("position", "", WALL, END), Signal("speed", "", -TOP_SPEED, TOP_SPEED)]
+
+
+def drive(state: State, push: float, p: Parameters) -> tuple[State, bool]:
+    position, speed = state
+    speed += push * p.power - p.gravity * math.cos(3 * position)
+    speed = min(max(speed, -TOP_SPEED), TOP_SPEED)
+    position = min(max(position + speed, WALL), END)
+    if position == WALL and speed < 0:
+        speed = 0.0
+    return (position, speed), position >= p.goal and speed >= 0
+
+
+def start_in_valley(p: Parameters, random: Stream) -> State:
+    return random.uniform(-0.6, -0.4), 0.0
+
+
+def has_arrived(state: State, p: Parameters) -> bool:
+    return bool(state[0] >= p.goal)
+
+
+def step_discrete(
+    state: State, action: int, p: Parameters, random: Stream
+) -> tuple[State, float, bool]:
+    state, arrived = drive(state, action - 1.0, p)
+    return state, -1.0, arrived
+
+
+def step_continuous(
+    state: State, push: float, p: Parameters, random: Stream
+) -> tuple[State, float, bool]:
+    state, arrived = drive(state, push, p)
+    return state, (100.0 if arrived else 0.0) - 0.1 * push * push, arrived
+
+
+discrete = Task(
+    start_in_valley,
+    step_discrete,
+    action=Discrete(3, safe=1, name="left, coast or right"),
+    observations=SIGNALS,
+    parameters={"power": 0.001, "gravity": 0.0025, "goal": 0.5},
+    max_steps=200,
+    success=has_arrived,
+)
+
+continuous = Task(
+    start_in_valley,
+    step_continuous,
+    action=Continuous(-1, 1, name="push"),
+    observations=SIGNALS,
+    parameters={"power": 0.0015, "gravity": 0.0025, "goal": 0.45},
+    max_steps=999,
+    success=has_arrived,
+)

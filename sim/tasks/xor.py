@@ -1,0 +1,38 @@
+"""Exclusive or, NEAT's first benchmark: the four cases are the four steps of an episode."""
+
+from edgeevo.core.streams import Stream
+from edgeevo.sim.spaces import Continuous, Signal
+from edgeevo.sim.task import Parameters, Task
+
+State = tuple[int, float]  # the case to answer, and the error on the one before
+
+
+def reset(p: Parameters, random: Stream) -> State:
+    return 0, 0.0
+
+
+def observe(state: State, p: Parameters) -> tuple[int, int]:
+    return state[0] & 1, state[0] >> 1 & 1
+
+
+def step(state: State, answer: float, p: Parameters, random: Stream) -> tuple[State, float, bool]:
+    a, b = observe(state, p)
+    error = abs(answer - (a ^ b))
+    return (state[0] + 1, error), 1 - error**2, state[0] == 3
+
+
+def is_right(state: State, p: Parameters) -> bool:
+    return state[1] < 0.5
+
+
+task = Task(
+    reset,
+    step,
+    action=Continuous(0, 1, name="a xor b"),
+    observe=observe,
+    observations=[Signal("a", "", 0, 1), Signal("b", "", 0, 1)],
+    max_steps=4,
+    success=is_right,
+    hold=4,
+    target=3.9,
+)
