@@ -1,0 +1,16 @@
+/* All that the agent needs of a chip. A port is one file that defines these three functions. */
+#ifndef EE_PORT_H
+#define EE_PORT_H
+
+#include <stdint.h>
+
+/* Start the clocks, the pins and the UART: EE_BAUD, 8 data bits, no parity, 1 stop bit. */
+void ee_port_open(void);
+
+/* The next byte from the host, or -1 if none has come. Never waits. */
+int ee_port_receive(void);
+
+/* Send one byte to the host, waiting for the UART if need be. */
+void ee_port_send(uint8_t byte);
+
+#endif

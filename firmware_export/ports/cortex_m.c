@@ -1,0 +1,43 @@
+/* What any Cortex-M runs between reset and main. The symbols come from cortex_m.ld. */
+#include <stdint.h>
+
+#define CPACR (*(volatile uint32_t *)0xE000ED88u)
+#define CPACR_FPU_FULL_ACCESS (0xFu << 20) /* coprocessors 10 and 11 */
+
+extern uint32_t data_image[], data_start[], data_end[], bss_start[], bss_end[], stack_top[];
+
+/* In a file of its own, so that no floating-point instruction is inlined ahead of the FPU's start. */
+int main(void);
+void reset(void);
+
+static void halt(void)
+{
+    for (;;) {
+    }
+}
+
+void reset(void)
+{
+    const uint32_t *from = data_image;
+
+#ifdef __ARM_FP
+    CPACR |= CPACR_FPU_FULL_ACCESS;
+    __asm__ volatile("dsb\n\tisb" ::: "memory");
+#endif
+    for (uint32_t *to = data_start; to < data_end; to++) {
+        *to = *from++;
+    }
+    for (uint32_t *to = bss_start; to < bss_end; to++) {
+        *to = 0;
+    }
+    main();
+    halt();
+}
+
+/* No interrupt is enabled, and every fault escalates to HardFault, so the table can end there. */
+__attribute__((section(".vectors"), used)) static const struct {
+    uint32_t *stack;
+    void (*reset)(void);
+    void (*non_maskable_interrupt)(void);
+    void (*hard_fault)(void);
+} vectors = {stack_top, reset, halt, halt};

@@ -1,0 +1,33 @@
+/* The layout of any Cortex-M. The build defines FLASH_START, RAM_START and RAM_BYTES above this.
+ *
+ * The lengths of the memories are left out on purpose: the build measures what was linked, and
+ * refuses firmware that is too big with the numbers. */
+ENTRY(reset)
+
+SECTIONS
+{
+    .text FLASH_START : {
+        KEEP(*(.vectors))
+        *(.text .text.* .rodata .rodata.*)
+        . = ALIGN(4);
+    }
+    data_image = ADDR(.text) + SIZEOF(.text);
+
+    .data RAM_START : AT(data_image) {
+        data_start = .;
+        *(.data .data.*)
+        . = ALIGN(4);
+        data_end = .;
+    }
+
+    .bss (RAM_START + SIZEOF(.data)) (NOLOAD) : {
+        bss_start = .;
+        *(.bss .bss.* COMMON)
+        . = ALIGN(4);
+        bss_end = .;
+    }
+
+    stack_top = RAM_START + RAM_BYTES;
+
+    /DISCARD/ : { *(.ARM.exidx* .ARM.extab* .eh_frame*) }
+}
