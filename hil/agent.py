@@ -1,0 +1,82 @@
+"""The agent on a board, as the host sees it: observations in, actions out."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edgeevo.core.arrays import Bools
+from edgeevo.core.errors import InputError
+from edgeevo.core.policy import Policy
+from edgeevo.core.stages import Choice
+from edgeevo.hil.frames import FIRST_STEP, IDENTITY_BYTES, Identity, Kind
+from edgeevo.hil.link import Link, LinkError
+
+
+class WrongPolicyError(InputError):
+    """The board holds another policy than the one that it is asked to play."""
+
+
+class Answers(NamedTuple):
+    """The board's part of `Decisions`."""
+
+    action: np.ndarray  # int64 [batch] for a choice, else float32 [batch, actuator]
+    fault: Bools  # [batch]
+
+
+class Agent:
+    """One session with the agent at the far end of `link`. Making one is the handshake."""
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        reply = link.request(Kind.HELLO, b"", IDENTITY_BYTES)
+        try:
+            self.identity = identity = Identity.decode(reply)
+        except ValueError as error:
+            raise LinkError(
+                f"Cannot work with the board on {link.port}: {error}. Flash it with firmware "
+                "built by this version of edgeevo."
+            ) from None
+        action = ("<i4", ()) if identity.discrete else ("<f4", (identity.actions,))
+        self._question = np.dtype([("slot", "u1"), ("seen", "<f4", (identity.observations,))])
+        self._answer = np.dtype([("fault", "u1"), ("action", *action)])
+
+    def require(self, policy: Policy) -> None:
+        """Refuse a board that holds another policy."""
+        identity, wiring = self.identity, policy.wiring
+        if identity.policy_hash != policy.digest:
+            raise WrongPolicyError(
+                f"The board on {self.link.port} holds the policy {identity.policy_hash.hex()}, "
+                f"not {policy.digest.hex()}. Flash it with this policy's firmware."
+            )
+        shape = len(wiring.observations), wiring.action.size, isinstance(wiring.action, Choice)
+        if (identity.observations, identity.actions, identity.discrete) != shape:
+            raise LinkError(
+                f"The agent on {self.link.port} names this policy, but not its observations and "
+                "actions. Correct the agent's handshake."
+            )
+
+    def step(self, slots: ArrayLike, first: ArrayLike, observations: ArrayLike) -> Answers:
+        """One step of the episode in each of `slots[batch]`, in as few frames as will hold them.
+
+        Where `first` is true the episode begins, so the board resets that slot's state.
+        """
+        slots = np.asarray(slots)
+        questions = np.empty(len(slots), self._question)
+        questions["slot"] = slots | np.multiply(first, FIRST_STEP)
+        questions["seen"] = observations
+        size = self.identity.steps_per_frame
+        replies = [self._ask(questions[at : at + size]) for at in range(0, len(slots), size)]
+        answers = np.frombuffer(b"".join(replies), self._answer)
+        action = answers["action"].astype(np.int64 if self.identity.discrete else np.float32)
+        return Answers(action, answers["fault"] != 0)
+
+    def _ask(self, questions: np.ndarray) -> bytes:
+        expected = len(questions) * self._answer.itemsize
+        reply = self.link.request(Kind.STEP, questions.tobytes(), expected)
+        if len(reply) != expected:
+            raise LinkError(
+                f"The agent on {self.link.port} answered {len(questions)} steps with {len(reply)} "
+                f"bytes, not {expected}. Correct the agent's reply."
+            )
+        return reply

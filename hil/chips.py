@@ -1,0 +1,203 @@
+"""The peripherals of the virtual boards: clocks, pins and one UART.
+
+An emulator forgives what silicon does not. So these models stop the firmware, with the reason,
+where a real chip would stay silent or send rubbish, and at any register that they do not know.
+"""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from typing import ClassVar
+
+CPACR = 0xE000ED88
+_FPU_FULL_ACCESS = 0xF << 20
+_CLOCK_HZ = 16_000_000  # of both chips, as they leave reset
+_BAUD_TOLERANCE = 0.02
+
+
+class FirmwareError(Exception):
+    """The firmware did something that would not work on the real chip."""
+
+
+class Chip(ABC):
+    """Registers, and a UART whose far end is `trade`.
+
+    When the firmware waits for input, `trade` gets all that it has sent, and blocks until there is
+    more to receive. An idle board so costs no CPU time.
+    """
+
+    RESET_VALUES: ClassVar[dict[int, int]]  # of every register that is modelled
+
+    def __init__(self, baud: int, trade: Callable[[bytes], bytes]) -> None:
+        self.registers = dict(self.RESET_VALUES)
+        self._baud = baud
+        self._trade = trade
+        self._received: deque[int] = deque()
+        self._sent = bytearray()
+        self._uart_checked = False
+
+    @property
+    def fpu_is_off(self) -> bool:
+        """Whether the chip has an FPU that the firmware has yet to enable."""
+        return CPACR in self.registers and bool(_FPU_FULL_ACCESS & ~self.registers[CPACR])
+
+    def read(self, address: int) -> int:
+        if address not in self.registers:
+            raise FirmwareError(f"it used the register at {address:#010x}, which is not modelled")
+        return self.registers[address]
+
+    def write(self, address: int, value: int) -> None:
+        Chip.read(self, address)
+        self.registers[address] = value
+        self._uart_checked = False
+
+    @abstractmethod
+    def _uart_needs(self) -> dict[str, bool]:
+        """What the UART needs in order to work, and whether each holds."""
+
+    def _baud_is_right(self, actual: float) -> bool:
+        return abs(actual / self._baud - 1) <= _BAUD_TOLERANCE
+
+    def _check_uart(self) -> None:
+        if missing := [need for need, met in self._uart_needs().items() if not met]:
+            raise FirmwareError(f"it used the UART without {' or '.join(missing)}")
+        self._uart_checked = True
+
+    def _send(self, byte: int) -> None:
+        if not self._uart_checked:
+            self._check_uart()
+        self._sent.append(byte & 0xFF)
+
+    def _take(self) -> int:
+        if not self._received:
+            raise FirmwareError("it read the UART's data when none had come")
+        return self._received.popleft()
+
+    def _wait_for_input(self) -> None:
+        if not self._uart_checked:
+            self._check_uart()
+        self._received.extend(self._trade(bytes(self._sent)))
+        self._sent.clear()
+
+
+class Stm32f4(Chip):
+    """USART2 on PA2 and PA3, named as in ST's stm32f401xe.h."""
+
+    AHB1ENR, APB1ENR = 0x40023830, 0x40023840
+    MODER, AFRL = 0x40020000, 0x40020020
+    SR, DR, BRR, CR1 = 0x40004400, 0x40004404, 0x40004408, 0x4000440C
+    DEBUG_PINS = 0xA8000000  # MODER after reset
+    RESET_VALUES: ClassVar = {
+        **dict.fromkeys((CPACR, AHB1ENR, APB1ENR, AFRL, SR, DR, BRR, CR1), 0),
+        MODER: DEBUG_PINS,
+    }
+    CLOCKS: ClassVar = {
+        **dict.fromkeys((MODER, AFRL), ("GPIOA", AHB1ENR, 1 << 0)),
+        **dict.fromkeys((BRR, CR1), ("USART2", APB1ENR, 1 << 17)),
+    }
+    RXNE, TC_TXE = 0x20, 0xC0
+
+    _polled = False  # SR has been read since the last use of DR
+
+    def read(self, address: int) -> int:
+        if address == self.SR:
+            # SR is polled before sending too, so only a second poll in a row is a wait for input.
+            if self._polled and not self._received:
+                self._wait_for_input()
+            self._polled = True
+            return self.TC_TXE | self.RXNE if self._received else self.TC_TXE
+        if address == self.DR:
+            self._polled = False
+            return self._take()
+        return super().read(address)
+
+    def write(self, address: int, value: int) -> None:
+        if address == self.DR:
+            if not self._polled:
+                raise FirmwareError("it sent a byte without waiting for TXE")
+            self._polled = False
+            return self._send(value)
+        if address in self.CLOCKS:
+            peripheral, register, bit = self.CLOCKS[address]
+            if not self.registers[register] & bit:
+                raise FirmwareError(f"it wrote to {peripheral} before enabling its clock")
+        return super().write(address, value)
+
+    def _uart_needs(self) -> dict[str, bool]:
+        mode, function = self.registers[self.MODER], self.registers[self.AFRL]
+        divider = self.registers[self.BRR]
+        return {
+            "PA2 and PA3 in alternate mode": mode >> 4 & 0xF == 0b1010,
+            "PA2 and PA3 on AF7": function >> 8 & 0xFF == 0x77,
+            "the debug pins left alone": mode & 0xFC000000 == self.DEBUG_PINS,
+            f"{self._baud} baud": divider > 0 and self._baud_is_right(_CLOCK_HZ / divider),
+            "UE, TE and RE alone in CR1": self.registers[self.CR1] == 0x200C,
+        }
+
+
+class Nrf51(Chip):
+    """UART0 on P0.24 and P0.25, named as in Nordic's nrf51.h."""
+
+    HFCLKSTART, HFCLKSTARTED = 0x40000000, 0x40000100
+    STARTRX, STARTTX, RXDRDY, TXDRDY = 0x40002000, 0x40002008, 0x40002108, 0x4000211C
+    ENABLE, PSELTXD, PSELRXD, BAUDRATE = 0x40002500, 0x4000250C, 0x40002514, 0x40002524
+    RXD, TXD = 0x40002518, 0x4000251C
+    OUTSET, TX_PIN_CNF, RX_PIN_CNF = 0x50000508, 0x50000760, 0x50000764
+    RESET_VALUES: ClassVar = {
+        **dict.fromkeys((HFCLKSTART, HFCLKSTARTED, STARTRX, STARTTX, RXDRDY, TXDRDY), 0),
+        **dict.fromkeys((ENABLE, BAUDRATE, RXD, TXD, OUTSET), 0),
+        **dict.fromkeys((PSELTXD, PSELRXD), 0xFFFFFFFF),  # no pin
+        **dict.fromkeys((TX_PIN_CNF, RX_PIN_CNF), 0b10),  # an input, disconnected
+    }
+    ENABLED = 4
+
+    _sending = False  # TXDRDY has not been seen since the last byte
+
+    def read(self, address: int) -> int:
+        registers = self.registers
+        if address == self.RXDRDY:
+            if not registers[address]:
+                if self._received:
+                    raise FirmwareError("it cleared RXDRDY after reading RXD, and so lost an event")
+                self._wait_for_input()
+                registers[address] = 1
+            return 1
+        if address == self.RXD:
+            byte = self._take()
+            if self._received:
+                registers[self.RXDRDY] = 1
+            return byte
+        if address == self.TXDRDY:
+            self._sending = False
+        return super().read(address)
+
+    def write(self, address: int, value: int) -> None:
+        registers = self.registers
+        if address in (self.RXDRDY, self.TXDRDY):
+            registers[address] = value
+        elif address == self.TXD:
+            if self._sending or registers[self.TXDRDY]:
+                raise FirmwareError("it sent a byte without waiting for TXDRDY and clearing it")
+            self._send(value)
+            self._sending, registers[self.TXDRDY] = True, 1
+        elif address in (self.STARTRX, self.STARTTX) and registers[self.ENABLE] != self.ENABLED:
+            raise FirmwareError("it started the UART before enabling it")
+        else:
+            super().write(address, value)
+            registers[self.HFCLKSTARTED] |= registers[self.HFCLKSTART]
+
+    def _uart_needs(self) -> dict[str, bool]:
+        registers = self.registers
+        pins = registers[self.PSELTXD], registers[self.PSELRXD]
+        baud = registers[self.BAUDRATE] * _CLOCK_HZ / 2**32
+        return {
+            "the crystal running": registers[self.HFCLKSTARTED] == 1,
+            "P0.24 and P0.25 selected": pins == (24, 25),
+            "P0.24 as an output": registers[self.TX_PIN_CNF] & 0b01 == 1,
+            "P0.25 as a connected input": registers[self.RX_PIN_CNF] & 0b11 == 0,
+            f"{self._baud} baud": self._baud_is_right(baud),
+            "STARTRX and STARTTX": registers[self.STARTRX] == registers[self.STARTTX] == 1,
+        }
+
+
+CHIPS: dict[str, type[Chip]] = {"stm32f4": Stm32f4, "nrf51": Nrf51}

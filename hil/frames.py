@@ -1,0 +1,125 @@
+"""The protocol's frames, as docs/protocol.md specifies them.
+
+This module imports only the standard library and cobs, so that an agent written in Python can
+carry it to a small computer.
+"""
+
+import binascii
+import enum
+import struct
+from typing import NamedTuple
+
+from cobs import cobs
+
+VERSION = 1
+SEQUENCES = 1 << 16
+FIRST_STEP = 0x80  # in a question's slot byte: reset the slot's state before this step
+
+_HEADER = struct.Struct("<BH")
+_CHECKSUM_BYTES = 4
+_IDENTITY = struct.Struct("<BB8sHHHBI16s")
+_EXACT, _DISCRETE = 0x01, 0x02
+_LONGEST_FRAME = 1 << 17  # above any that a 16-bit buffer size allows
+
+IDENTITY_BYTES = _IDENTITY.size
+OVERHEAD = _HEADER.size + _CHECKSUM_BYTES + 3
+"""The fewest bytes that a frame adds to its payload, with one of COBS and two delimiters."""
+
+
+class Kind(enum.IntEnum):
+    HELLO = 0x01
+    STEP = 0x02
+    REPLY = 0x80  # added to the kind of the request
+    REFUSAL = 0xFF
+
+
+class Reason(enum.IntEnum):
+    """The payload of a refusal."""
+
+    NOT_GREETED = 1
+    OUT_OF_SEQUENCE = 2
+    UNKNOWN_KIND = 3
+    BAD_PAYLOAD = 4
+
+
+class Frame(NamedTuple):
+    kind: int
+    sequence: int
+    payload: bytes = b""
+
+    def encode(self) -> bytes:
+        """The bytes on the wire. The leading zero ends whatever noise came before."""
+        body = _HEADER.pack(self.kind, self.sequence) + self.payload
+        return b"\0%b\0" % cobs.encode(body + _checksum(body))
+
+
+class Decoder:
+    """Finds the intact frames in a stream of bytes, however it is cut up."""
+
+    def __init__(self) -> None:
+        self.pending = b""  # what has come since the last delimiter
+
+    def feed(self, received: bytes) -> list[Frame]:
+        *pieces, rest = (self.pending + received).split(b"\0")
+        self.pending = rest[-_LONGEST_FRAME:]
+        return [frame for piece in pieces if piece and (frame := _decode(piece))]
+
+
+def _checksum(body: bytes) -> bytes:
+    return binascii.crc32(body).to_bytes(_CHECKSUM_BYTES, "little")
+
+
+def _decode(piece: bytes) -> Frame | None:
+    try:
+        decoded = cobs.decode(piece)
+    except cobs.DecodeError:
+        return None
+    body, checksum = decoded[:-_CHECKSUM_BYTES], decoded[-_CHECKSUM_BYTES:]
+    if len(body) < _HEADER.size or checksum != _checksum(body):
+        return None
+    kind, sequence = _HEADER.unpack_from(body)
+    return Frame(kind, sequence, body[_HEADER.size :])
+
+
+class Identity(NamedTuple):
+    """What an agent says of itself in the handshake."""
+
+    policy_hash: bytes
+    observations: int
+    actions: int  # numbers in one action
+    discrete: bool  # they are int32, or else float32
+    exact: bool  # they are the host's bits, or else within a tolerance
+    buffer_bytes: int  # the largest payload, in either direction
+    slots: int  # episodes under way at once
+    upload_bytes: int  # room for a policy sent over the link
+    board: str
+
+    @classmethod
+    def decode(cls, payload: bytes) -> "Identity":
+        """Read the reply to HELLO, ignoring any fields after the known ones. Raises ValueError."""
+        if payload and payload[0] != VERSION:
+            raise ValueError(f"it speaks protocol version {payload[0]}, and the host {VERSION}")
+        if len(payload) < IDENTITY_BYTES:
+            raise ValueError(f"its handshake has {len(payload)} bytes, not {IDENTITY_BYTES}")
+        _, flags, policy_hash, observations, actions, buffer_bytes, slots, upload_bytes, board = (
+            _IDENTITY.unpack_from(payload)
+        )
+        identity = cls(
+            policy_hash,
+            observations,
+            actions,
+            bool(flags & _DISCRETE),
+            bool(flags & _EXACT),
+            buffer_bytes,
+            slots,
+            upload_bytes,
+            board.rstrip(b"\0").decode(errors="replace"),
+        )
+        if not (1 <= slots <= FIRST_STEP and identity.steps_per_frame):
+            raise ValueError(f"{slots} slots and a buffer of {buffer_bytes} bytes cannot serve it")
+        return identity
+
+    @property
+    def steps_per_frame(self) -> int:
+        """How many questions fit one request, and their answers one reply."""
+        return self.buffer_bytes // (1 + 4 * max(self.observations, self.actions))
