@@ -1,0 +1,90 @@
+"""An ONNX graph under construction, into which formulas can be translated."""
+
+import ast
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from edgeevo.firmware_export.formulas import formula, untranslatable
+
+Tensor: TypeAlias = str  # its name in the graph
+
+_OPERATORS = {
+    ast.Add: "Add",
+    ast.Sub: "Sub",
+    ast.Mult: "Mul",
+    ast.Div: "Div",
+    ast.Lt: "Less",
+    ast.LtE: "LessOrEqual",
+    ast.Eq: "Equal",
+    ast.GtE: "GreaterOrEqual",
+    ast.Gt: "Greater",
+}
+
+
+class Graph:
+    """Operators and constants, in the order in which they are added."""
+
+    def __init__(self) -> None:
+        self.nodes: list[NodeProto] = []
+        self.constants: list[TensorProto] = []
+        self._known: dict[object, Tensor] = {}
+
+    def add(self, operator: str, *inputs: Tensor, name: str = "", **attributes: Any) -> Tensor:
+        output = name or f"{operator.lower()}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
+        return output
+
+    def floats(self, values: ArrayLike) -> Tensor:
+        return self._constant(np.asarray(values, np.float32))
+
+    def integers(self, values: ArrayLike) -> Tensor:
+        return self._constant(np.asarray(values, np.int64))
+
+    def columns(self, matrix: Tensor, indices: list[int], width: int) -> Tensor:
+        """`matrix[:, indices]`, of a matrix with `width` columns."""
+        if len(indices) == width and indices == list(range(width)):
+            return matrix
+        return self.add("Gather", matrix, self.integers(indices), axis=1)
+
+    def join(self, matrices: list[Tensor]) -> Tensor:
+        """The matrices side by side."""
+        return matrices[0] if len(matrices) == 1 else self.add("Concat", *matrices, axis=1)
+
+    def call(self, function: str, *arguments: Tensor) -> Tensor:
+        """An activation, `clamp` or `where`, element by element."""
+        if function == "where":
+            return self.add("Where", *arguments)
+        if function == "clamp":  # two operators for the formula's four; Clip takes only scalars
+            value, low, high = arguments
+            return self.add("Min", self.add("Max", value, low), high)
+        parameters, assignments, result, _ = formula(function)
+        variables = dict(zip(parameters, arguments, strict=True))
+        for variable, expression in assignments:
+            variables[variable] = self._translate(expression, variables)
+        return self._translate(result, variables)
+
+    def _translate(self, code: ast.expr, variables: Mapping[str, Tensor]) -> Tensor:
+        match code:
+            case ast.Constant(float(value)):
+                return self.floats(value)
+            case ast.Name(variable):
+                return variables[variable]
+            case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]) if (
+                type(sign) in _OPERATORS
+            ):
+                operands = (self._translate(side, variables) for side in (left, right))
+                return self.add(_OPERATORS[type(sign)], *operands)
+            case ast.Call(ast.Name(function), arguments, []):
+                return self.call(function, *(self._translate(a, variables) for a in arguments))
+        raise untranslatable(code)
+
+    def _constant(self, array: np.ndarray) -> Tensor:
+        key = array.dtype, array.shape, array.tobytes()
+        if key not in self._known:
+            self._known[key] = f"constant_{len(self.constants)}"
+            self.constants.append(numpy_helper.from_array(array, self._known[key]))
+        return self._known[key]

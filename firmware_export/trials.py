@@ -1,0 +1,99 @@
+"""Observations that put a policy through its paces, and the host's answers to them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeevo.core.arrays import Bools, Doubles, Singles
+from edgeevo.core.errors import CheckError
+from edgeevo.core.policy import Decisions, Policy
+from edgeevo.core.stages import Axis, Choice, Scaled, Wiring
+
+STEPS = 16
+EPISODES = 256
+
+_MOST = float(np.finfo(np.float32).max)
+_EXTREMES = (0.0, -0.0, 1e-30, -1e-30, 1e30, -1e30, _MOST, -_MOST)
+
+
+class Trial(NamedTuple):
+    """One step of a batch of episodes."""
+
+    observations: Singles  # [episode, observation]
+    state: Singles  # [episode, state]: the host's, before the step
+    expected: Decisions
+
+    def require(self, agrees: Bools, subject: str, field: str, found: Decisions) -> None:
+        """Report the first episode in which `field` of the decisions does not agree."""
+        if agrees.all():
+            return
+        episode = np.nonzero(~agrees)[0][0]
+        theirs, ours = (getattr(d, field)[episode].tolist() for d in (found, self.expected))
+        raise CheckError(
+            f"{subject} disagrees with the host on {field}: {theirs} against {ours}, for the "
+            f"observation {self.observations[episode].tolist()}."
+        )
+
+
+def trials(policy: Policy, episodes: int = EPISODES) -> Iterator[Trial]:
+    """The steps of `episodes` episodes side by side, from reset. The same on every call."""
+    state = np.zeros((episodes, policy.state_size), np.float32)
+    for observations in probes(policy.wiring, STEPS * episodes).reshape(STEPS, episodes, -1):
+        expected = policy.step(observations, state)
+        yield Trial(observations, state, expected)
+        state = expected.next_state
+
+
+def probes(wiring: Wiring, count: int) -> Singles:
+    """`[count, observation]`: mostly the ranges that the policy resolves, with edges and faults."""
+    rng = np.random.default_rng(0)
+    readers: dict[int, list[Scaled | Axis]] = defaultdict(list)
+    for feature in wiring.features:
+        for reader in (feature,) if isinstance(feature, Scaled) else feature.axes:
+            readers[reader.observation].append(reader)
+
+    rows = rng.normal(size=(count, len(wiring.observations)))
+    on_edges = rng.random(count) < 0.25
+    for observation, all_readers in readers.items():
+        for turn, reader in enumerate(all_readers):
+            mine = slice(turn, None, len(all_readers))
+            size = len(rows[mine])
+            edges = _nudged(rng, _edges(rng, reader, size))
+            rows[mine, observation] = np.where(on_edges[mine], edges, _inside(rng, reader, size))
+
+    # A mask is tried half closed, and in some rows all closed.
+    mask = list(wiring.action.mask) if isinstance(wiring.action, Choice) else []
+    closed = (rng.random((count, len(mask))) < 0.25) | (rng.random((count, 1)) < 0.03)
+    rows[:, mask] = np.where(closed, 0.0, rows[:, mask])
+
+    # Few rows are extreme, because a huge value saturates the network and hides the rest.
+    extreme = (rng.random((count, 1)) < 0.08) & (rng.random(rows.shape) < 0.5)
+    rows = np.where(extreme, rng.choice(_EXTREMES, rows.shape), rows).clip(-_MOST, _MOST)
+    for turn, row in enumerate(rng.choice(count, count // 16, replace=False)):
+        rows[row, turn % rows.shape[1]] = rng.choice([np.nan, np.inf, -np.inf])
+    return rows.astype(np.float32)
+
+
+def _inside(rng: np.random.Generator, reader: Scaled | Axis, size: int) -> Doubles:
+    if isinstance(reader, Axis):
+        return reader.origin + rng.uniform(-0.5, reader.cells + 0.5, size) / reader.gain
+    # Where the network's input is near 1 in size, unless clipping lets none of that through.
+    reach = 2 / abs(reader.gain or 1)
+    low, high = max(reader.low, reader.centre - reach), min(reader.high, reader.centre + reach)
+    typical = rng.uniform(*((low, high) if low < high else (reader.low, reader.high)), size)
+    return np.where(rng.random(size) < 0.9, typical, reader.centre + reach * rng.normal(0, 4, size))
+
+
+def _edges(rng: np.random.Generator, reader: Scaled | Axis, size: int) -> Doubles:
+    if isinstance(reader, Axis):
+        return reader.origin + rng.integers(0, reader.cells + 1, size) / reader.gain
+    return rng.choice([reader.low, reader.centre, reader.high], size)
+
+
+def _nudged(rng: np.random.Generator, values: Doubles) -> Singles:
+    """Each value's float32, or the one above or below it."""
+    singles = values.clip(-_MOST, _MOST).astype(np.float32)
+    sides = rng.integers(-1, 2, len(values))
+    return np.nextafter(singles, np.where(sides, sides * _MOST, singles).astype(np.float32))
