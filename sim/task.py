@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import dis
 import keyword
 import math
 import numbers
@@ -96,6 +97,11 @@ class Task:
         """The parameters as the task's functions get them."""
         return _parameter_class(tuple(self.parameters))(**self.parameters)
 
+    @cached_property
+    def is_random(self) -> bool:
+        """Whether `reset` or `step` touches its random stream. If not, one episode tells all."""
+        return _uses_argument(self.reset, 1) or _uses_argument(self.step, 3)
+
     def with_parameters(self, **changes: Any) -> "Task":
         """The same task with other values for some of its parameters."""
         parameters = dict(self.parameters)
@@ -109,6 +115,16 @@ class Task:
                 raise InputError(f"The parameter {name!r} must have the form {parameters[name]}.")
             parameters[name] = value
         return dataclasses.replace(self, parameters=parameters)
+
+
+def _uses_argument(function: Callable[..., Any], position: int) -> bool:
+    code = getattr(function, "py_func", function).__code__
+    if position >= code.co_argcount:
+        return True
+    name = code.co_varnames[position]
+    # Newer Pythons load two variables in one instruction.
+    mentions = (leaves(op.argval) for op in dis.get_instructions(code) if op.opcode not in dis.hasname)
+    return name in code.co_cellvars or any(name in mentioned for mentioned in mentions)
 
 
 @cache

@@ -20,7 +20,7 @@ class Networks(NamedTuple):
     """
 
     inputs: int
-    hidden_activation: Indices  # [the most hidden nodes of any]
+    hidden_activation: Indices  # [at least the most hidden nodes of any]
     output_activation: Indices  # [output]
     first_node: Indices  # [network + 1]
     first_link: Indices  # [network + 1]

@@ -75,7 +75,7 @@ def _count_ones(_: Any, word: Any) -> Any:
     return types.int64(types.int64), lambda _context, builder, _, values: builder.ctpop(values[0])
 
 
-@overload_method(types.Integer, "bit_count", jit_options={"forceinline": True})  # type: ignore[untyped-decorator]
+@overload_method(types.Integer, "bit_count", jit_options={"forceinline": True}, strict=False)  # type: ignore[untyped-decorator]
 def _bit_count(word: Any) -> Any:
     return lambda word: _count_ones(abs(word))
 

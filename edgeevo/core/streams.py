@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import models, overload_method, register_model
 
 from edgeevo.core import maths
-from edgeevo.core.arrays import Seeds
+from edgeevo.core.arrays import Doubles, Seeds
 from edgeevo.core.jit import inline, intrinsic
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -46,6 +46,11 @@ def seeds(key: int, count: int, first: int = 0) -> Seeds:
     """Independent keys, numbered from `first`, under the given one."""
     positions = np.arange(first + 1, first + count + 1, dtype=np.uint64)
     return mix.py_func(positions * GOLDEN + np.uint64(key))  # type: ignore[attr-defined, no-any-return]
+
+
+def fractions(key: int, count: int) -> Doubles:
+    """The first numbers of `Stream(key).random()`."""
+    return (seeds(key, count) >> np.uint64(12)) * 2.0**-52
 
 
 def derive(seed: int, *path: int) -> int:

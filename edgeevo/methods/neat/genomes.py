@@ -1,0 +1,96 @@
+"""Genomes as flat arrays, and their expression as networks.
+
+A node's historical marking is a number, and nodes are evaluated in rising order of it. A node that
+splits a link gets a number between those of the link's ends, hashed from the link's own marking. So
+the same split gives the same node in every lineage and generation, with no table of innovations,
+and links that run from lower to higher numbers can form no cycle.
+
+A gene is a link, marked `target << 32 | source`, and a genome is its genes in rising order. Each
+node's first gene is its bias, the link from BIAS.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeevo.core import limits
+from edgeevo.core.arrays import Bools, Indices, Ints, Singles
+from edgeevo.core.jit import inline, kernel
+
+BIAS = 0  # inputs follow, from 1
+FIRST_HIDDEN = limits.INPUTS + 1
+FIRST_OUTPUT = (1 << 31) - limits.NODES
+LAST_STEP = 1 << 31  # added to a source: its value in the last step
+
+
+class Genomes(NamedTuple):
+    first: Ints  # [genome + 1]: where each one's genes begin
+    marking: Ints  # [gene]
+    weight: Singles  # [gene]
+    enabled: Bools  # [gene]
+
+    def subset(self, chosen: Ints) -> "Genomes":
+        lengths = self.first[chosen + 1] - self.first[chosen]
+        first = np.concatenate([[0], np.cumsum(lengths)])
+        genes = np.arange(first[-1]) + np.repeat(self.first[chosen] - first[:-1], lengths)
+        return Genomes(first, self.marking[genes], self.weight[genes], self.enabled[genes])
+
+
+@inline
+def mark(target: int, source: int) -> int:
+    return target << 32 | source
+
+
+@inline
+def target_of(marking: int) -> int:
+    return marking >> 32
+
+
+@inline
+def source_of(marking: int) -> int:
+    return marking & 0xFFFFFFFF
+
+
+@inline
+def lower_bound(rising: Ints, start: int, stop: int, value: int) -> int:
+    """The first index in [start, stop) whose item is not below `value`, or `stop`."""
+    while start < stop:
+        middle = (start + stop) >> 1
+        start, stop = (middle + 1, stop) if rising[middle] < value else (start, middle)
+    return start
+
+
+@kernel
+def express(
+    genomes: Genomes, inputs: int
+) -> tuple[Indices, Indices, Singles, Indices, Indices, Singles]:
+    """The arrays of `Networks`, from `first_node` on. Biases and links keep their genes' order."""
+    count, genes = len(genomes.first) - 1, len(genomes.marking)
+    first_node, first_link = np.zeros(count + 1, np.int32), np.zeros(count + 1, np.int32)
+    bias, weight = np.empty(genes, np.float32), np.empty(genes, np.float32)
+    target, source = np.empty(genes, np.int32), np.empty(genes, np.int32)
+    nodes = np.empty(limits.NODES, np.int64)
+    link = 0
+    for genome in range(count):
+        size = 0
+        for gene in range(genomes.first[genome], genomes.first[genome + 1]):
+            if source_of(genomes.marking[gene]) == BIAS:
+                nodes[size] = target_of(genomes.marking[gene])
+                bias[first_node[genome] + size] = genomes.weight[gene] + np.float32(0)  # not -0.0
+                size += 1
+        node = -1
+        for gene in range(genomes.first[genome], genomes.first[genome + 1]):
+            origin = source_of(genomes.marking[gene])
+            if origin == BIAS:
+                node += 1
+            elif genomes.enabled[gene]:
+                target[link], weight[link] = node, genomes.weight[gene]
+                if origin < FIRST_HIDDEN:
+                    source[link] = origin - 1
+                else:
+                    index = lower_bound(nodes, 0, size, origin & ~LAST_STEP)
+                    source[link] = inputs + index + size * (origin >= LAST_STEP)
+                link += 1
+        first_node[genome + 1], first_link[genome + 1] = first_node[genome] + size, link
+    used = first_node[count]
+    return first_node, first_link, bias[:used], target[:link], source[:link], weight[:link]

@@ -1,0 +1,83 @@
+"""What a task shows of itself under random actions, and the scaling that follows from that."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from edgeevo.core.arrays import Doubles, Singles
+from edgeevo.core.limits import LARGEST
+from edgeevo.core.stages import ActionStage, Axis, Choice, Feature, Grid, Label, Scaled, Wiring
+from edgeevo.core.streams import Purpose, derive, fractions, seeds
+from edgeevo.core.vectors import LANES
+from edgeevo.sim.compiled_plant import compile_plant
+from edgeevo.sim.plant import Plant, Step
+from edgeevo.sim.spaces import Signal
+from edgeevo.sim.task import Task
+
+SURVEY_STEPS = 500
+INPUT_REACH = 1e6  # of a scaled input: far past any use, and far from overflow
+
+
+def wander(task: Task, steps: int, seed: int = 0) -> Iterator[tuple[Singles, Singles, Step]]:
+    """LANES episodes of random actions, as (observations, actions, what followed).
+
+    Some episodes change their action every step and some hold it for long, since jitter alone
+    moves a heavy plant nowhere.
+    """
+    plant, stage, key = Plant(task), task.action.stage(), derive(seed, Purpose.SURVEY)
+    for tag, start in enumerate(seeds(key, LANES).tolist()):
+        plant.start(start, tag)
+    holds = np.geomspace(1, min(steps, task.max_steps), LANES).astype(np.int64)
+    draws = fractions(derive(key), (steps + LANES) * stage.outputs).reshape(-1, stage.outputs)
+    for age in range(steps):
+        if not plant.tags:
+            return
+        tags, seen = np.array(plant.tags), plant.observations
+        actions = _act(stage, draws[age // holds[tags] + tags], seen)
+        yield seen, actions, plant.step(actions)
+
+
+def _act(stage: ActionStage, draws: Doubles, seen: Singles) -> Singles:
+    if isinstance(stage, Choice):
+        if stage.mask:
+            draws = np.where(seen[:, stage.mask] > 0, draws, -1)
+        chosen = np.where(draws.max(axis=1) < 0, stage.safe, draws.argmax(axis=1) + stage.start)
+        return chosen.astype(np.float32)
+    low, high = np.array([(each.low, each.high) for each in stage.actuators]).T
+    return np.clip(low + draws * (high - low), low, high).astype(np.float32)  # type: ignore[no-any-return]
+
+
+@functools.lru_cache(maxsize=64)
+def wiring_for(task: Task) -> Wiring:
+    """Inputs of about -1 to 1, whatever units the task's observations have."""
+    signals = compile_plant(task).signals
+    seen = np.concatenate([seen for seen, _, _ in wander(task, SURVEY_STEPS)], dtype=np.float64)
+    means, deviations = seen.mean(axis=0).tolist(), seen.std(axis=0).tolist()
+    features = map(_feature, range(len(signals)), signals, means, deviations)
+    labels = tuple(Label(signal.name, signal.unit) for signal in signals)
+    return Wiring(labels, tuple(features), task.action.stage())
+
+
+def _feature(index: int, signal: Signal, mean: float, deviation: float) -> Feature:
+    if signal.bins:
+        return Grid((Axis(index, signal.low, signal.bins / (signal.high - signal.low), signal.bins),))
+    declared = (signal.high - signal.low) / 2
+    moves = deviation > 1e-6 * abs(mean)
+    if signal.bounded and (not moves or 8 * deviation > declared):
+        centre, reach = signal.low + declared, declared
+    elif moves:
+        # Zero is usually where a plant is meant to rest, and symmetric about.
+        centre = 0.0 if abs(mean) < deviation else _two_digits(mean, deviation)
+        reach = _two_digits(2 * deviation, deviation)
+    else:
+        centre, reach = mean, abs(mean) or 1.0
+    reach = max(reach, 1 / LARGEST)
+    low = max(signal.low, centre - INPUT_REACH * reach, -1e37)
+    high = min(signal.high, centre + INPUT_REACH * reach, 1e37)
+    return Scaled(index, min(low, high), max(low, high), centre, 1 / reach)
+
+
+def _two_digits(value: float, scale: float) -> float:
+    """Rounded to two digits of `scale`, which is all that a survey knows."""
+    return round(value, 1 - int(np.floor(np.log10(scale))))
