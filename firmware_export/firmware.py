@@ -50,7 +50,7 @@ class Firmware:
 
     def address_of(self, symbol: str) -> int:
         table = cast(SymbolTableSection, self._parsed.get_section_by_name(".symtab"))
-        (found,) = table.get_symbol_by_name(symbol) or ()
+        (found,) = table.get_symbol_by_name(symbol) or []
         return int(found["st_value"])
 
     def save(self, folder: Path) -> tuple[Path, ...]:

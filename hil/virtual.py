@@ -40,9 +40,9 @@ class VirtualBoard:
         The count is exact, of instructions and not cycles, and leaves out the agent. It is made on
         a second CPU with the same flash, so the board itself neither slows nor changes.
         """
-        functions = map(self.firmware.address_of, ("policy_reset", "policy_step"))
+        address_of = self.firmware.address_of
         rows = [row.tobytes() for row in np.asarray(observations, "<f4")]
-        return self._order(Count(next(functions), next(functions), rows))
+        return self._order(Count(address_of("policy_reset"), address_of("policy_step"), rows))
 
     def wait(self) -> None:
         """Serve until the firmware faults, which raises, or the user interrupts."""
@@ -80,7 +80,7 @@ def boot(firmware: Firmware) -> Iterator[VirtualBoard]:
         try:
             yield board
         except LinkError:
-            board.count_instructions([])  # a board that has stopped raises the better reason
+            board.reset()  # if the board has stopped, any order raises the better reason
             raise
     finally:
         process.kill()

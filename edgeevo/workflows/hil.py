@@ -114,4 +114,4 @@ def _require_board(device: Device, board: str | None) -> None:
 def _how_to_flash(firmware: Firmware | None, out: Path | None) -> str:
     if firmware and out:
         return f"To flash it, copy {out / firmware.board.flash_file} to its USB drive."
-    return "With --board BOARD --out DIR, this command writes the firmware to flash."
+    return "`edgeevo hil POLICY --board BOARD --out DIR` writes the firmware to flash."

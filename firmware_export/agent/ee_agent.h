@@ -1,7 +1,7 @@
 /* The agent answers the host's requests with one policy, as docs/protocol.md specifies.
  *
  * It is portable C99 with no heap, and it never waits for input. The build defines:
- *   EE_BOARD         the board's name, as a string
+ *   EE_BOARD         the board's name, as a string of at most 15 characters
  *   EE_BUFFER_BYTES  the largest payload; raised here if one step would not fit
  *   EE_SLOTS         how many episodes can be under way at once, at most 128
  */

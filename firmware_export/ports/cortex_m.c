@@ -6,9 +6,8 @@
 
 extern uint32_t data_image[], data_start[], data_end[], bss_start[], bss_end[], stack_top[];
 
-/* In a file of its own, so that no floating-point instruction is inlined ahead of the FPU's start. */
-int main(void);
 void reset(void);
+int main(void); /* in another file, so that none of it is inlined ahead of the FPU's start */
 
 static void halt(void)
 {

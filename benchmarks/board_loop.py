@@ -1,0 +1,74 @@
+"""Steps a second in the loop with each virtual board: plant, pyserial, firmware and comparison.
+
+    python benchmarks/board_loop.py
+
+Exits with status 1 if the virtual STM32F4 makes fewer than 3,000, or any action is not the host's.
+"""
+
+import statistics
+import sys
+
+import numpy as np
+
+from edgeevo.core.network import Network, Node
+from edgeevo.core.policy import Policy
+from edgeevo.core.stages import Label, Scaled, Wiring
+from edgeevo.firmware_export.board import board_names
+from edgeevo.hil.device import Device, connect
+from edgeevo.hil.referee import Tally
+from edgeevo.hil.virtual import virtual_board
+from edgeevo.sim.loading import load_task
+from edgeevo.sim.plant import Plant
+from edgeevo.sim.scoring import evaluate
+from edgeevo.sim.task import Task
+
+GOAL = 3000
+HIDDEN = 4
+REPEATS = 5
+STEPS = 3000  # at least, in each repeat
+
+
+def controller(task: Task) -> Policy:
+    """Random weights: the speed depends on the network's size, not on its skill."""
+    plant = Plant(task)
+    plant.start(0, tag=0)
+    inputs, action = plant.observations.shape[1], task.action.stage()
+    labels = tuple(Label(f"x{index}") for index in range(inputs))
+    random = np.random.default_rng(0)
+
+    def node(sources: range) -> Node:
+        return Node("tanh", 0.1, tuple(sources), tuple(random.normal(size=len(sources)).tolist()))
+
+    nodes = [node(range(inputs)) for _ in range(HIDDEN)]
+    nodes += [node(range(inputs, inputs + HIDDEN)) for _ in range(action.outputs)]
+    wiring = Wiring(labels, tuple(map(Scaled, range(inputs))), action)
+    return Policy(wiring, Network.from_nodes(inputs, action.outputs, nodes))
+
+
+def measure(board: Device, policy: Policy, task: Task, episodes: int) -> Tally:
+    board.tally = tally = Tally()
+    while tally.steps < STEPS:
+        evaluate(policy, task, episodes=episodes, seed=tally.steps, on=board)
+    return tally
+
+
+def main() -> int:
+    task = load_task("swing-up")
+    policy = controller(task)
+    print(f"swing-up, {HIDDEN} hidden nodes, {policy.network.links} links; median of {REPEATS}")
+    passed = True
+    for name in board_names():
+        with virtual_board(name, policy) as virtual, connect(virtual.port) as board:
+            for episodes in (1, 16):
+                tallies = [measure(board, policy, task, episodes) for _ in range(REPEATS)]
+                rate = statistics.median(tally.steps / tally.seconds for tally in tallies)
+                mismatches = sum(tally.mismatches for tally in tallies)
+                print(
+                    f"{name:9}{episodes:3} at a time {rate:8,.0f} steps/s  {mismatches} mismatches"
+                )
+                passed &= not mismatches and (name != "stm32f4" or rate >= GOAL)
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

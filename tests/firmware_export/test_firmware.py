@@ -1,0 +1,78 @@
+import importlib.util
+import re
+import struct
+
+import msgspec
+import pytest
+from samples import random_policy
+
+from edgeevo.core.errors import InputError
+from edgeevo.firmware_export.board import Memory, board_names, load_board
+from edgeevo.firmware_export.firmware import build_firmware, firmware_sources, link_firmware
+
+POLICY = random_policy(0, recurrent=True)
+STRICT = "".join(
+    f'#pragma GCC diagnostic error "-W{warning}"\n'
+    for warning in ("all", "extra", "conversion", "pedantic", "shadow", "cast-align")
+)
+
+
+@pytest.mark.parametrize("name", board_names())
+def test_the_image_starts_with_a_vector_table_and_its_c_has_no_warnings(name):
+    board = load_board(name)
+    sources = firmware_sources(POLICY, board)
+    sources |= {file: STRICT + text for file, text in sources.items() if file.endswith(".c")}
+    firmware = link_firmware(sources, board)
+    stack, *handlers = struct.unpack_from("<4I", firmware.image)
+    assert stack == board.ram.start + board.ram.size
+    for handler in handlers:
+        assert handler % 2 == 1
+        assert board.flash.start < handler < board.flash.start + firmware.flash_bytes
+
+
+def test_initial_values_of_variables_are_in_the_image():
+    board = load_board("stm32f4")
+    sources = firmware_sources(POLICY, board)
+    sources["main.c"] = 'volatile char note[] = "initial"; int main(void) { return note[0]; }'
+    firmware = link_firmware(sources, board)
+    assert firmware.image[firmware.address_of("data_image") - board.flash.start :] == b"initial\0"
+    assert firmware.ram_bytes == 8
+
+
+def test_too_big_is_refused_with_the_numbers():
+    board = load_board("microbit")
+    needed = build_firmware(POLICY, board).flash_bytes
+    build_firmware(POLICY, msgspec.structs.replace(board, flash=Memory(0, needed)))
+    message = f"needs {needed:,} bytes of flash; microbit has {needed - 1:,}"
+    with pytest.raises(InputError, match=message):
+        build_firmware(POLICY, msgspec.structs.replace(board, flash=Memory(0, needed - 1)))
+    with pytest.raises(InputError, match=r"bytes of RAM, stack included; microbit has 1,024"):
+        build_firmware(POLICY, msgspec.structs.replace(board, ram=Memory(board.ram.start, 1024)))
+
+
+def test_a_long_memory_gets_fewer_slots_instead_of_a_refusal():
+    policy = random_policy(0, hidden=30, recurrent=True)
+    board = msgspec.structs.replace(load_board("microbit"), ram=Memory(0x2000_0000, 2048))
+    assert 4 * policy.state_size * board.slots > board.ram.size
+    assert build_firmware(policy, board).ram_bytes < board.ram.size
+
+
+def test_an_unknown_board_gets_a_suggestion():
+    with pytest.raises(InputError, match="Did you mean 'stm32f4'"):
+        load_board("stm32")
+
+
+def test_a_missing_compiler_is_named_with_its_remedy(monkeypatch, tmp_path):
+    board = load_board("stm32f4")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(InputError, match="gcc-arm-none-eabi"):
+        build_firmware(POLICY, board, "gcc")
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(InputError, match=re.escape('pip install "edgeevo[emulator]"')):
+        build_firmware(POLICY, board)
+
+
+def test_the_compilers_complaint_is_passed_on():
+    board = load_board("stm32f4")
+    with pytest.raises(InputError, match="no such pin"):
+        link_firmware({**firmware_sources(POLICY, board), "main.c": "#error no such pin"}, board)

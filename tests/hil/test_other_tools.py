@@ -1,0 +1,78 @@
+"""A second opinion: QEMU's models of the chips, and the GNU toolchain."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+
+import pytest
+from samples import random_policy
+
+from edgeevo.firmware_export.board import load_board
+from edgeevo.firmware_export.firmware import build_firmware
+from edgeevo.hil.virtual import boot
+
+# The netduinoplus2 is an STM32F405, whose second serial port is the same USART2.
+MACHINES = {"stm32f4": "-M netduinoplus2 -serial null", "microbit": "-M microbit"}
+
+
+@pytest.fixture(autouse=True)
+def tools():
+    for tool in ("qemu-system-arm", "arm-none-eabi-gcc"):
+        if not shutil.which(tool):
+            (pytest.fail if "CI" in os.environ else pytest.skip)(f"{tool} is not installed")
+
+
+@contextlib.contextmanager
+def qemu(board, elf):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        uart = f"socket,id=uart,fd={listener.fileno()},server=on,wait=off,nodelay=on"
+        command = f"qemu-system-arm {MACHINES[board.name]} -display none -monitor none".split()
+        command += ["-chardev", uart, "-serial", "chardev:uart", "-kernel", elf]
+        with subprocess.Popen(command, pass_fds=[listener.fileno()]) as process:
+            try:
+                yield f"socket://127.0.0.1:{listener.getsockname()[1]}"
+            finally:
+                process.kill()
+
+
+@pytest.mark.parametrize("toolchain", ["zig", "gcc"])
+def test_qemu_gives_the_hosts_bits(any_policy, any_board, toolchain, tmp_path, wrong_steps):
+    elf, _, _ = build_firmware(any_policy, any_board, toolchain).save(tmp_path)
+    with qemu(any_board, elf) as port:
+        assert wrong_steps(port, any_policy) == 0
+
+
+def test_gccs_firmware_gives_the_hosts_bits_on_the_virtual_board(policy, any_board, wrong_steps):
+    with boot(build_firmware(policy, any_board, "gcc")) as board:
+        assert wrong_steps(board.port, policy) == 0
+
+
+def test_without_its_guard_gcc_fuses_and_is_found_out(policy, edited_firmware, wrong_steps):
+    guard = '#pragma GCC optimize("fp-contract=off")'
+    with boot(edited_firmware(policy, "stm32f4", "policy.c", guard, "", "gcc")) as board:
+        assert wrong_steps(board.port, policy) > 0
+
+
+@pytest.mark.parametrize("toolchain", ["zig", "gcc"])
+def test_binutils_agree_on_the_files_and_the_sizes(policy, any_board, toolchain, tmp_path):
+    firmware = build_firmware(policy, any_board, toolchain)
+    elf, binary, _ = firmware.save(tmp_path)
+    subprocess.run(["arm-none-eabi-objcopy", "-O", "binary", elf, tmp_path / "theirs"], check=True)
+    assert binary.read_bytes() == (tmp_path / "theirs").read_bytes()
+    table = subprocess.check_output(["arm-none-eabi-size", elf], text=True)
+    text, data, bss = map(int, table.splitlines()[1].split()[:3])
+    assert (firmware.flash_bytes, firmware.ram_bytes) == (text + data, data + bss)
+
+
+def test_objcopy_reads_a_hex_file_of_more_than_64_kib(tmp_path):
+    large = random_policy(0, hidden=160, action="commands")
+    _, binary, hexadecimal = build_firmware(large, load_board("stm32f4")).save(tmp_path)
+    assert binary.stat().st_size > 1 << 16
+    convert = ["arm-none-eabi-objcopy", "-I", "ihex", "-O", "binary"]
+    subprocess.run([*convert, hexadecimal, tmp_path / "theirs"], check=True)
+    assert binary.read_bytes() == (tmp_path / "theirs").read_bytes()
+    assert "08000000" in subprocess.check_output(
+        ["arm-none-eabi-objdump", "-h", hexadecimal], text=True
+    )
