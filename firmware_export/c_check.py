@@ -54,7 +54,7 @@ class CompiledPolicy:
         fault = np.zeros(len(seen), np.bool_)
         arrays = (seen, action, values, memory, fault)
         self._step(ctypes.c_size_t(len(seen)), *(array.ctypes for array in arrays))
-        taken = action[:, 0].astype(np.int64) if discrete else action
+        taken: np.ndarray = action[:, 0].astype(np.int64) if discrete else action
         return Decisions(taken, values, memory, fault)
 
     def check(self, episodes: int = EPISODES) -> None:
@@ -62,17 +62,18 @@ class CompiledPolicy:
         state = None
         for trial in trials(self.policy, episodes):
             found = self.step(trial.observations, state)
-            for field in ("fault", "values", "action", "next_state"):
-                same = _bits(getattr(found, field)) == _bits(getattr(trial.expected, field))
-                trial.require(same, "The C export", field, found)
+            trial.require_bits("The C export", **found._asdict())
             state = found.next_state
 
 
-def system_compiler() -> list[str] | None:
-    """The command in $CC, else the first C compiler on the PATH, else None."""
+def system_compiler() -> list[str]:
+    """The command in $CC, or else the first C compiler on the PATH."""
     if chosen := os.environ.get("CC", "").strip():
-        return [chosen] if shutil.which(chosen) else shlex.split(chosen)
-    return next(([name] for name in ("cc", "gcc", "clang") if shutil.which(name)), None)
+        return [chosen] if shutil.which(chosen) else shlex.split(chosen)  # a path may hold spaces
+    for name in ("cc", "gcc", "clang"):
+        if shutil.which(name):
+            return [name]
+    raise InputError("No C compiler is on the PATH. Install gcc or clang, or set CC to yours.")
 
 
 def check_c(policy: Policy, name: str, files: Mapping[str, str], compiler: Sequence[str]) -> None:
@@ -84,11 +85,7 @@ def check_c(policy: Policy, name: str, files: Mapping[str, str], compiler: Seque
 def compile_policies(
     policies: Sequence[Policy], compiler: Sequence[str] = ("cc",)
 ) -> list[CompiledPolicy]:
-    """Export any number of policies, and build them in one run of `compiler`, flags included.
-
-    (compiled,) = compile_policies([policy], ["gcc", "-O2"])
-    decisions = compiled.step(observations)
-    """
+    """Export any number of policies, and build them in one run of `compiler`, flags included."""
     named = {f"policy{index}": policy for index, policy in enumerate(policies)}
     files: dict[str, str] = {}
     for name, policy in named.items():
@@ -114,12 +111,7 @@ def load_files(
         except (subprocess.CalledProcessError, OSError) as error:
             reason = (getattr(error, "stderr", None) or str(error)).strip()
             raise InputError(
-                f"`{shlex.join(compiler)}` could not build the C export for this computer. Set CC "
-                f"to a compiler that can, such as gcc or clang.\n{reason}"
+                f"`{shlex.join(compiler)}` could not build the C export for this computer:\n"
+                f"{reason}\nSet CC to a compiler that can, such as gcc or clang."
             ) from None
     return {name: CompiledPolicy(policy, library, name) for name, policy in policies.items()}
-
-
-def _bits(array: np.ndarray) -> np.ndarray:
-    """Compared as floats, 0.0 and -0.0 would pass for each other."""
-    return array.view(np.uint32) if array.dtype == np.float32 else array

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -15,6 +16,10 @@ from edgeevo.firmware_export.trials import EPISODES, Trial, trials
 TOLERANCE = 1e-5
 """A value may be off by this much of its size, or of 1 if that is more. Where large terms cancel,
 it may also move as far as the host's own value does when each weight is off by this much."""
+
+_UNSTABLE = 0.1
+"""Where weights so slightly off move some node by this much of its size, as 1e12 - 1e12 + 0.3 does,
+the order of a sum decides the answer. Such a step need only be finite and within bounds."""
 
 _SUBJECT = "The ONNX export"
 
@@ -43,66 +48,61 @@ class OnnxPolicy:
         else:
             action, values = self._session.run(["action", "values"], {"observation": seen})
         # The model has no output for a fault; it shows as the safe action.
-        return Decisions(action, values, memory, ~np.isfinite(seen).all(axis=1))
+        return Decisions(action, values, memory, np.any(~np.isfinite(seen), axis=1))
 
     def check(self, episodes: int = EPISODES) -> None:
         """Raise CheckError unless the model is within tolerance of the host.
 
         Each step starts from the host's state, since a recurrent network may amplify rounding.
         """
-        neighbours = _neighbours(self.policy)
-        for trial in trials(self.policy, episodes):
-            found = self.step(trial.observations, trial.state)
-            slack = _slack(trial, neighbours)
-            for field, allowed in slack.items():
-                error = np.abs(getattr(found, field) - getattr(trial.expected, field))
-                trial.require(error <= allowed, _SUBJECT, field, found)
-            stage = self.policy.wiring.action
-            if isinstance(stage, Choice):
-                agrees = _choices_agree(stage, trial, found, slack["values"])
-            else:
-                agrees = _commands_agree(stage, trial, found, slack["values"])
-            trial.require(agrees, _SUBJECT, "action", found)
+        network, stage = self.policy.network, self.policy.wiring.action
+        seen, states, expected = zip(*trials(self.policy, episodes), strict=True)
+        decisions = Decisions(*map(np.concatenate, zip(*expected, strict=True)))
+        trial = Trial(np.concatenate(seen), np.concatenate(states), decisions)
+        found = self.step(trial.observations, trial.state)
+
+        slack = _slack(self.policy, trial)
+        outputs, remembered = slack[:, network.hidden :], slack[:, network.remembered]
+        for field, allowed in (("values", outputs), ("next_state", remembered)):
+            error = np.abs(getattr(found, field) - getattr(decisions, field))
+            trial.require(error <= allowed, _SUBJECT, field, getattr(found, field))
+        if isinstance(stage, Choice):
+            agrees = _choices_agree(stage, trial, found, outputs)
+        else:
+            agrees = _commands_agree(stage, trial, found, outputs)
+        trial.require(agrees, _SUBJECT, "action", found.action)
 
 
-def _neighbours(policy: Policy) -> list[Policy]:
-    """Copies with each weight and bias off by about TOLERANCE, in opposite pairs.
+def _slack(policy: Policy, trial: Trial) -> Singles:
+    """`[step, node]`: how far rounding may move each node from the host's value.
 
-    How far their values stray measures what rounding can do at a given input. A fixed tolerance
-    would either reject honest sums of large terms, or pass anything.
+    A fixed tolerance would either reject honest sums of large terms, or pass anything. So the host
+    runs again with weights that are slightly off, and shows how sensitive each step is.
     """
-    rng, network = np.random.default_rng(0), policy.network
+    network, rng = policy.network, np.random.default_rng(0)
+    every_node = msgspec.structs.replace(policy.wiring, action=Choice(network.size, safe=0))
+    numbers = np.concatenate([network.bias, network.weight])
 
-    def shaken(numbers: Singles, noise: Doubles) -> Singles:
-        return (numbers * (1 + noise)).clip(-LARGEST, LARGEST).astype(np.float32)
+    def node_values(noise: Doubles) -> Singles:
+        shaken = (numbers * (1 + noise)).clip(-LARGEST, LARGEST).astype(np.float32)
+        bias, weight = np.split(shaken, [network.size])
+        exposed = dataclasses.replace(network, outputs=network.size, bias=bias, weight=weight)
+        return Policy(every_node, exposed).step(trial.observations, trial.state).values
 
-    copies = []
-    for _ in range(3):
-        bias_noise, weight_noise = (
-            rng.normal(0, TOLERANCE, n) for n in (network.size, network.links)
-        )
-        for sign in (1, -1):
-            bias = shaken(network.bias, sign * bias_noise)
-            weight = shaken(network.weight, sign * weight_noise)
-            copies.append(
-                Policy(policy.wiring, dataclasses.replace(network, bias=bias, weight=weight))
-            )
-    return copies
+    exact = node_values(np.zeros(len(numbers)))
+    spread = np.zeros_like(exact)
+    for noise in rng.normal(0, TOLERANCE, (3, len(numbers))):
+        for opposite in (noise, -noise):  # a saturated node moves only one way
+            spread = np.maximum(spread, np.abs(node_values(opposite) - exact))
 
-
-def _slack(trial: Trial, neighbours: list[Policy]) -> dict[str, Doubles]:
-    """How far each of `values` and `next_state` may be from the host's: not at all in a fault."""
-    strays = [neighbour.step(trial.observations, trial.state) for neighbour in neighbours]
-    slack = {}
-    for field in ("values", "next_state"):
-        exact = getattr(trial.expected, field)
-        spread = np.max([np.abs(getattr(stray, field) - exact) for stray in strays], axis=0)
-        allowed = spread + TOLERANCE * np.maximum(1, np.abs(exact))
-        slack[field] = np.where(trial.expected.fault[:, None], 0, allowed)
+    size = np.maximum(1, np.abs(exact))
+    slack: Singles = (spread + TOLERANCE * size).astype(np.float32)
+    slack[(spread > _UNSTABLE * size).any(axis=1)] = 2 * LARGEST
+    slack[trial.expected.fault] = 0
     return slack
 
 
-def _choices_agree(choice: Choice, trial: Trial, found: Decisions, slack: Doubles) -> Bools:
+def _choices_agree(choice: Choice, trial: Trial, found: Decisions, slack: Singles) -> Bools:
     """The same action, or another that is allowed and that rounding can have put ahead."""
     expected, rows = trial.expected, np.arange(len(slack))
     ours, theirs = (d.action.astype(np.int64) - choice.start for d in (expected, found))
@@ -115,7 +115,7 @@ def _choices_agree(choice: Choice, trial: Trial, found: Decisions, slack: Double
     return agrees
 
 
-def _commands_agree(commands: Commands, trial: Trial, found: Decisions, slack: Doubles) -> Bools:
+def _commands_agree(commands: Commands, trial: Trial, found: Decisions, slack: Singles) -> Bools:
     low, high, gain = np.array([(a.low, a.high, a.gain) for a in commands.actuators]).T
     expected = trial.expected.action
     rounding = np.where(trial.expected.fault[:, None], 0, np.spacing(np.abs(expected)))

@@ -25,22 +25,34 @@ class Trial(NamedTuple):
     state: Singles  # [episode, state]: the host's, before the step
     expected: Decisions
 
-    def require(self, agrees: Bools, subject: str, field: str, found: Decisions) -> None:
-        """Report the first episode in which `field` of the decisions does not agree."""
+    def require(self, agrees: Bools, subject: str, field: str, found: np.ndarray) -> None:
+        """Raise CheckError for the first of `found`, a field of Decisions, that does not agree."""
         if agrees.all():
             return
-        episode = np.nonzero(~agrees)[0][0]
-        theirs, ours = (getattr(d, field)[episode].tolist() for d in (found, self.expected))
+        place = tuple(np.argwhere(~agrees)[0])
+        column = f"[{place[1]}]" if len(place) > 1 else ""
         raise CheckError(
-            f"{subject} disagrees with the host on {field}: {theirs} against {ours}, for the "
-            f"observation {self.observations[episode].tolist()}."
+            f"{subject} disagrees with the host on {field}{column}: {found[place]} against "
+            f"{getattr(self.expected, field)[place]}, for the observation "
+            f"{self.observations[place[0]].tolist()}."
         )
 
+    def require_bits(self, subject: str, **fields: np.ndarray) -> None:
+        """Raise CheckError unless these fields of Decisions have the host's very bits."""
+        for field, found in fields.items():
+            same = _bits(found) == _bits(getattr(self.expected, field))
+            self.require(same, subject, field, found)
 
-def trials(policy: Policy, episodes: int = EPISODES) -> Iterator[Trial]:
+
+def _bits(array: np.ndarray) -> np.ndarray:
+    """Compared as floats, 0.0 and -0.0 would pass for each other."""
+    return array.view(np.uint32) if array.dtype == np.float32 else array
+
+
+def trials(policy: Policy, episodes: int = EPISODES, steps: int = STEPS) -> Iterator[Trial]:
     """The steps of `episodes` episodes side by side, from reset. The same on every call."""
     state = np.zeros((episodes, policy.state_size), np.float32)
-    for observations in probes(policy.wiring, STEPS * episodes).reshape(STEPS, episodes, -1):
+    for observations in probes(policy.wiring, steps * episodes).reshape(steps, episodes, -1):
         expected = policy.step(observations, state)
         yield Trial(observations, state, expected)
         state = expected.next_state

@@ -12,6 +12,9 @@ from edgeevo.core.policy import Policy
 from edgeevo.firmware_export import c_export
 from edgeevo.firmware_export.c_check import check_c, system_compiler
 from edgeevo.firmware_export.c_text import require_name
+from edgeevo.firmware_export.trials import STEPS, trials
+
+_BOARD = "stm32f4"
 
 
 @dataclass(frozen=True)
@@ -33,10 +36,17 @@ def export_c(policy: Policy, out: str | PathLike[str], name: str = "policy") -> 
     files = c_export.c_files(policy, name)
     contents = {Path(out, file): text.encode() for file, text in files.items()}
     _require_ours(contents, c_export.SIGNATURE)
-    if compiler := system_compiler():
-        check_c(policy, name, files, compiler)
-        return Export(_write(contents), True, f"the host's bits, built by {shlex.join(compiler)}")
-    remedy = "The C is not checked. Install a C compiler such as gcc or clang."
+    obstacles = []
+    for check in (_check_on_this_computer, _check_on_a_virtual_board):
+        try:
+            evidence = check(policy, name, files)
+        except InputError as obstacle:  # a missing or broken tool; a mismatch is a CheckError
+            obstacles.append(str(obstacle))
+        else:
+            return Export(_write(contents), True, evidence)
+    remedy = "\n".join(
+        ["The C is not checked: that takes a compiler or a virtual board.", *obstacles]
+    )
     return Export(_write(contents), False, remedy=remedy)
 
 
@@ -52,6 +62,26 @@ def export_onnx(policy: Policy, out: str | PathLike[str], name: str = "policy") 
     _require_ours(contents, onnx_export.SIGNATURE)
     OnnxPolicy(policy, model).check()
     return Export(_write(contents), True, "within tolerance of the host, run by onnxruntime")
+
+
+def _check_on_this_computer(policy: Policy, name: str, files: Mapping[str, str]) -> str:
+    compiler = system_compiler()
+    check_c(policy, name, files, compiler)
+    return f"the host's bits, built by {shlex.join(compiler)}"
+
+
+def _check_on_a_virtual_board(policy: Policy, _name: str, _files: Mapping[str, str]) -> str:
+    """The firmware holds the same C under the default name, and reports actions and faults only."""
+    from edgeevo.hil.device import connect
+    from edgeevo.hil.virtual import virtual_board
+
+    with virtual_board(_BOARD, policy) as virtual, connect(virtual.port) as board:
+        slots = range(board.identity.slots)
+        steps = 4 * STEPS  # longer episodes, since a board holds only a few at a time
+        for step, trial in enumerate(trials(policy, len(slots), steps)):
+            answers = board.agent.step(slots, step == 0, trial.observations)
+            trial.require_bits(f"The C export, on a virtual {_BOARD},", **answers._asdict())
+    return f"the host's bits, on a virtual {_BOARD}"
 
 
 def _require_ours(contents: Mapping[Path, bytes], signature: bytes) -> None:

@@ -76,6 +76,13 @@ def test_sparse_policies_make_small_models():
         OnnxPolicy(policy, onnx_model(policy).SerializeToString()).check(episodes=8)
 
 
+@pytest.mark.parametrize("seed", [4, 16, 35, 39])
+def test_check_raises_no_false_alarm_where_huge_terms_cancel(seed):
+    # Evolution pins weights at their limit, and such a recurrent network runs up to its clamps.
+    policy = random_policy(seed, hidden=20, action="commands", recurrent=True)
+    check(with_weights(policy, lambda weight: 8 * np.sign(weight)))
+
+
 def with_weights(policy, change):
     network = dataclasses.replace(policy.network, weight=change(policy.network.weight))
     return Policy(policy.wiring, network)
