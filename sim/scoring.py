@@ -40,16 +40,26 @@ class Score:
 
 
 def evaluate(
-    policy: Policy, task: Task, *, episodes: int = 1000, seed: int = 0, on: Evaluator | None = None
+    policy: Policy,
+    task: Task,
+    *,
+    episodes: int | None = None,
+    seed: int = 0,
+    on: Evaluator | None = None,
 ) -> Score:
     """Score a policy on episodes that no training ever plays, on the host or `on` a board."""
     if on is None:
         with Lanes() as lanes:
             return evaluate(policy, task, episodes=episodes, seed=seed, on=lanes)
     require_fit(policy, task)
-    starts = scoring_seeds(seed, episodes)
-    players = np.zeros(episodes, np.int32)
+    starts = scoring_seeds(seed, episodes_for(task, 1000) if episodes is None else episodes)
+    players = np.zeros(len(starts), np.int32)
     return Score.of(task, on.play(task, policy.wiring, policy.networks, players, starts))
+
+
+def episodes_for(task: Task, most: int) -> int:
+    """`most` episodes, or fewer if they are long or all alike."""
+    return min(most, max(most // 16, most * 2000 // task.max_steps)) if task.is_random else 2
 
 
 def scoring_seeds(seed: int, episodes: int) -> Seeds:
@@ -97,3 +107,12 @@ def _describe(action: Choice | Commands) -> str:
     if isinstance(action, Choice):
         return f"a choice from {action.start} to {action.start + action.count - 1}"
     return "a command in " + " and ".join(f"[{a.low:g}, {a.high:g}]" for a in action.actuators)
+
+
+def baselines(task: Task, *, episodes: int = 100, seed: int = 0) -> dict[str, Score]:
+    """The task's own baselines, on the episodes that `evaluate` plays."""
+    scores = {}
+    for name, play in task.baselines.items():
+        mean, interval = mean_and_interval(np.asarray(play(task, scoring_seeds(seed, episodes))))
+        scores[name] = Score(mean, interval, episodes, steps=0, success=None)
+    return scores

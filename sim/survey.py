@@ -61,7 +61,9 @@ def wiring_for(task: Task) -> Wiring:
 
 def _feature(index: int, signal: Signal, mean: float, deviation: float) -> Feature:
     if signal.bins:
-        return Grid((Axis(index, signal.low, signal.bins / (signal.high - signal.low), signal.bins),))
+        return Grid(
+            (Axis(index, signal.low, signal.bins / (signal.high - signal.low), signal.bins),)
+        )
     declared = (signal.high - signal.low) / 2
     moves = deviation > 1e-6 * abs(mean)
     if signal.bounded and (not moves or 8 * deviation > declared):

@@ -123,7 +123,9 @@ def _uses_argument(function: Callable[..., Any], position: int) -> bool:
         return True
     name = code.co_varnames[position]
     # Newer Pythons load two variables in one instruction.
-    mentions = (leaves(op.argval) for op in dis.get_instructions(code) if op.opcode not in dis.hasname)
+    mentions = (
+        leaves(op.argval) for op in dis.get_instructions(code) if op.opcode not in dis.hasname
+    )
     return name in code.co_cellvars or any(name in mentioned for mentioned in mentions)
 
 

@@ -4,6 +4,7 @@ A command's module is imported when it runs, so that `--help` does not wait for 
 """
 
 import sys
+import warnings
 from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
@@ -12,7 +13,7 @@ from edgeevo.core.errors import CheckError, EdgeevoError
 
 COMMANDS = {
     "run": ("run:run", "Train, export, build, and test on a board."),
-    "train": ("train:app", "Train a policy by one method."),
+    "train": ("train:train", "Train a policy by one method."),
     "resume": ("train:resume", "Go on with a run from its checkpoint."),
     "evaluate": ("evaluate:evaluate", "Score a policy on fresh episodes."),
     "export": ("export:export", "Write a policy as C or ONNX, and check it."),
@@ -30,11 +31,14 @@ app = App(
     result_action="return_value",
 )
 for position, (name, (target, summary)) in enumerate(COMMANDS.items()):
-    app.command(f"edgeevo.cli.{target}", name=name, help=summary, sort_key=position)
+    # These two pass --help on, since their flags depend on the method.
+    extra = {"help_flags": []} if name in ("run", "train") else {}
+    app.command(f"edgeevo.cli.{target}", name=name, help=summary, sort_key=position, **extra)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
+    warnings.formatwarning = lambda message, *_, **__: f"edgeevo: {message}\n"
     try:
         app(arguments, exit_on_error=False, print_error=False)
     except (EdgeevoError, CycloptsError) as error:

@@ -6,12 +6,12 @@ from pathlib import Path
 import msgspec
 
 from edgeevo.core.errors import InputError
-from edgeevo.core.files import write_whole
+from edgeevo.core.files import read_text, write_whole
 from edgeevo.core.limits import POLICY_FILE_BYTES
 from edgeevo.core.network import Network, Node
 from edgeevo.core.policy import Origin, Policy
 from edgeevo.core.stages import Record, Wiring
-from edgeevo.core.storage import read_stored
+from edgeevo.core.storage import decode_stored
 
 VERSION = 1
 POLICY_FILE = "policy.json"  # its name in a run folder
@@ -41,7 +41,8 @@ def save_policy(policy: Policy, path: str | PathLike[str]) -> None:
 def load_policy(path: str | PathLike[str]) -> Policy:
     """Read a policy file, or the champion of a run folder."""
     file = Path(path) / POLICY_FILE if Path(path).is_dir() else Path(path)
-    stored = read_stored(file, StoredPolicy, "policy", VERSION, POLICY_FILE_BYTES)
+    text = read_text(file, "policy file", POLICY_FILE_BYTES)
+    stored = decode_stored(text, file, StoredPolicy, "policy", VERSION)
     try:
         return stored.policy()
     except InputError as error:

@@ -6,7 +6,6 @@ from typing import TypeVar
 import msgspec
 
 from edgeevo.core.errors import InputError
-from edgeevo.core.files import read_text
 
 Stored = TypeVar("Stored")
 
@@ -16,9 +15,10 @@ class _Heading(msgspec.Struct):
     version: int
 
 
-def read_stored(path: Path, layout: type[Stored], kind: str, version: int, limit: int) -> Stored:
-    """Read a file whose `format` is `edgeevo-<kind>`, of `version` at most."""
-    text = read_text(path, f"{kind} file", limit)
+def decode_stored(
+    text: str | bytes, path: Path, layout: type[Stored], kind: str, version: int
+) -> Stored:
+    """The content of a file whose `format` is `edgeevo-<kind>`, of `version` at most."""
     try:
         heading = msgspec.json.decode(text, type=_Heading)
         if heading.format != f"edgeevo-{kind}":

@@ -30,8 +30,8 @@ class Learner(Protocol):
         """The most promising networks of the moment, best first."""
         ...
 
-    def look_closer(self) -> bool:
-        """The search has stalled. Spend more on each decision, or say that it would not help."""
+    def look_closer(self, resolution: float) -> bool:
+        """The search has stalled. If noise hides gains of this size, spend more and say so."""
         ...
 
     def restart(self) -> None: ...

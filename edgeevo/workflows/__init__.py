@@ -1,0 +1,1 @@
+"""Jobs that join training, exports and boards."""

@@ -71,11 +71,14 @@ def steepest_loss(worth: Doubles, types: Ints, ages: Ints, random: Stream) -> in
 
 
 def first_of_best_order(worth: Doubles, types: Ints, ages: Ints, random: Stream) -> int:
-    """The linear program: assign the queued jobs to positions, and serve the first."""
+    """The linear program: assign the queued jobs to positions, and serve the first.
+
+    Many orders tie, and which of them the solver finds moves the mean by about 2%.
+    """
     from scipy.optimize import linear_sum_assignment
 
-    by_position = worth[types, ages + np.arange(len(ages))[:, None]]
-    return int(linear_sum_assignment(by_position, maximize=True)[1][0])
+    by_position = worth[types[:, None], ages[:, None] + np.arange(len(ages))]
+    return int(linear_sum_assignment(by_position, maximize=True)[1].argmin())
 
 
 SCHEDULERS = {

@@ -55,21 +55,21 @@ class Breeding:
     interspecies: float = 0.01
     """The chance that its second parent is of any species."""
 
-    initial_spread: float = 1.0
+    initial_spread: float = 3.0
     """New weights are uniform within this."""
     mutate_weights: float = 0.9
     """The chance that a child's weights are all nudged."""
-    weight_power: float = 2.0
+    weight_power: float = 4.0
     """The largest nudge."""
     power_range: float = 32.0
     """Each child's nudges are smaller by a factor drawn log-uniformly from 1 to this."""
     replace_weight: float = 0.05
     """The chance that a weight is drawn anew instead, at the full power."""
-    add_node: float = 0.1
+    add_node: float = 0.04
     """The chance that a child has a link split by a new node."""
-    add_link: float = 0.3
+    add_link: float = 0.5
     """The chance that a child gains a link."""
-    delete_link: float = 0.2
+    delete_link: float = 0.1
     """The chance that a child loses a link."""
     toggle_link: float = 0.02
     """The chance that a child has a link disabled, or enabled again."""

@@ -56,14 +56,21 @@ class NeatLearner:
         players = np.arange(count, dtype=np.int32).repeat(self.episodes)
         everyones = starts[None].repeat(count, axis=0).ravel()
         played = evaluator.play(self.task, self.wiring, self.population.ask(), players, everyones)
-        self.population.tell(played.returns.reshape(count, -1).sum(axis=1) / self.episodes)
+        self._returns = played.returns.reshape(count, self.episodes)
+        self.population.tell(self._returns.sum(axis=1) / self.episodes)
         return Generation(played.returns, int(played.steps.sum()))
 
     def candidates(self, most: int) -> Networks:
         return self.population.fittest(most)
 
-    def look_closer(self) -> bool:
-        if self.settings.episodes or not self.task.is_random or self.episodes >= MOST_EPISODES:
+    def look_closer(self, resolution: float) -> bool:
+        if self.settings.episodes or not 1 < self.episodes < MOST_EPISODES:
+            return False
+        parents = max(2, int(self.settings.survival * len(self._returns)))
+        best = self._returns[self._returns.sum(axis=1).argsort(kind="stable")[-parents:]]
+        # A start that is hard for all alike changes no ranking, so it is not noise.
+        noise = (best - best.mean(axis=0)).std(axis=1, ddof=1).mean() / self.episodes**0.5
+        if noise < resolution:
             return False
         self.episodes *= 4
         return True

@@ -116,7 +116,11 @@ class Population:
             "threshold": self.threshold,
             "species_made": self._species_made,
             "merit": self._merit,
-            **{f"{name}.{k}": v for name, group in groups.items() for k, v in group._asdict().items()},
+            **{
+                f"{name}.{k}": v
+                for name, group in groups.items()
+                for k, v in group._asdict().items()
+            },
         }
 
     def restore(self, snapshot: Arrays) -> None:

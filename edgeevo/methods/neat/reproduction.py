@@ -70,7 +70,13 @@ ELITE, ALONE = -2, -1  # in place of a second parent
 
 @inline
 def pair(
-    parents: Genomes, brood: Brood, rates: Rates, random: Stream, fitter: Ints, other: Ints, family: Ints
+    parents: Genomes,
+    brood: Brood,
+    rates: Rates,
+    random: Stream,
+    fitter: Ints,
+    other: Ints,
+    family: Ints,
 ) -> int:
     """Choose each child's parents, and return the most genes that the children can have."""
     child, room = 0, 0

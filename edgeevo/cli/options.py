@@ -1,0 +1,107 @@
+"""The flags of training. They follow from a method's settings, and may come from a file."""
+
+import tomllib
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+from cyclopts import App, ArgumentCollection, Group, Parameter
+from cyclopts.config import Dict
+
+from edgeevo.cli.output import Json
+from edgeevo.core.errors import InputError
+from edgeevo.methods.catalogue import method_named
+from edgeevo.methods.learner import Method
+from edgeevo.sim.loading import load_task
+from edgeevo.sim.task import Task
+from edgeevo.training.budget import Budget
+from edgeevo.training.settings import check_settings, read_settings
+
+Token = Annotated[str, Parameter(allow_leading_hyphen=True)]
+Limits = Annotated[Budget, Parameter(name="*", group=Group("When to stop", sort_key=1))]
+Assignments = Annotated[tuple[str, ...], Parameter(name="--set", n_tokens=1)]
+
+
+@dataclass(frozen=True)
+class Options:
+    task: str | None = None
+    """A name from `edgeevo tasks`, or plant.py[:name]."""
+    _: KW_ONLY
+    out: Path | None = None
+    """The run folder. By default, a new one under runs/."""
+    overwrite: bool = False
+    """Replace a run that is already in that folder."""
+    seed: int = 0
+    """The same seed and settings give the same policy."""
+    threads: int | None = None
+    """By default, one for each core."""
+    config: Path | None = None
+    """A TOML file of these settings. Flags win over it."""
+    assignments: Assignments = ()
+    """NAME=VALUE for a parameter of the task. Repeat it for more."""
+    json: Json = False
+
+
+Chosen = TypeVar("Chosen", bound=Options)
+
+
+class Request(NamedTuple):
+    task: Task
+    method: Method
+    budget: Budget
+
+
+def parse(
+    tokens: Sequence[str], command: str, method: str, kind: type[Chosen]
+) -> tuple[Chosen, Request] | None:
+    """None if the tokens asked for help, which has then been printed."""
+    settings = method_named(method)
+    parameters: dict[str, Any] = {}
+
+    def add_file(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
+        for token in arguments["--config"].tokens:
+            path = Path(token.value)
+            values = check_settings(read_settings(path), settings, path)
+            parameters.update(values.pop("parameters", {}))
+            values.pop("method", None)
+            flags = {name.replace("_", "-"): value for name, value in values.items()}
+            Dict(flags, source=str(path))(app, commands, arguments)
+
+    def collect(options: Chosen, budget: Budget, chosen: Method) -> tuple[Chosen, Request]:
+        if options.task is None:
+            raise InputError(f"Name a task: edgeevo {command} TASK. `edgeevo tasks` lists some.")
+        task = assign(load_task(options.task).with_parameters(**parameters), options.assignments)
+        return options, Request(task, chosen, budget)
+
+    own = Group(f"Settings of {method}", sort_key=2)
+    collect.__annotations__ = {
+        "options": Annotated[kind, Parameter(name="*", group=Group("Options", sort_key=0))],
+        "budget": Limits,
+        "chosen": Annotated[settings, Parameter(name="*", group=own)],
+    }
+    collect.__defaults__ = kind(), Budget(), settings()
+    app = App(
+        name="edgeevo",
+        usage=f"Usage: edgeevo {command} TASK [OPTIONS]",
+        help=settings.__doc__,
+        default_command=collect,
+        default_parameter=Parameter(negative_iterable=(), negative_bool=()),
+        config=add_file,
+        version_flags=[],
+        result_action="return_value",
+    )
+    return app(tokens, exit_on_error=False, print_error=False)  # type: ignore[no-any-return]
+
+
+def assign(task: Task, assignments: Sequence[str]) -> Task:
+    changes = {}
+    for assignment in assignments:
+        name, _, text = assignment.partition("=")
+        try:
+            changes[name.strip()] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            raise InputError(
+                f"--set {assignment} needs the form mass=1.5, or mix=[1,2] for several numbers."
+            ) from None
+    return task.with_parameters(**changes)

@@ -1,0 +1,33 @@
+"""`edgeevo tasks` and `edgeevo check`."""
+
+from dataclasses import asdict
+
+from edgeevo.cli.output import Json, show
+from edgeevo.core.errors import CheckError
+from edgeevo.sim.tasks import BUILT_IN
+
+
+def tasks(*, json: Json = False) -> None:
+    """List the built-in tasks."""
+    summaries = {name: entry.summary for name, entry in BUILT_IN.items()}
+    show(json, {"tasks": summaries}, summaries.items())
+
+
+def check(task: str, /, *, json: Json = False) -> None:
+    """Say whether a task is deterministic, stays finite and is vectorised, and how fast it runs.
+
+    Parameters
+    ----------
+    task
+        A name from `edgeevo tasks`, or plant.py[:name].
+    """
+    from edgeevo.sim import checkup, loading  # here, so that `edgeevo tasks` needs no numba
+
+    result = checkup.check(loading.load_task(task))
+    answers = {name: getattr(result, name) for name in ("deterministic", "finite", "vectorised")}
+    rows = [(name.capitalize(), "yes" if answer else "no") for name, answer in answers.items()]
+    if result.steps_per_second:
+        rows.append(("Speed", f"{result.steps_per_second / 1e6:.3g}M steps a second on one thread"))
+    show(json, asdict(result), [*rows, *(("To change", advice) for advice in result.advice)])
+    if not (result.deterministic and result.finite):
+        raise CheckError(f"{task} is not fit to train on yet.")

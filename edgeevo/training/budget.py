@@ -1,0 +1,37 @@
+"""When training stops."""
+
+import math
+from dataclasses import dataclass
+
+from edgeevo.core.limits import require_within
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """Training stops at the first limit that it meets. With none, it stops when progress does."""
+
+    steps: int | None = None
+    """Stop after this many steps of training episodes."""
+    seconds: float | None = None
+    """Stop after this long, compilation left out."""
+    generations: int | None = None
+    """Stop after this many generations."""
+    target: float | None = None
+    """Stop when the champion scores this on the validation episodes."""
+
+    def __post_init__(self) -> None:
+        for name, least in (("steps", 1), ("seconds", 1e-3), ("generations", 1)):
+            if getattr(self, name) is not None:
+                require_within(name, getattr(self, name), least, 10**18)
+        if self.target is not None:
+            require_within("target", self.target, -math.inf, math.inf)
+
+    @property
+    def limited(self) -> bool:
+        return not (self.steps is None and self.seconds is None and self.generations is None)
+
+    def spent(self, steps: int, seconds: float, generations: int) -> str | None:
+        """The name of a limit that has been met."""
+        used = {"steps": steps, "generations": generations, "seconds": seconds}
+        met = (name for name, value in used.items() if value >= (getattr(self, name) or math.inf))
+        return next(met, None)

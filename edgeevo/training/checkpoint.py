@@ -1,0 +1,110 @@
+"""The checkpoint: a zip of one JSON heading and plain arrays, which `numpy.load` opens."""
+
+import dataclasses
+import io
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from edgeevo.core.errors import InputError
+from edgeevo.core.files import write_whole
+from edgeevo.core.network import Network, Node
+from edgeevo.core.policy import Origin
+from edgeevo.core.stages import Record, Wiring
+from edgeevo.core.storage import decode_stored
+from edgeevo.methods.catalogue import method_named
+from edgeevo.methods.learner import Arrays, Method
+from edgeevo.training.budget import Budget
+from edgeevo.training.judge import Verdict
+from edgeevo.training.search import Standing, Tally
+
+VERSION = 1
+History = list[dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    origin: Origin
+    method: Method
+    budget: Budget
+    wiring: Wiring
+    standing: Standing
+    history: History
+    learner: Arrays
+
+
+class _StoredVerdict(Record, frozen=True):
+    nodes: tuple[Node, ...]
+    returns: list[float]
+    success: float
+
+
+class _Heading(Record, frozen=True):
+    format: str
+    version: int
+    origin: Origin
+    method: dict[str, Any]
+    budget: Budget
+    wiring: Wiring
+    tally: Tally
+    champion: _StoredVerdict | None
+    leader: _StoredVerdict | None
+    history: list[dict[str, int | float]]
+
+
+def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    standing = checkpoint.standing
+    champion, leader = (
+        _StoredVerdict(each.network.nodes(), each.returns.tolist(), each.success) if each else None
+        for each in (standing.champion, standing.leader)
+    )
+    heading = _Heading(
+        "edgeevo-checkpoint",
+        VERSION,
+        checkpoint.origin,
+        dataclasses.asdict(checkpoint.method),
+        checkpoint.budget,
+        checkpoint.wiring,
+        standing.tally,
+        champion,
+        leader,
+        checkpoint.history,
+    )
+    content = io.BytesIO()
+    text = np.frombuffer(msgspec.json.encode(heading), np.uint8)
+    np.savez(content, heading=text, allow_pickle=False, **checkpoint.learner)
+    write_whole(path, content.getvalue())
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    try:
+        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+        text = arrays.pop("heading").tobytes()
+    except FileNotFoundError:
+        raise InputError(f"{path.parent} is no run folder: it has no {path.name}.") from None
+    except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
+        raise InputError(f"Cannot read the checkpoint {path}: {error}") from None
+    heading = decode_stored(text, path, _Heading, "checkpoint", VERSION)
+    inputs, outputs = heading.wiring.inputs, heading.wiring.action.outputs
+    champion, leader = (
+        Verdict(
+            Network.from_nodes(inputs, outputs, each.nodes), np.array(each.returns), each.success
+        )
+        if each
+        else None
+        for each in (heading.champion, heading.leader)
+    )
+    return Checkpoint(
+        heading.origin,
+        msgspec.convert(heading.method, method_named(heading.origin.method)),
+        heading.budget,
+        heading.wiring,
+        Standing(heading.tally, champion, leader),
+        heading.history,
+        arrays,
+    )

@@ -1,0 +1,68 @@
+"""Choosing the champion on episodes that training never plays."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeevo.core.arrays import Doubles, Seeds
+from edgeevo.core.batch import Networks
+from edgeevo.core.network import Network
+from edgeevo.core.policy import Policy
+from edgeevo.core.stages import Wiring
+from edgeevo.core.streams import Purpose, derive, seeds
+from edgeevo.sim.evaluator import Episodes, Evaluator
+from edgeevo.sim.scoring import episodes_for
+from edgeevo.sim.task import Task
+
+CANDIDATES = 8
+HEAT_SHARE = 16  # candidates first race on one in so many of the episodes
+
+
+class Verdict(NamedTuple):
+    """A network with its results on the validation episodes."""
+
+    network: Network
+    returns: Doubles
+    success: float
+
+    @property
+    def score(self) -> float:
+        return float(self.returns.mean())
+
+    def beats(self, other: "Verdict | None") -> bool:
+        if other is None:
+            return True
+        return (self.score, -self.network.links) > (other.score, -other.network.links)
+
+
+class Judge:
+    def __init__(self, task: Task, wiring: Wiring, seed: int, evaluator: Evaluator) -> None:
+        self._task, self._wiring, self._evaluator = task, wiring, evaluator
+        count = episodes_for(task, 512) if task.is_random else 1
+        self._seeds = seeds(derive(seed, Purpose.VALIDATION), count)
+        self._heat = self._seeds[: max(1, count // HEAT_SHARE)]
+
+    def challenge(self, candidates: Networks, holder: Verdict | None) -> tuple[Verdict, int]:
+        """The better of the holder and the best candidate, and the steps that it took to know."""
+        heat = self._play(candidates, self._heat)
+        returns = heat.returns.reshape(candidates.size, -1)
+        winner = int(returns.mean(axis=1).argmax())
+        network, steps = candidates.network(winner).pruned(), int(heat.steps.sum())
+        if holder is not None:
+            lead = returns[winner] - holder.returns[: len(self._heat)]
+            hopeless = lead.mean() + lead.std() / np.sqrt(len(lead)) < 0
+            settled = not lead.any() and not holder.returns.std()  # such as a perfect score
+            if hopeless or (settled and network.links >= holder.network.links):
+                return holder, steps
+        challenger, more = self.verdict(network)
+        return holder if holder and not challenger.beats(holder) else challenger, steps + more
+
+    def verdict(self, network: Network) -> tuple[Verdict, int]:
+        played = self._play(Policy(self._wiring, network).networks, self._seeds)
+        verdict = Verdict(network, played.returns, float(played.succeeded.mean()))
+        return verdict, int(played.steps.sum())
+
+    def _play(self, networks: Networks, starts: Seeds) -> Episodes:
+        players = np.arange(networks.size, dtype=np.int32).repeat(len(starts))
+        everyones = np.tile(starts, networks.size)
+        return self._evaluator.play(self._task, self._wiring, networks, players, everyones)

@@ -1,0 +1,129 @@
+"""The course of training: generations, judgements, stalls and restarts."""
+
+import math
+from dataclasses import dataclass, replace
+
+from edgeevo.methods.learner import Generation, Learner
+from edgeevo.sim.task import Task
+from edgeevo.training.budget import Budget
+from edgeevo.training.judge import CANDIDATES, Judge, Verdict
+
+TRAINING_PER_JUDGING = 12  # steps: what keeps judging a small part of the time
+PATIENCE = 30  # generations without a gain that make a stall, at least
+GAIN = 0.003  # of the way that the search has come: less is no progress
+RELIABLE = 0.98  # the share of successful episodes that needs no second search
+DEFAULT_WORK = 50e9  # steps times links: about ten seconds of one core
+PLANT_LINKS = 60  # what a typical plant's step costs, in links
+DEFAULT_GENERATIONS = 2000
+PERSISTENCE = 4  # times those, while the champion is known to fall short
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The loop's own state, apart from the learner's."""
+
+    generations: int = 0
+    steps: int = 0
+    episodes: int = 0
+    seconds: float = 0.0
+    judge_at: int = 0  # steps
+    judged: int = 0  # the generation last judged
+    unjudged_return: float = 0.0  # the sum over the training episodes since then
+    judged_episodes: int = 0
+    restarts: int = 0
+    futile_restarts: int = 0  # searches that ended no better than an earlier one
+    began: int = 0  # the generation at which this search did
+    gained: int = 0  # the generation of its last gain
+    first_score: float | None = None  # of the run's untrained networks
+    mark: float | None = None  # this search's score at its last gain
+    earlier_best: float | None = None  # of the searches before this one
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where training stands after a whole generation."""
+
+    tally: Tally = Tally()
+    champion: Verdict | None = None
+    leader: Verdict | None = None  # of this search
+
+
+def count(standing: Standing, generation: Generation, seconds: float) -> Standing:
+    tally = standing.tally
+    earned, episodes = float(generation.returns.sum()), len(generation.returns)
+    tally = replace(
+        tally,
+        generations=tally.generations + 1,
+        steps=tally.steps + generation.steps,
+        episodes=tally.episodes + episodes,
+        seconds=seconds,
+        unjudged_return=tally.unjudged_return + earned,
+        first_score=earned / episodes if tally.first_score is None else tally.first_score,
+    )
+    return Standing(tally, standing.champion, standing.leader)
+
+
+def judge_candidates(standing: Standing, learner: Learner, judge: Judge) -> Standing:
+    leader, cost = judge.challenge(learner.candidates(CANDIDATES), standing.leader)
+    tally = replace(
+        standing.tally,
+        judge_at=standing.tally.steps + TRAINING_PER_JUDGING * cost,
+        judged=standing.tally.generations,
+        unjudged_return=0.0,
+        judged_episodes=standing.tally.episodes,
+    )
+    if _is_gain(leader.score, tally.mark, tally):
+        tally = replace(tally, mark=leader.score, gained=tally.generations)
+    return Standing(tally, leader if leader.beats(standing.champion) else standing.champion, leader)
+
+
+def meet_stall(standing: Standing, learner: Learner) -> Standing:
+    """A search that has stopped gaining first looks closer, and then starts again."""
+    tally = standing.tally
+    # A search that took long to get here has earned more time.
+    if tally.generations - tally.gained < max(PATIENCE, (tally.gained - tally.began) // 4):
+        return standing
+    assert standing.champion and standing.leader
+    if learner.look_closer(_resolution(standing.leader.score, tally)):
+        return replace(standing, tally=replace(tally, gained=tally.generations))
+    learner.restart()
+    best = standing.champion.score
+    tally = replace(
+        tally,
+        restarts=tally.restarts + 1,
+        futile_restarts=tally.futile_restarts + (not _is_gain(best, tally.earlier_best, tally)),
+        earlier_best=best,
+        began=tally.generations,
+        gained=tally.generations,
+        mark=None,
+    )
+    return Standing(tally, standing.champion, None)
+
+
+def _is_gain(score: float, over: float | None, tally: Tally) -> bool:
+    return over is None or score > over + _resolution(over, tally)
+
+
+def _resolution(score: float, tally: Tally) -> float:
+    return GAIN * abs(score - (tally.first_score or 0))
+
+
+def reason_to_stop(standing: Standing, task: Task, budget: Budget) -> str | None:
+    tally, champion = standing.tally, standing.champion
+    target = task.target if budget.target is None and not budget.limited else budget.target
+    if champion and target is not None and _surely_reaches(champion, target):
+        return "target"
+    if budget.limited or not champion:
+        return budget.spent(tally.steps, tally.seconds, tally.generations)
+    falls_short = target is not None or (task.success is not None and champion.success < RELIABLE)
+    if not falls_short and (tally.restarts if task.success else tally.futile_restarts):
+        return "no progress"
+    work = tally.steps * (PLANT_LINKS + champion.network.links)
+    used = max(work / DEFAULT_WORK, tally.generations / DEFAULT_GENERATIONS)
+    return "default budget" if used >= (PERSISTENCE if falls_short else 1) else None
+
+
+def _surely_reaches(champion: Verdict, target: float) -> bool:
+    """By two standard errors, since the champion was picked for doing well on these episodes."""
+    error = float(champion.returns.std()) / math.sqrt(len(champion.returns))
+    return champion.score - 2 * error >= target

@@ -1,0 +1,83 @@
+"""Settings as TOML: one flat table with the names of the flags, and `[parameters]` for the task."""
+
+import dataclasses
+import tomllib
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import tomli_w
+
+from edgeevo.core.errors import InputError, suggest
+from edgeevo.core.files import read_text
+from edgeevo.core.limits import SETTINGS_FILE_BYTES
+from edgeevo.core.policy import Origin
+from edgeevo.methods.catalogue import METHODS
+from edgeevo.methods.learner import Method
+from edgeevo.training.budget import Budget
+
+GENERAL = {"task": str, "method": str, "seed": int, "threads": int, "parameters": dict[str, Any]}
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """A file's settings as they were typed, but with `_` for `-` in their names."""
+    try:
+        typed = tomllib.loads(read_text(path, "settings file", SETTINGS_FILE_BYTES))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = "Text needs quotes, a Windows path single ones, and numbers a decimal point."
+        raise InputError(f"{path} is not valid TOML: {error}. {hint}") from None
+    settings: dict[str, Any] = {}
+    for name, value in typed.items():
+        if settings.setdefault(name.replace("-", "_"), value) is not value:
+            raise InputError(f"{path} sets {name!r} twice.")
+    return settings
+
+
+def check_settings(settings: Mapping[str, Any], method: type[Method], path: Path) -> dict[str, Any]:
+    """The settings in their proper types. Refuses any that the method has no use for."""
+    kinds: dict[str, Any] = {**GENERAL, **_kinds(Budget), **_kinds(method)}
+    checked = {}
+    for name, value in settings.items():
+        if name not in kinds:
+            raise InputError(f"{path}: {_unknown(name, value, kinds, method)}")
+        try:
+            # Not strict, so that `steps = 1e6` is the whole number that it looks like.
+            checked[name] = msgspec.convert(value, kinds[name], strict=isinstance(value, bool))
+        except msgspec.ValidationError as error:
+            choices = ", ".join(c for c in typing.get_args(kinds[name]) if isinstance(c, str))
+            hint = f" Choose from: {choices}." if choices else ""
+            raise InputError(f"{path}: {name} = {value!r} will not do: {error}.{hint}") from None
+    if checked.get("method", method.name) != method.name:
+        raise InputError(f"{path} is for the method {checked['method']}, not {method.name}.")
+    return checked
+
+
+def _kinds(settings: type[Any]) -> dict[str, Any]:
+    hints = typing.get_type_hints(settings)
+    return {field.name: hints[field.name] for field in dataclasses.fields(settings)}
+
+
+def _unknown(name: str, value: Any, kinds: Mapping[str, Any], method: type[Method]) -> str:
+    if isinstance(value, dict) and value.keys() & kinds.keys():
+        return f"settings go at the top of the file, not under [{name}]. Delete that line."
+    if owners := [other.name for other in METHODS.values() if name in _kinds(other)]:
+        return f"{name!r} is a setting of {' and '.join(owners)}, not of {method.name}."
+    return (
+        f"there is no setting {name!r}. {suggest(name.lower(), kinds)} "
+        "The task's own parameters go under [parameters]."
+    )
+
+
+def settings_text(origin: Origin, method: Method, budget: Budget) -> str:
+    """What `--config` needs to repeat a run."""
+    settings = {
+        "task": origin.task or None,
+        "method": method.name,
+        "seed": origin.seed,
+        **dataclasses.asdict(budget),
+        **dataclasses.asdict(method),
+        "parameters": origin.parameters,
+    }
+    return tomli_w.dumps({name: value for name, value in settings.items() if value is not None})
