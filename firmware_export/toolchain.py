@@ -13,7 +13,7 @@ from edgeevo.core.errors import InputError
 
 Toolchain = Literal["zig", "gcc"]
 
-INSTALL_EMULATOR = 'Install the emulator extra: pip install "edgeevo[emulator]"'
+INSTALL_EMULATOR = 'Install the emulator extra: in a clone of edgeevo, pip install ".[emulator]"'
 
 
 class Cpu(NamedTuple):

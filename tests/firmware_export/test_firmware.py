@@ -68,7 +68,7 @@ def test_a_missing_compiler_is_named_with_its_remedy(monkeypatch, tmp_path):
     with pytest.raises(InputError, match="gcc-arm-none-eabi"):
         build_firmware(POLICY, board, "gcc")
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=re.escape('pip install "edgeevo[emulator]"')):
+    with pytest.raises(InputError, match=re.escape('pip install ".[emulator]"')):
         build_firmware(POLICY, board)
 
 

@@ -102,5 +102,5 @@ def test_unicorn_stays_out_of_this_process(virtual):
 
 def test_a_missing_extra_is_named(virtual, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"unicorn.*edgeevo\[emulator\]"), boot(virtual.firmware):
+    with pytest.raises(InputError, match=r"unicorn.*\.\[emulator\]"), boot(virtual.firmware):
         pass
