@@ -119,6 +119,8 @@ def _expression(code: ast.expr, prefix: str, at_least: int = _CONDITIONAL) -> st
         case ast.Call(ast.Name("where"), arguments, []):
             condition, yes, no = (inner(argument, _COMPARISON) for argument in arguments)
             text, binding = f"{condition} ? {yes} : {no}", _CONDITIONAL
+        case ast.Call(ast.Name("whole_part"), [argument], []):
+            return f"(float)(int32_t)({inner(argument)})"
         case ast.Call(ast.Name(function), arguments, []):
             return f"{prefix}_{function}({', '.join(map(inner, arguments))})"
         case _:

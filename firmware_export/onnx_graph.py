@@ -55,9 +55,12 @@ class Graph:
         return matrices[0] if len(matrices) == 1 else self.add("Concat", *matrices, axis=1)
 
     def call(self, function: str, *arguments: Tensor) -> Tensor:
-        """An activation, `clamp` or `where`, element by element."""
+        """An activation, or a function that activations call, element by element."""
         if function == "where":
             return self.add("Where", *arguments)
+        if function == "whole_part":
+            whole = self.add("Cast", *arguments, to=TensorProto.INT32)
+            return self.add("Cast", whole, to=TensorProto.FLOAT)
         if function == "clamp":  # two operators for the formula's four; Clip takes only scalars
             value, low, high = arguments
             return self.add("Min", self.add("Max", value, low), high)

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from edgeevo.core.activations import ACTIVATIONS
 from edgeevo.core.network import Network, Node
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Actuator, Axis, Choice, Commands, Grid, Label, Scaled, Wiring
+
+COMMON = ("identity", "relu", "tanh", "sigmoid")
 
 
 def random_network(rng, inputs, outputs, hidden, *, recurrent=False, activations=None, fill=0.5):
@@ -17,7 +18,7 @@ def random_network(rng, inputs, outputs, hidden, *, recurrent=False, activations
         if recurrent:
             possible += range(inputs + size, inputs + 2 * size)
         sources = tuple(source for source in possible if rng.random() < fill)
-        name = activations[node >= hidden] if activations else str(rng.choice(list(ACTIVATIONS)))
+        name = activations[node >= hidden] if activations else str(rng.choice(COMMON))
         weights = rng.normal(size=len(sources)) / max(1, len(sources)) ** 0.5
         nodes.append(Node(name, rng.normal(), sources, tuple(weights.tolist())))
     return Network.from_nodes(inputs, outputs, nodes)

@@ -1,15 +1,15 @@
 """Activations, each defined once: numba compiles these functions, and the C export translates them.
 
 So they keep to a small language: assignments, float literals (which stand for their float32),
-+ - * /, `clamp`, `where` on one comparison, and calls to each other. Each is within 1e-6 of the
-true function, and bounded.
++ - * /, `clamp`, `whole_part`, `where` on one comparison, and calls to each other. Each is within
+1e-6 of the true function (of its size, where that is above 1), and bounded.
 """
 
 from collections.abc import Callable
 
-from edgeevo.core.jit import inline
+from edgeevo.core.jit import compiled, inline
 from edgeevo.core.limits import LARGEST
-from edgeevo.core.vectors import Vector, clamp
+from edgeevo.core.vectors import Vector, clamp, where, whole_part
 
 
 @inline
@@ -37,14 +37,101 @@ def sigmoid(x: Vector) -> Vector:
     return 0.5 + 0.5 * tanh(0.5 * x)
 
 
+# The rest serve imported and binary networks. Only `_activate_rare` calls them.
+
+
+@inline
+def sign(x: Vector) -> Vector:
+    return where(x >= 0.0, 1.0, -1.0)
+
+
+@inline
+def absolute(x: Vector) -> Vector:
+    return identity(where(x < 0.0, 0.0 - x, x))
+
+
+@inline
+def clamped(x: Vector) -> Vector:
+    return clamp(x, -1.0, 1.0)
+
+
+@inline
+def leaky_relu(x: Vector) -> Vector:
+    return identity(where(x < 0.0, 0.01 * x, x))
+
+
+@inline
+def elu(x: Vector) -> Vector:
+    # exp(x) = (1 + t) / (1 - t). Multiplying last keeps the quotient from being denormal.
+    t = tanh(0.5 * clamp(x, -16.0, 0.0))
+    return where(x > 0.0, relu(x), t * (2.0 / (1.0 - t)))
+
+
+@inline
+def gauss(x: Vector) -> Vector:
+    """exp(-x * x)"""
+    x = clamp(x, -4.0, 4.0)
+    return 1.0 + elu(0.0 - x * x)
+
+
+@inline
+def log_ratio(s: Vector) -> Vector:
+    """log((1 + s) / (1 - s)) for s up to 1/3, by its series."""
+    z = s * s
+    return s * (2.0 + z * (0.6666667 + z * (0.4 + z * (0.2857143 + z * (0.2222222 + z * 0.2)))))
+
+
+@inline
+def softplus(x: Vector) -> Vector:
+    t = tanh(0.5 * absolute(x))
+    return relu(x) + log_ratio((1.0 - t) / (3.0 + t))
+
+
+@inline
+def sin(x: Vector) -> Vector:
+    """Constant beyond 60, as neat-python's is."""
+    x = clamp(x, -60.0, 60.0)
+    turns = whole_part(x * 0.15915494 + 10.5) - 10.0
+    x = x - turns * 6.28125 - turns * 0.0019353072  # 2 pi in two parts: the first product is exact
+    x = where(x > 1.5707964, 3.1415927 - x, where(x < -1.5707964, -3.1415927 - x, x))
+    z = x * x
+    tail = -0.0001984127 + z * (2.7557319e-06 + z * -2.5052108e-08)
+    return x * (1.0 + z * (-0.16666667 + z * (0.008333333 + z * tail)))
+
+
+@inline
+def square(x: Vector) -> Vector:
+    x = clamp(x, -1e6, 1e6)
+    return x * x
+
+
+@inline
+def cube(x: Vector) -> Vector:
+    x = clamp(x, -1e4, 1e4)
+    return x * x * x
+
+
 ACTIVATIONS: dict[str, Callable[[Vector], Vector]] = {
     "identity": identity,
     "relu": relu,
     "tanh": tanh,
     "sigmoid": sigmoid,
+    "sign": sign,
+    "absolute": absolute,
+    "clamped": clamped,
+    "leaky_relu": leaky_relu,
+    "elu": elu,
+    "gauss": gauss,
+    "softplus": softplus,
+    "sin": sin,
+    "square": square,
+    "cube": cube,
 }
+"""Tables that are sent to a board name an activation by its place here: add only at the end."""
+
 CODES = {name: code for code, name in enumerate(ACTIVATIONS)}
-IDENTITY, RELU, TANH, SIGMOID = CODES.values()
+IDENTITY, RELU, TANH, SIGMOID, SIGN, ABSOLUTE, CLAMPED, *_LATER = CODES.values()
+LEAKY_RELU, ELU, GAUSS, SOFTPLUS, SIN, SQUARE, CUBE = _LATER
 
 
 @inline
@@ -55,4 +142,30 @@ def activate(code: int, x: Vector) -> Vector:
         return relu(x)
     if code == TANH:
         return tanh(x)
-    return sigmoid(x)
+    if code == SIGMOID:
+        return sigmoid(x)
+    return _activate_rare(code, x)
+
+
+@compiled
+def _activate_rare(code: int, x: Vector) -> Vector:
+    """Out of line, to keep the loops that train small."""
+    if code == SIGN:
+        return sign(x)
+    if code == ABSOLUTE:
+        return absolute(x)
+    if code == CLAMPED:
+        return clamped(x)
+    if code == LEAKY_RELU:
+        return leaky_relu(x)
+    if code == ELU:
+        return elu(x)
+    if code == GAUSS:
+        return gauss(x)
+    if code == SOFTPLUS:
+        return softplus(x)
+    if code == SIN:
+        return sin(x)
+    if code == SQUARE:
+        return square(x)
+    return cube(x)
