@@ -1,5 +1,6 @@
 """Whether a task is fit to train on, and what to change if it is not."""
 
+import contextlib
 import itertools
 import re
 import time
@@ -13,11 +14,15 @@ from edgeevo.core.policy import Policy
 from edgeevo.core.streams import Purpose, derive, fractions, seeds
 from edgeevo.sim.compiled_plant import ADVANCE, compile_kernel, compile_plant, plant_kernels
 from edgeevo.sim.lanes import Lanes
-from edgeevo.sim.rehearsal import rehearse
+from edgeevo.sim.rehearsal import rehearse, shape_of
 from edgeevo.sim.survey import wander, wiring_for
 from edgeevo.sim.task import Task
 
 WANDER_STEPS = 2000
+UNREPEATABLE = (
+    "One seed gave two different episodes. Keep all that changes in the state, and draw only from "
+    "the `random` that reset and step are given."
+)
 SCALAR_CALL = re.compile(r'call [^@\n]*@"?(?:llvm\.)?(?:numba_)?([a-z][a-z0-9]*)')
 HARMLESS = {"fma", "fabs", "floor", "ceil", "rint", "trunc", "round", "sqrt", "copysign", "abs"}
 HARMLESS |= {"ctpop", "smin", "smax", "umin", "umax", "minnum", "maxnum", "lifetime", "assume"}
@@ -26,50 +31,47 @@ HARMLESS |= {"ctpop", "smin", "smax", "umin", "umax", "minnum", "maxnum", "lifet
 @dataclass(frozen=True)
 class Checkup:
     deterministic: bool
-    finite: bool
-    vectorised: bool
+    finite: bool | None  # None where an earlier fault hid the answer
+    vectorised: bool | None
     steps_per_second: float | None  # on one thread, with a network of no hidden node
     advice: tuple[str, ...]
 
 
 def check(task: Task) -> Checkup:
     """Raises PlantError for a task that does not run or compile at all."""
-    compile_plant(task)
-    advice = []
-    try:
-        deterministic, speed = _repeats(task), _speed(task)
-        advice += _range_advice(task)
-    except PlantError as error:
-        deterministic, speed = _repeats_in_python(task, steps=1), None
-        advice.append(str(error))
-    if not deterministic:
-        advice.append(
-            "One seed gave two different episodes. Keep all that changes in the state, and draw "
-            "only from `random`."
-        )
+    shape_of(task)
+    if not _repeats_in_python(task):
+        return Checkup(False, None, None, None, (UNREPEATABLE,))
     obstacles = _obstacles(task)
-    return Checkup(deterministic, speed is not None, not obstacles, speed, (*advice, *obstacles))
+    try:
+        deterministic, speed, advice = _repeats(task), _speed(task), _range_advice(task)
+    except PlantError as error:
+        return Checkup(True, False, not obstacles, None, (str(error), *obstacles))
+    advice += [] if deterministic else [UNREPEATABLE]
+    return Checkup(deterministic, True, not obstacles, speed, (*advice, *obstacles))
 
 
 def _repeats(task: Task) -> bool:
     runs = zip(wander(task, WANDER_STEPS), wander(task, WANDER_STEPS), strict=False)
-    return _repeats_in_python(task, steps=50) and all(
+    return all(
         np.array_equal(one.observations, other.observations)
         and np.array_equal(one.rewards, other.rewards)
         for (_, _, one), (_, _, other) in runs
     )
 
 
-def _repeats_in_python(task: Task, steps: int) -> bool:
-    first, second = (
-        list(itertools.islice(rehearse(task, 0, lambda _: task.action.example()), steps + 1))
-        for _ in range(2)
-    )
-    return first == second
+def _repeats_in_python(task: Task) -> bool:
+    def opening() -> list[object]:
+        moments: list[object] = []
+        with contextlib.suppress(PlantError):  # the compiled run will report it
+            moments.extend(itertools.islice(rehearse(task, 0, lambda _: task.action.example()), 50))
+        return moments
+
+    return opening() == opening()
 
 
 def _range_advice(task: Task) -> list[str]:
-    seen = np.concatenate([step.observations for _, _, step in wander(task, WANDER_STEPS)])
+    seen = np.concatenate([seen for seen, _, _ in wander(task, WANDER_STEPS)])
     advice = []
     for signal, low, high in zip(
         compile_plant(task).signals, seen.min(0), seen.max(0), strict=True
@@ -115,8 +117,8 @@ def _obstacles(task: Task) -> list[str]:
         )
     if "%excinfo" in code.partition("{\n")[2]:
         found.append(
-            "The plant can raise: by `raise` or `assert`, or by a computed index into a tuple or an "
-            "array. Choose with `a if condition else b` instead."
+            "The plant can raise: by `raise` or `assert`, or by a computed index into a tuple or "
+            "an array. Choose with `a if condition else b` instead."
         )
     return found or [
         "The plant has a loop that could not be unrolled. Give each `for` a small constant "

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import llvmlite.binding as llvm
 from numba import types as numba_types
 from numba.core import errors
 
@@ -24,6 +25,7 @@ from edgeevo.sim.task import Task
 _WORDS, _ROWS, _INT = numba_types.uint64[:, ::1], numba_types.float32[:, ::1], numba_types.int64
 BEGIN = numba_types.none(_WORDS, _ROWS, _INT, numba_types.uint64, numba_types.uint64[::1])
 ADVANCE = _INT(_WORDS, _ROWS, _ROWS, _INT, _INT)
+USUAL_UNROLL_LIMIT, UNROLL_LIMIT = 300, 6000  # instructions; the first is LLVM's own
 
 
 class PlantHandle(NamedTuple):
@@ -117,12 +119,17 @@ def compile_kernel(dispatcher: Any, signature: Any) -> Any:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", errors.NumbaWarning)  # a large table is not cached
+            # LLVM vectorises innermost loops only, so a plant's own loops must be unrolled.
+            if signature == ADVANCE:
+                llvm.set_option("", f"-unroll-threshold-aggressive={UNROLL_LIMIT}")
             dispatcher.compile(signature)
     except (errors.NumbaError, errors.UnsupportedBytecodeError, NotImplementedError) as error:
         raise PlantError(
             f"The plant does not compile. {_first_complaint(str(error))}\n"
             "A plant may use numbers, tuples, math, numpy and plain functions of its own."
         ) from None
+    finally:
+        llvm.set_option("", f"-unroll-threshold-aggressive={USUAL_UNROLL_LIMIT}")
     return dispatcher
 
 

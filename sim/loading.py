@@ -19,7 +19,7 @@ def load_task(name: str | Path) -> Task:
     name = str(name)
     if name in BUILT_IN:
         module, _, attribute = BUILT_IN[name].location.partition(":")
-        task = getattr(importlib.import_module(f"edgeevo.sim.tasks.{module}"), attribute)
+        task: Task = getattr(importlib.import_module(f"edgeevo.sim.tasks.{module}"), attribute)
         return dataclasses.replace(task, source=name)
     file, _, attribute = (name, "", "") if name.endswith(".py") else name.rpartition(":")
     if not file.endswith(".py"):

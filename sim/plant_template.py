@@ -40,10 +40,10 @@ def blank_state(typing: Any, reset: Any, step: Any, action: Any, p: Any) -> Any:
     kind = types.unliteral(typing.resolve_function_type(reset, (p, stream_type), {}).return_type)
     while True:
         stepped = typing.resolve_function_type(step, (kind, action, p, stream_type), {})
-        wider = _unify(typing, kind, stepped.return_type[0])
-        if wider == kind:
-            return kind(reset, step, action, p), lambda c, *_: c.get_constant_null(kind)
-        kind = wider
+        narrower, kind = kind, _unify(typing, kind, stepped.return_type[0])
+        if kind == narrower:
+            break
+    return kind(reset, step, action, p), lambda context, *_: context.get_constant_null(kind)
 
 
 def _unify(typing: Any, one: Any, other: Any) -> Any:

@@ -58,8 +58,9 @@ def evaluate(
 
 
 def episodes_for(task: Task, most: int) -> int:
-    """`most` episodes, or fewer if they are long or all alike."""
-    return min(most, max(most // 16, most * 2000 // task.max_steps)) if task.is_random else 2
+    """`most` episodes, or fewer if they are long, dear or all alike."""
+    affordable = int(most * 2000 / (task.max_steps * task.cost))
+    return min(most, max(most // 16, affordable)) if task.is_random else 2
 
 
 def scoring_seeds(seed: int, episodes: int) -> Seeds:

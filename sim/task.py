@@ -52,6 +52,8 @@ class Task:
             `hold` steps.
         target: A score that is good enough: training without a stated budget stops there.
         needs_memory: The observations hide some of the state, so methods default to recurrence.
+        cost: How many times dearer a step is than that of a simple compiled plant. Default budgets
+            and numbers of validation episodes shrink by it.
         baselines: Controllers to compare with, as `(task, seeds) -> returns` by name.
         source: The name that `load_task` finds this task under.
     """
@@ -70,6 +72,7 @@ class Task:
     hold: int = 1
     target: float | None = None
     needs_memory: bool = False
+    cost: float = 1.0
     baselines: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     source: str = ""
 
@@ -111,7 +114,7 @@ class Task:
             # 2 in place of 1.5 stays a float, so that the compiled plant still serves.
             real = isinstance(next(leaves(parameters[name]), 0), float)
             value = _plain(name, value, real=real)
-            if np.ndim(value) != np.ndim(parameters[name]):
+            if np.shape(value) != np.shape(parameters[name]):
                 raise InputError(f"The parameter {name!r} must have the form {parameters[name]}.")
             parameters[name] = value
         return dataclasses.replace(self, parameters=parameters)

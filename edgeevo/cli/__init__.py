@@ -6,6 +6,7 @@ A command's module is imported when it runs, so that `--help` does not wait for 
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -32,7 +33,7 @@ app = App(
 )
 for position, (name, (target, summary)) in enumerate(COMMANDS.items()):
     # These two pass --help on, since their flags depend on the method.
-    extra = {"help_flags": []} if name in ("run", "train") else {}
+    extra: dict[str, Any] = {"help_flags": []} if name in ("run", "train") else {}
     app.command(f"edgeevo.cli.{target}", name=name, help=summary, sort_key=position, **extra)
 
 

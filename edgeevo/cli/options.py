@@ -16,7 +16,7 @@ from edgeevo.methods.learner import Method
 from edgeevo.sim.loading import load_task
 from edgeevo.sim.task import Task
 from edgeevo.training.budget import Budget
-from edgeevo.training.settings import check_settings, read_settings
+from edgeevo.training.settings import check_settings, known_settings, read_settings
 
 Token = Annotated[str, Parameter(allow_leading_hyphen=True)]
 Limits = Annotated[Budget, Parameter(name="*", group=Group("When to stop", sort_key=1))]
@@ -71,14 +71,17 @@ def parse(
     def collect(options: Chosen, budget: Budget, chosen: Method) -> tuple[Chosen, Request]:
         if options.task is None:
             raise InputError(f"Name a task: edgeevo {command} TASK. `edgeevo tasks` lists some.")
-        task = assign(load_task(options.task).with_parameters(**parameters), options.assignments)
+        task = load_task(options.task)
+        for name in (parameters.keys() - task.parameters.keys()) & known_settings(settings).keys():
+            raise InputError(f"{options.config}: the setting {name!r} goes above [parameters].")
+        task = assign(task.with_parameters(**parameters), options.assignments)
         return options, Request(task, chosen, budget)
 
     own = Group(f"Settings of {method}", sort_key=2)
     collect.__annotations__ = {
         "options": Annotated[kind, Parameter(name="*", group=Group("Options", sort_key=0))],
         "budget": Limits,
-        "chosen": Annotated[settings, Parameter(name="*", group=own)],
+        "chosen": Annotated[settings, Parameter(name="*", group=own, negative=None)],
     }
     collect.__defaults__ = kind(), Budget(), settings()
     app = App(
@@ -86,7 +89,7 @@ def parse(
         usage=f"Usage: edgeevo {command} TASK [OPTIONS]",
         help=settings.__doc__,
         default_command=collect,
-        default_parameter=Parameter(negative_iterable=(), negative_bool=()),
+        default_parameter=Parameter(negative=()),
         config=add_file,
         version_flags=[],
         result_action="return_value",

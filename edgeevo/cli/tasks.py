@@ -25,7 +25,8 @@ def check(task: str, /, *, json: Json = False) -> None:
 
     result = checkup.check(loading.load_task(task))
     answers = {name: getattr(result, name) for name in ("deterministic", "finite", "vectorised")}
-    rows = [(name.capitalize(), "yes" if answer else "no") for name, answer in answers.items()]
+    words = {True: "yes", False: "no", None: "not known yet"}
+    rows = [(name.capitalize(), words[answer]) for name, answer in answers.items()]
     if result.steps_per_second:
         rows.append(("Speed", f"{result.steps_per_second / 1e6:.3g}M steps a second on one thread"))
     show(json, asdict(result), [*rows, *(("To change", advice) for advice in result.advice)])

@@ -39,13 +39,10 @@ class Networks(NamedTuple):
         outputs, names = len(self.output_activation), list(ACTIVATIONS)
         hidden = nodes.stop - nodes.start - outputs
         codes = [*self.hidden_activation[:hidden], *self.output_activation]
-        return Network(
-            self.inputs,
-            outputs,
-            tuple(names[code] for code in codes),
-            self.bias[nodes],
-            *(column[links].copy() for column in (self.target, self.source, self.weight)),
-        )
+        target, source = self.target[links], self.source[links]
+        activations = tuple(names[code] for code in codes)
+        weight = self.weight[links].copy()
+        return Network(self.inputs, outputs, activations, self.bias[nodes], target, source, weight)
 
 
 def gather(networks: Sequence[Network]) -> Networks:

@@ -1,5 +1,7 @@
 """One decision in every lane of a block. All of the host's policy arithmetic is here."""
 
+import numpy as np
+
 from edgeevo.core.activations import activate
 from edgeevo.core.batch import Stages
 from edgeevo.core.block import Block
@@ -56,8 +58,9 @@ def grid_cell(stages: Stages, block: Block, grid: int) -> Vector:
 def propagate(block: Block) -> None:
     for node in range(len(block.bias)):
         total = load(block.bias, node)
-        for link in range(block.first[node], block.first[node + 1]):
-            total += load(block.weight, link) * load(block.value, block.source[link & 0x7FFFFFFF])
+        # Unsigned, which spares each link a test for a negative index.
+        for link in range(np.uint32(block.first[node]), np.uint32(block.first[node + 1])):
+            total += load(block.weight, link) * load(block.value, block.source[link])
         store(block.value, block.inputs + node, activate(block.activation[node], total))
 
 
@@ -98,8 +101,9 @@ def fall_back(stages: Stages, block: Block) -> None:
 
 @inline
 def remember(block: Block) -> None:
-    """This step's values become the last step's."""
+    """This step's values become the last step's, but not in the lanes that have a fault."""
     if block.recurrent:
         nodes = len(block.bias)
         for row in range(block.inputs, block.inputs + nodes):
-            store(block.value, row + nodes, load(block.value, row))
+            new, old = load(block.value, row), load(block.value, row + nodes)
+            store(block.value, row + nodes, where(load(block.fault, 0) == 0.0, new, old))

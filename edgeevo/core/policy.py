@@ -82,7 +82,7 @@ class Policy:
         """One step of one controller. `state` comes from `new_state` and is updated in place."""
         if state is None and self.state_size:
             raise InputError("This policy has memory: pass it a state from policy.new_state().")
-        decisions = self.step([observation], None if state is None else state[None])  # type: ignore[arg-type]
+        decisions = self.step([observation], None if state is None else state[None])
         if state is not None:
             state[:] = decisions.next_state[0]
         action = decisions.action[0]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from edgeevo.core.errors import PlantError
-from edgeevo.core.fingerprint import globals_used, is_from_library, chained_attributes
+from edgeevo.core.fingerprint import chained_attributes, globals_used, is_from_library
 from edgeevo.core.jit import Kernel, compiled
 from edgeevo.core.swaps import SwappingCompiler, swapped
 
@@ -56,7 +56,8 @@ class Freezer:
 
     def _function(self, function: types.FunctionType) -> Any:
         if id(function) not in self._clones:
-            scope: dict[str, Any] = {"__name__": function.__module__ or "plant"}
+            # Loading cached code imports this name, and the user's module may be gone by then.
+            scope: dict[str, Any] = {"__name__": __name__}
             cells = tuple(types.CellType() for _ in function.__closure__ or ())
             clone = types.FunctionType(function.__code__, scope, None, function.__defaults__, cells)
             clone.__kwdefaults__ = function.__kwdefaults__

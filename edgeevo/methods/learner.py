@@ -19,6 +19,7 @@ class Generation(NamedTuple):
 
     returns: Doubles  # of every training episode, in the order played
     steps: int
+    effort: int = 0  # what learning cost besides, counted in plain steps of the same plant
 
 
 class Learner(Protocol):

@@ -186,7 +186,7 @@ class _Training:
         generation = self.learner.advance(self.evaluator)
         self.returns.append(generation.returns.astype(np.float32))
         standing = search.count(standing, generation, self.clock.seconds)
-        if standing.tally.steps >= standing.tally.judge_at:
+        if standing.tally.effort >= standing.tally.judge_at:
             standing = search.meet_stall(self.judged(standing), self.learner)
         self.whole = standing, self.learner.snapshot(), len(self.history), len(self.returns)
         return standing

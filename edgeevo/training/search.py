@@ -24,9 +24,10 @@ class Tally:
 
     generations: int = 0
     steps: int = 0
+    effort: int = 0  # the steps, and what learning cost besides
     episodes: int = 0
     seconds: float = 0.0
-    judge_at: int = 0  # steps
+    judge_at: int = 0  # effort
     judged: int = 0  # the generation last judged
     unjudged_return: float = 0.0  # the sum over the training episodes since then
     judged_episodes: int = 0
@@ -55,6 +56,7 @@ def count(standing: Standing, generation: Generation, seconds: float) -> Standin
         tally,
         generations=tally.generations + 1,
         steps=tally.steps + generation.steps,
+        effort=tally.effort + generation.steps + generation.effort,
         episodes=tally.episodes + episodes,
         seconds=seconds,
         unjudged_return=tally.unjudged_return + earned,
@@ -67,7 +69,7 @@ def judge_candidates(standing: Standing, learner: Learner, judge: Judge) -> Stan
     leader, cost = judge.challenge(learner.candidates(CANDIDATES), standing.leader)
     tally = replace(
         standing.tally,
-        judge_at=standing.tally.steps + TRAINING_PER_JUDGING * cost,
+        judge_at=standing.tally.effort + TRAINING_PER_JUDGING * cost,
         judged=standing.tally.generations,
         unjudged_return=0.0,
         judged_episodes=standing.tally.episodes,
@@ -118,7 +120,7 @@ def reason_to_stop(standing: Standing, task: Task, budget: Budget) -> str | None
     falls_short = target is not None or (task.success is not None and champion.success < RELIABLE)
     if not falls_short and (tally.restarts if task.success else tally.futile_restarts):
         return "no progress"
-    work = tally.steps * (PLANT_LINKS + champion.network.links)
+    work = tally.effort * (PLANT_LINKS * task.cost + champion.network.links)
     used = max(work / DEFAULT_WORK, tally.generations / DEFAULT_GENERATIONS)
     return "default budget" if used >= (PERSISTENCE if falls_short else 1) else None
 

@@ -37,7 +37,7 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 def check_settings(settings: Mapping[str, Any], method: type[Method], path: Path) -> dict[str, Any]:
     """The settings in their proper types. Refuses any that the method has no use for."""
-    kinds: dict[str, Any] = {**GENERAL, **_kinds(Budget), **_kinds(method)}
+    kinds = known_settings(method)
     checked = {}
     for name, value in settings.items():
         if name not in kinds:
@@ -52,6 +52,11 @@ def check_settings(settings: Mapping[str, Any], method: type[Method], path: Path
     if checked.get("method", method.name) != method.name:
         raise InputError(f"{path} is for the method {checked['method']}, not {method.name}.")
     return checked
+
+
+def known_settings(method: type[Method]) -> dict[str, Any]:
+    """The type of each setting that a file for this method may hold."""
+    return {**GENERAL, **_kinds(Budget), **_kinds(method)}
 
 
 def _kinds(settings: type[Any]) -> dict[str, Any]:

@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from edgeevo.core import limits
+from edgeevo.core.errors import InputError, suggest
 from edgeevo.core.limits import require_within
 from edgeevo.methods.neat.mutation import Rates
 
@@ -75,6 +76,8 @@ class Breeding:
     """The chance that a child has a link disabled, or enabled again."""
 
     def __post_init__(self) -> None:
+        for name in {self.activation, self.output_activation} - {*get_args(Activation)}:
+            raise InputError(f"Unknown activation {name!r}. {suggest(name, get_args(Activation))}")
         for name in (*CHANCES, "survival", "parsimony"):
             require_within(name, getattr(self, name), 0, 1)
         require_within("population", self.population, 2, limits.POPULATION)

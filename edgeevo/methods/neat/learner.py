@@ -55,7 +55,9 @@ class NeatLearner:
         starts = seeds(self._key, self.episodes, self.population.generation * limits.EPISODES)
         players = np.arange(count, dtype=np.int32).repeat(self.episodes)
         everyones = starts[None].repeat(count, axis=0).ravel()
-        played = evaluator.play(self.task, self.wiring, self.population.ask(), players, everyones)
+        played = evaluator.play(
+            self.task, self.wiring, self.population.networks, players, everyones
+        )
         self._returns = played.returns.reshape(count, self.episodes)
         self.population.tell(self._returns.sum(axis=1) / self.episodes)
         return Generation(played.returns, int(played.steps.sum()))
@@ -80,7 +82,7 @@ class NeatLearner:
         self.episodes = self._fewest
 
     def metrics(self) -> dict[str, float]:
-        networks = self.population.ask()
+        networks = self.population.networks
         return {
             "species": len(self.population.species.number),
             "mean_links": len(networks.weight) / networks.size,

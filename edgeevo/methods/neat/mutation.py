@@ -95,7 +95,9 @@ def add_node(genes: Genomes, start: int, stop: int, random: Stream) -> int:
         quarter = (min(target, FIRST_OUTPUT) - low) >> 2
         if quarter <= 0:
             continue
-        node = low + quarter + np.int64(mix(np.uint64(marking)) >> np.uint64(1)) % (2 * quarter)
+        hashed = int(np.int64(mix(np.uint64(marking)) >> np.uint64(1)))
+        node = low + quarter + hashed % (2 * quarter)
+        # The same link may have been split before, and enabled again.
         node += attempt if find(genes, start, stop, mark(node, BIAS)) >= 0 else 0
         if node < min(target, FIRST_OUTPUT) and find(genes, start, stop, mark(node, BIAS)) < 0:
             genes.enabled[gene] = False

@@ -1,5 +1,6 @@
 """NEAT's cycle, for any fitness function."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,13 @@ from numpy.typing import ArrayLike
 
 from edgeevo.core import limits
 from edgeevo.core.activations import CODES
-from edgeevo.core.arrays import Doubles, Ints
+from edgeevo.core.arrays import Ints
 from edgeevo.core.batch import Networks
+from edgeevo.core.controllers import Controllers
 from edgeevo.core.errors import InputError
-from edgeevo.core.limits import require_within
+from edgeevo.core.limits import LARGEST, require_within
+from edgeevo.core.policy import Policy
+from edgeevo.core.stages import Actuator, Commands, Label, Scaled, Wiring
 from edgeevo.core.streams import Purpose, derive, seeds
 from edgeevo.methods.learner import Arrays
 from edgeevo.methods.neat.breeding import Breeding
@@ -27,9 +31,9 @@ class Population:
 
     population = Population(inputs=2, outputs=1)
     for _ in range(100):
-        outputs = population.ask()(CASES)           # [network, case, output]
-        population.tell(-((outputs - WANTED) ** 2).sum(axis=(1, 2)))
-    best = population.fittest().network(0)
+        networks = population.ask()
+        population.tell(-sum((networks([a, b])[:, 0] - (a ^ b)) ** 2 for a, b in CASES))
+    policy = population.best()
     """
 
     def __init__(
@@ -59,9 +63,9 @@ class Population:
         self._parents, self._merit = genomes, np.zeros(self.settings.population)
         self._admit(genomes, np.zeros(self.settings.population, np.int64), nobody)
 
-    def ask(self) -> Networks:
-        """This generation's networks."""
-        return self._networks
+    def ask(self) -> Controllers:
+        """This generation's networks: call them on inputs to get `[network, output]`."""
+        return Controllers(self._bare_wiring, self.networks)
 
     def tell(self, fitness: ArrayLike, genomes: Genomes | None = None) -> None:
         """Breed from a fitness for each network; higher is better, and NaN is the worst.
@@ -75,7 +79,7 @@ class Population:
                 f"not the shape {fitness.shape}."
             )
         fitness = np.fmax(fitness, -np.inf)
-        ends = self._networks.first_link + self._networks.first_node
+        ends = self.networks.first_link + self.networks.first_node
         merit = standing(fitness, ends[1:] - ends[:-1], self.settings.parsimony)
         brood, self.species = select(fitness, merit, self.species, self.generation, self.settings)
         self._parents, self._merit = genomes or self.genomes, merit
@@ -84,7 +88,22 @@ class Population:
         children, family = reproduce(self._parents, brood, self._rates, key)
         self._admit(children, family, brood.ranked[brood.first])
 
-    def fittest(self, count: int = 1) -> Networks:
+    def best(self) -> Policy:
+        """The fittest of the generation last told, as a Policy whose action is its outputs."""
+        return Policy(self._bare_wiring, self.fittest(1).network(0))
+
+    @cached_property
+    def _bare_wiring(self) -> Wiring:
+        inputs, outputs = range(self._rates.inputs), range(self._rates.outputs)
+        return Wiring(
+            tuple(Label(f"input {index}") for index in inputs),
+            tuple(Scaled(index) for index in inputs),
+            Commands(
+                tuple(Actuator(Label(f"output {n}"), -LARGEST, LARGEST, 0.0) for n in outputs)
+            ),
+        )
+
+    def fittest(self, count: int) -> Networks:
         """The best of the generation last told, best first."""
         return self.express(self._parents.subset((-self._merit).argsort(kind="stable")[:count]))
 
@@ -107,10 +126,14 @@ class Population:
         )
         self._species_made += int(new)
         self.threshold = min(max(self.threshold * (len(ancestor) / target) ** STEERING, 1e-6), 1e6)
-        self.genomes, self._networks = genomes, self.express(genomes)
+        self.genomes, self.networks = genomes, self.express(genomes)
 
     def snapshot(self) -> dict[str, Any]:
-        groups = {"genomes": self.genomes, "parents": self._parents, "species": self.species}
+        groups: dict[str, Any] = {
+            "genomes": self.genomes,
+            "parents": self._parents,
+            "species": self.species,
+        }
         return {
             "generation": self.generation,
             "threshold": self.threshold,
@@ -127,8 +150,8 @@ class Population:
         self.generation = int(snapshot["generation"])
         self.threshold = float(snapshot["threshold"])
         self._species_made = int(snapshot["species_made"])
-        self._merit: Doubles = snapshot["merit"]
+        self._merit = snapshot["merit"]
         self.genomes = Genomes(*(snapshot[f"genomes.{field}"] for field in Genomes._fields))
         self._parents = Genomes(*(snapshot[f"parents.{field}"] for field in Genomes._fields))
         self.species = Species(*(snapshot[f"species.{field}"] for field in Species._fields))
-        self._networks = self.express(self.genomes)
+        self.networks = self.express(self.genomes)

@@ -54,6 +54,6 @@ def select(
 def apportion(shares: Doubles, total: int) -> Ints:
     """Whole numbers in proportion to `shares`, whose sum is exactly `total`."""
     running = shares.cumsum()
-    edges = np.rint(running * (total / running[-1])).astype(np.int64)
+    edges: Ints = np.rint(running * (total / running[-1])).astype(np.int64)
     edges[1:] -= edges[:-1].copy()
     return edges
