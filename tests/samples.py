@@ -18,7 +18,7 @@ def random_network(rng, inputs, outputs, hidden, *, recurrent=False, activations
         if recurrent:
             possible += range(inputs + size, inputs + 2 * size)
         sources = tuple(source for source in possible if rng.random() < fill)
-        name = activations[node >= hidden] if activations else str(rng.choice(COMMON))
+        name = activations[int(node >= hidden)] if activations else str(rng.choice(COMMON))
         weights = rng.normal(size=len(sources)) / max(1, len(sources)) ** 0.5
         nodes.append(Node(name, rng.normal(), sources, tuple(weights.tolist())))
     return Network.from_nodes(inputs, outputs, nodes)

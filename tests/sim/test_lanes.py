@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from plain import PlainController
+from samples import random_network
+from scipy import stats
+
+import edgeevo as ee
+from edgeevo.core.batch import gather
+from edgeevo.core.streams import seeds
+from edgeevo.sim import lanes
+from edgeevo.sim.plant import Plant
+from edgeevo.sim.scoring import mean_and_interval
+from edgeevo.sim.survey import wiring_for
+
+
+def population(task, count, recurrent):
+    wiring, rng = wiring_for(task), np.random.default_rng(0)
+    shape, activations = (wiring.inputs, wiring.action.outputs), ("tanh", "identity")
+    return wiring, [
+        random_network(rng, *shape, rng.integers(4), recurrent=recurrent, activations=activations)
+        for _ in range(count)
+    ]
+
+
+@pytest.mark.parametrize(("name", "recurrent"), [("cartpole", True), ("swing-up", False)])
+def test_each_lane_plays_as_one_network_alone_would(name, recurrent):
+    task = ee.load_task(name)
+    wiring, networks = population(task, 40, recurrent)
+    players, starts = np.arange(40, dtype=np.int32).repeat(4), seeds(1, 160)
+    played = ee.Lanes(1).play(task, wiring, gather(networks), players, starts)
+    assert len(set(played.steps)) > 10  # so lanes were moved and filled again
+    for episode in range(0, 160, 3):
+        plant, controller = Plant(task), PlainController(wiring, networks[players[episode]])
+        plant.start(int(starts[episode]), tag=0)
+        while plant.tags:
+            step = plant.step([controller(plant.observations[0])])
+        assert (played.returns[episode], played.steps[episode]) == (step.returns[0], step.steps[0])
+
+
+def test_threads_and_blocks_change_no_bit(monkeypatch):
+    task = ee.load_task("swing-up")
+    wiring, networks = population(task, 300, recurrent=True)
+    job = task, wiring, gather(networks), np.arange(300, dtype=np.int32).repeat(3), seeds(2, 900)
+    alone = ee.Lanes(1).play(*job)
+    monkeypatch.setattr(lanes, "BLOCK_EPISODES", 37)
+    assert np.array_equal(ee.Lanes(3).play(*job).returns, alone.returns)
+
+
+@pytest.mark.parametrize("count", [2, 30, 201, 5000])
+def test_the_interval_is_students(count):
+    samples = np.random.default_rng(count).normal(size=count)
+    expected = stats.t.interval(0.95, count - 1, samples.mean(), stats.sem(samples))
+    assert mean_and_interval(samples)[1] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_policy_for_another_task_is_refused():
+    wiring, (network,) = population(ee.load_task("mountain-car"), 1, recurrent=False)
+    policy = ee.Policy(wiring, network)
+    with pytest.raises(ee.InputError, match="takes 2 observations, but the task gives 4"):
+        ee.evaluate(policy, ee.load_task("cartpole"))
+    with pytest.raises(ee.InputError, match=r"choice from 0 to 2, but .* command in \[-1, 1\]"):
+        ee.evaluate(policy, ee.load_task("mountain-car-continuous"))

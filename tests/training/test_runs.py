@@ -1,0 +1,287 @@
+import csv
+import errno
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from commands import EDGEEVO, facts, facts_from_new_process, refusal
+
+import edgeevo as ee
+from edgeevo.training import search
+from edgeevo.training.checkpoint import load_checkpoint
+
+PLANT = """
+import edgeevo as ee
+from constants import PAY
+
+def reset(p, random):
+    return random.uniform(-1, 1)
+
+def step(x, push, p, random):
+    return x + 0.1 * push, PAY - abs(x), False
+
+task = ee.Task(reset, step, action=ee.Continuous(-1, 1), max_steps=20)
+"""
+
+
+def write_plant(folder, pay):
+    (folder / "plant.py").write_text(PLANT)
+    (folder / "constants.py").write_text(f"PAY = {pay}\n")
+    return folder / "plant.py"
+
+
+def flat_task(noise):
+    def step(state, action, p, random):
+        return state, p.noise * random.normal(), False
+
+    return ee.Task(
+        lambda p, r: 0.0, step, action=ee.Discrete(2), parameters={"noise": noise}, max_steps=1
+    )
+
+
+def test_a_flat_landscape_restarts_stops_by_itself_and_saves_a_champion(tmp_path):
+    run = ee.train(flat_task(0.0), ee.Neat(population=50, stagnation=2), out=tmp_path)
+    assert run.stopped_by == "no progress" and run.history[-1]["restarts"] == 1
+    assert ee.load_policy(tmp_path).digest == run.champion.digest
+
+
+def test_a_lucky_champion_is_reported_at_its_true_worth():
+    def guess(state, action, p, random):
+        return state, 1.0 if (random.random() < 0.5) == (action == 1) else -1.0, False
+
+    task = ee.Task(lambda p, r: r.normal(), guess, action=ee.Discrete(2), max_steps=1)
+    runs = [
+        ee.train(task, ee.Neat(episodes=1), seed=seed, generations=40, target=0.3)
+        for seed in range(10)
+    ]
+    assert all(run.returns.max() == 1 and run.stopped_by == "generations" for run in runs)
+    assert np.mean([run.history[-1]["champion"] for run in runs]) > 0.02  # flattered by its choice
+    assert sum(run.score.interval[0] < 0 < run.score.interval[1] for run in runs) >= 8
+
+
+def test_the_champion_gives_its_recorded_score_again(tmp_path, capsys):
+    trained = facts(
+        capsys, "train", "neat", "pendulum", "--seed=3", "--generations=5", "--out", tmp_path
+    )
+    again = facts(capsys, "evaluate", tmp_path)
+    recorded = json.loads((tmp_path / "summary.json").read_text())
+    assert trained["score"] == again["score"] == recorded["score"]
+    assert facts(capsys, "evaluate", tmp_path, "--seed=4")["score"] != again["score"]
+
+
+def test_one_seed_gives_one_policy_file_whatever_the_threads_and_global_generators(tmp_path):
+    def meddle(_):
+        np.random.seed(None)
+        random.seed()
+
+    files = []
+    for seed, threads in ((1, 1), (1, 4), (2, 1)):
+        out = tmp_path / f"{seed}-{threads}"
+        ee.train(
+            ee.load_task("swing-up"),
+            seed=seed,
+            generations=12,
+            threads=threads,
+            out=out,
+            watch=meddle,
+        )
+        files.append((out / "policy.json").read_bytes())
+    assert files[0] == files[1] != files[2]
+
+
+def test_five_generations_and_five_more_in_a_new_process_are_ten(tmp_path, capsys):
+    for name, generations in (("straight", 10), ("resumed", 5)):
+        facts(
+            capsys,
+            "train",
+            "neat",
+            "pendulum",
+            "--generations",
+            generations,
+            "--out",
+            tmp_path / name,
+        )
+    facts_from_new_process("resume", tmp_path / "resumed", "--generations", 10)
+    for file in ("policy.json", "returns.f32", "settings.toml"):
+        assert (tmp_path / "straight" / file).read_bytes() == (
+            tmp_path / "resumed" / file
+        ).read_bytes()
+    assert "counts from the run's start" in refusal(
+        capsys, "resume", tmp_path / "resumed", "--generations=5"
+    )
+
+
+def test_resuming_is_exact_across_stalls_and_restarts(tmp_path, monkeypatch):
+    task, method = ee.load_task("mountain-car"), ee.Neat(population=30)
+    monkeypatch.setattr(search, "PATIENCE", 5)
+    monkeypatch.setattr(search, "TRAINING_PER_JUDGING", 1)
+    straight = ee.train(task, method, generations=400)
+    assert straight.history[-1]["restarts"] and {
+        row["episodes_each"] for row in straight.history
+    } > {2}
+    ee.train(task, method, generations=1, out=tmp_path)
+    for generations in range(22, 401, 21):
+        resumed = ee.resume(tmp_path, generations=generations)
+    assert resumed.champion.digest == straight.champion.digest
+    assert np.array_equal(resumed.returns, straight.returns)
+
+
+def test_a_stated_budget_is_used_in_full_unless_a_target_is_stated_too():
+    task = ee.load_task("cartpole")
+    full = ee.train(task, generations=40)
+    assert (full.generations, full.score.mean) == (40, pytest.approx(500, abs=2))
+    assert full.env_steps == full.returns.sum(dtype=float)  # a step pays 1; judging is not counted
+    assert ee.train(task, generations=40, target=400).generations < 40
+    assert ee.train(task, steps=10**6).env_steps >= 10**6
+    assert ee.train(task, seconds=0.05).stopped_by == "seconds"
+
+
+def start_training(out, *arguments):
+    command = [*EDGEEVO, "train", "neat", *arguments, "--seconds=600", "--out", out]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    assert "generation" in process.stderr.readline()
+    return process
+
+
+@pytest.mark.parametrize("arguments", [["swing-up"], ["double-pole", "--population=4000"]])
+def test_ctrl_c_stops_within_two_seconds_and_leaves_a_checkpoint(tmp_path, arguments):
+    with start_training(tmp_path, *arguments) as process:
+        time.sleep(1)
+        process.send_signal(signal.SIGINT)
+        _, errors = process.communicate(timeout=2)
+    assert process.returncode == 130 and "edgeevo resume" in errors and "Traceback" not in errors
+    assert load_checkpoint(tmp_path / "checkpoint.npz").standing.tally.generations
+    assert ee.load_policy(tmp_path).origin.task == arguments[0]
+
+
+def test_an_interrupted_run_resumes_to_the_same_policy(tmp_path, monkeypatch):
+    task, tell, calls = ee.load_task("pendulum"), ee.Population.tell, iter(range(100))
+
+    def tell_then_interrupt(*arguments):
+        tell(*arguments)
+        if next(calls) == 6:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(ee.Population, "tell", tell_then_interrupt)
+        ee.train(task, generations=12, out=tmp_path)
+    assert np.array_equal(ee.resume(tmp_path).returns, ee.train(task, generations=12).returns)
+
+
+def test_a_kill_in_the_middle_of_a_save_leaves_the_last_checkpoint_whole(tmp_path):
+    task = ee.load_task("pendulum")
+    ee.train(task, generations=5, out=tmp_path)
+    # Syncs 0 to 4 save the run as it was found; 5 and 6 are of the new returns and checkpoint.
+    script = (
+        "import itertools, os, sys, edgeevo as ee\n"
+        "syncs = itertools.count()\n"
+        "def die(file):\n"
+        "    if next(syncs) == int(sys.argv[2]):\n"
+        "        os.ftruncate(file, os.fstat(file).st_size - 100)\n"
+        "        os.kill(os.getpid(), 9)\n"
+        "os.fsync = die\n"
+        "ee.resume(sys.argv[1], generations=8)\n"
+    )
+    for sync in (5, 6):
+        killed = subprocess.run([sys.executable, "-P", "-c", script, tmp_path, str(sync)])
+        assert killed.returncode == -9
+        assert load_checkpoint(tmp_path / "checkpoint.npz").standing.tally.generations == 5
+    resumed = ee.resume(tmp_path, generations=10)
+    assert np.array_equal(resumed.returns, ee.train(task, generations=10).returns)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
+    ee.train(ee.load_task("pendulum"), generations=5, out=tmp_path)
+    before, sync = (tmp_path / "checkpoint.npz").read_bytes(), os.fsync
+
+    def no_room_for_drafts(file):
+        if any(tmp_path.glob(".checkpoint*")):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        sync(file)
+
+    monkeypatch.setattr(os, "fsync", no_room_for_drafts)
+    with pytest.raises(ee.InputError, match="No space left"):
+        ee.resume(tmp_path, generations=8)
+    assert (tmp_path / "checkpoint.npz").read_bytes() == before and not any(tmp_path.glob(".*"))
+
+
+def test_a_damaged_checkpoint_is_refused(tmp_path, capsys):
+    assert "is no run folder" in refusal(capsys, "resume", tmp_path)
+    ee.train(ee.load_task("xor"), generations=2, out=tmp_path)
+    whole = (tmp_path / "checkpoint.npz").read_bytes()
+    for damaged in (whole[:1000], whole[:5000] + b"\xff\xff" + whole[5002:], b""):
+        (tmp_path / "checkpoint.npz").write_bytes(damaged)
+        assert "Cannot read the checkpoint" in refusal(capsys, "resume", tmp_path)
+
+
+def test_no_run_is_overwritten_unasked(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    train = "train", "neat", "xor", "--generations=2"
+    first, second = facts(capsys, *train)["policy"], facts(capsys, *train, "--seed=1")["policy"]
+    assert (first, second) == ("runs/xor-neat-1/policy.json", "runs/xor-neat-2/policy.json")
+    folder = tmp_path / "runs/xor-neat-1"
+    (folder / "notes.txt").write_text("mine")
+    assert "--overwrite" in refusal(capsys, *train, "--seed=5", "--out", folder)
+    assert ee.load_policy(folder).origin.seed == 0
+    facts(capsys, *train, "--seed=5", "--out", folder, "--overwrite")
+    assert ee.load_policy(folder).origin.seed == 5 and (folder / "notes.txt").read_text() == "mine"
+
+
+def test_a_runs_settings_repeat_it(tmp_path, capsys):
+    first, second = tmp_path / "first", tmp_path / "second"
+    flags = "--seed=7", "--population=40", "--generations=6", "--set", "mass=2", "--recurrent"
+    facts(capsys, "train", "neat", "pendulum", *flags, "--out", first)
+    facts(capsys, "train", "neat", "--config", first / "settings.toml", "--out", second)
+    assert (first / "policy.json").read_bytes() == (second / "policy.json").read_bytes()
+    assert ee.load_policy(second).origin.parameters["mass"] == 2
+    with (second / "history.csv").open() as file:
+        assert list(csv.DictReader(file))[-1]["generation"] == "6"
+
+
+def test_editing_a_constant_in_a_helper_changes_the_next_run_and_is_noticed(tmp_path, capsys):
+    scores = []
+    for pay in (1, 2):
+        plant, out = write_plant(tmp_path, pay), tmp_path / f"pay {pay}"
+        scores.append(
+            facts_from_new_process("train", "neat", plant, "--generations=2", "--out", out)["score"]
+        )
+    assert scores[1] == pytest.approx(scores[0] + 20)
+
+    old = tmp_path / "pay 1"
+    with pytest.warns(UserWarning, match="has changed since"):
+        assert facts(capsys, "evaluate", old)["score"] == pytest.approx(scores[1])
+    assert "has changed since" in refusal(capsys, "resume", old, "--generations=4")
+    assert facts(capsys, "resume", old, "--generations=4", "--changed-plant")["score"] > 35
+
+
+def test_a_task_from_standard_input_trains(tmp_path):
+    script = PLANT.replace("from constants import PAY", "PAY = 1")
+    script += "print(ee.train(task, generations=5).score.mean)"
+    done = subprocess.run(
+        [sys.executable, "-"], input=script, text=True, capture_output=True, cwd=tmp_path
+    )
+    assert not done.stderr and float(done.stdout) > 17
+
+
+def test_training_needs_no_writable_folder_for_its_cache(tmp_path):
+    # Permissions do not stop root, so every way of writing a cache is made to fail instead.
+    script = (
+        "import tempfile\n"
+        "def read_only(*arguments, **options): raise PermissionError(13, 'Read-only')\n"
+        "tempfile.TemporaryFile = read_only\n"
+        "import edgeevo as ee\n"
+        "from edgeevo.sim.rollout import play_blocks\n"
+        "print(ee.train(ee.load_task('cartpole')).score.mean, play_blocks.dispatcher.stats.cache_path)"
+    )
+    homeless = {name: value for name, value in os.environ.items() if name != "HOME"}
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", script], text=True, capture_output=True, env=homeless
+    )
+    score, cache = done.stdout.split()
+    assert float(score) > 490 and cache == "None", done.stderr
