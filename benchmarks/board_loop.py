@@ -13,7 +13,6 @@ import numpy as np
 from edgeevo.core.network import Network, Node
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Label, Scaled, Wiring
-from edgeevo.firmware_export.board import board_names
 from edgeevo.hil.device import Device, connect
 from edgeevo.hil.referee import Tally
 from edgeevo.hil.virtual import virtual_board
@@ -57,7 +56,7 @@ def main() -> int:
     policy = controller(task)
     print(f"swing-up, {HIDDEN} hidden nodes, {policy.network.links} links; median of {REPEATS}")
     passed = True
-    for name in board_names():
+    for name in ("stm32f4", "microbit"):
         with virtual_board(name, policy) as virtual, connect(virtual.port) as board:
             for episodes in (1, 16):
                 tallies = [measure(board, policy, task, episodes) for _ in range(REPEATS)]

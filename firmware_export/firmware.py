@@ -1,4 +1,4 @@
-"""Firmware: a policy, the agent and a chip's port, linked for one board."""
+"""Firmware: a policy, the agent and a port, linked for one board."""
 
 import io
 from collections.abc import Mapping
@@ -7,19 +7,26 @@ from functools import cached_property
 from pathlib import Path
 from typing import cast
 
+from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
 from edgeevo.core.errors import InputError
-from edgeevo.core.files import write_whole
+from edgeevo.core.files import read_text, write_whole
 from edgeevo.core.policy import Policy
+from edgeevo.firmware_export import arduino
+from edgeevo.firmware_export.agent_sources import AGENT, agent_sources
 from edgeevo.firmware_export.board import Board
 from edgeevo.firmware_export.c_export import c_files
-from edgeevo.firmware_export.toolchain import CPUS, Toolchain, compile_elf
+from edgeevo.firmware_export.toolchain import COMPILERS, CPUS, Toolchain, compile_elf
+from edgeevo.firmware_export.tools import Tool, require
 
-_AGENT = Path(__file__).parent / "agent"
 _PORTS = Path(__file__).parent / "ports"
-_AGENT_STACK_BYTES = 512
+_AGENT_STACK_BYTES = 256
+
+
+class TooBigError(InputError):
+    """The firmware does not fit the board."""
 
 
 @dataclass(frozen=True)
@@ -28,40 +35,55 @@ class Firmware:
 
     board: Board
     elf: bytes = field(repr=False)
+    uploads: Mapping[str, bytes] = field(default_factory=dict, repr=False)  # as in `Sketch`
+    sizes: tuple[int, int] | None = None
+
+    @cached_property
+    def segments(self) -> list[tuple[int, bytes]]:
+        """What is loaded, and at which address."""
+        loaded = self._parsed.iter_segments("PT_LOAD")
+        return [(segment["p_paddr"], segment.data()) for segment in loaded if segment["p_filesz"]]
 
     @cached_property
     def image(self) -> bytes:
         """What the flash holds, from its first address."""
-        image = bytearray()
-        for segment in self._parsed.iter_segments("PT_LOAD"):
-            if segment["p_filesz"]:
-                image = image.ljust(segment["p_paddr"] - self.board.flash.start, b"\xff")
-                image += segment.data()
-        return bytes(image)
+        image = b""
+        for address, content in self.segments:
+            image = image.ljust(address - self.board.flash.start, b"\xff") + content
+        return image
 
     @property
     def flash_bytes(self) -> int:
-        return len(self.image)
+        """On Linux, the code and constants that are loaded."""
+        return self.sizes[0] if self.sizes else sum(len(content) for _, content in self.segments)
 
     @property
     def ram_bytes(self) -> int:
         """Variables and buffers, without the stack."""
-        return self.address_of("bss_end") - self.board.ram.start
+        variable = SH_FLAGS.SHF_ALLOC | SH_FLAGS.SHF_WRITE
+        sections = self._parsed.iter_sections()
+        sizes = (each["sh_size"] for each in sections if each["sh_flags"] & variable == variable)
+        return self.sizes[1] if self.sizes else sum(sizes)
 
     def address_of(self, symbol: str) -> int:
         table = cast(SymbolTableSection, self._parsed.get_section_by_name(".symtab"))
         (found,) = table.get_symbol_by_name(symbol) or []
         return int(found["st_value"])
 
+    @property
+    def files(self) -> Mapping[str, bytes]:
+        """By name: the ELF file, which Linux runs and debuggers read, and those for flashing."""
+        if self.uploads or self.board.runs_linux:
+            return self.uploads or {"firmware.elf": self.elf}
+        hexadecimal = intel_hex(self.image, self.board.flash.start)
+        return {"firmware.elf": self.elf, "firmware.bin": self.image, "firmware.hex": hexadecimal}
+
     def save(self, folder: Path) -> tuple[Path, ...]:
-        """Write firmware.elf for debuggers, and firmware.bin and firmware.hex for flashing."""
-        files = {
-            folder / "firmware.elf": self.elf,
-            folder / "firmware.bin": self.image,
-            folder / "firmware.hex": intel_hex(self.image, self.board.flash.start),
-        }
+        files = {folder / name: content for name, content in self.files.items()}
         for path, content in files.items():
             write_whole(path, content)
+            if self.board.runs_linux:
+                path.chmod(0o755)
         return tuple(files)
 
     @cached_property
@@ -69,19 +91,21 @@ class Firmware:
         return ELFFile(io.BytesIO(self.elf))
 
 
+def build_tools(board: Board, toolchain: Toolchain = "zig") -> tuple[Tool, ...]:
+    """An Arduino core has its own compiler, whatever `toolchain` says."""
+    return arduino.builders(board) if board.fqbn else (COMPILERS[toolchain],)
+
+
 def build_firmware(policy: Policy, board: Board, toolchain: Toolchain = "zig") -> Firmware:
     """Firmware that answers the host with `policy`. One that does not fit is refused."""
-    # Every slot holds a state, so a policy with a long memory gets fewer of them.
-    affordable = board.ram.size // 4 // max(1, 4 * policy.state_size)
-    slots = max(1, min(board.slots, affordable))
-    firmware = link_firmware(firmware_sources(policy, board), board, toolchain, slots)
+    firmware = link_firmware(firmware_sources(policy, board), board, toolchain)
     needs = (
         ("flash", firmware.flash_bytes, board.flash.size),
-        ("RAM, stack included", firmware.ram_bytes + _stack_allowance(policy), board.ram.size),
+        ("RAM, stack included", firmware.ram_bytes + stack_allowance(policy), board.ram.size),
     )
     for memory, needed, available in needs:
-        if needed > available:
-            raise InputError(
+        if 0 < available < needed:
+            raise TooBigError(
                 f"The firmware needs {needed:,} bytes of {memory}; {board.name} has {available:,}. "
                 f"Train a smaller network than this one of {policy.network.links:,} links, or "
                 "choose a larger board."
@@ -90,36 +114,35 @@ def build_firmware(policy: Policy, board: Board, toolchain: Toolchain = "zig") -
 
 
 def firmware_sources(policy: Policy, board: Board) -> dict[str, str]:
-    """Every file of the firmware, by name."""
-    family = CPUS[board.cpu].family
-    files = [*sorted(_AGENT.glob("*.[ch]")), _PORTS / f"{board.chip}.c", _PORTS / f"{family}.c"]
-    memories = (
-        f"FLASH_START = {board.flash.start:#x};\n"
-        f"RAM_START = {board.ram.start:#x};\n"
-        f"RAM_BYTES = {board.ram.size};\n"
-    )
-    return {
-        **c_files(policy),
-        **{file.name: file.read_text(encoding="utf-8") for file in files},
-        f"{family}.ld": memories + (_PORTS / f"{family}.ld").read_text(encoding="utf-8"),
-    }
+    """Every file of the firmware, by name. For an Arduino core they are the library."""
+    own = c_files(policy)
+    if board.fqbn:
+        return arduino.library_files(policy, board) | {f"src/{name}": own[name] for name in own}
+    sources = own | agent_sources(board, policy.state_size)
+    sources["main.c"] = (AGENT / "main.c").read_text(encoding="utf-8")
+    sources["port.c"] = read_text(Path(board.port_file), "board's port_file", 1 << 20)
+    if not board.runs_linux:
+        sources["cortex_m.c"] = (_PORTS / "cortex_m.c").read_text(encoding="utf-8")
+        sources["cortex_m.ld"] = (
+            f"FLASH_START = {board.flash.start:#x};\n"
+            f"RAM_START = {board.ram.start:#x};\n"
+            f"RAM_BYTES = {board.ram.size};\n"
+        ) + (_PORTS / "cortex_m.ld").read_text(encoding="utf-8")
+    return sources
 
 
 def link_firmware(
-    sources: Mapping[str, str], board: Board, toolchain: Toolchain = "zig", slots: int | None = None
+    sources: Mapping[str, str], board: Board, toolchain: Toolchain = "zig"
 ) -> Firmware:
     """Build what `firmware_sources` gave, or an edited copy of it."""
-    defines = {
-        "EE_BOARD": f'"{board.name}"',
-        "EE_BAUD": board.baud,
-        "EE_BUFFER_BYTES": board.buffer_bytes,
-        "EE_SLOTS": slots or board.slots,
-    }
-    return Firmware(board, compile_elf(sources, defines, CPUS[board.cpu], toolchain))
+    require(build_tools(board, toolchain), f"Building firmware for {board.name}")
+    if board.fqbn:
+        return Firmware(board, *arduino.build_sketch(sources, board))
+    return Firmware(board, compile_elf(sources, CPUS[board.cpu], toolchain))
 
 
-def _stack_allowance(policy: Policy) -> int:
-    """Room for every value of a step to be spilled, twice over."""
+def stack_allowance(policy: Policy) -> int:
+    """Room for the agent, and for every value of a step to be spilled twice over."""
     wiring = policy.wiring
     values = len(wiring.observations) + len(wiring.features) + policy.network.size
     return _AGENT_STACK_BYTES + 8 * values

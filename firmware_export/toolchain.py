@@ -1,8 +1,5 @@
-"""Cross compilers: C sources in, an ELF file out."""
+"""Cross compilers: C sources in, an ELF file out. Arduino cores have theirs in `arduino.py`."""
 
-import importlib.util
-import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
@@ -10,16 +7,20 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from edgeevo.core.errors import InputError
+from edgeevo.firmware_export.tools import INSTALL_EMULATOR, Tool, apt, run
 
 Toolchain = Literal["zig", "gcc"]
 
-INSTALL_EMULATOR = 'Install the emulator extra: in a clone of edgeevo, pip install ".[emulator]"'
+COMPILERS: dict[Toolchain, Tool] = {
+    "zig": Tool("ziglang", INSTALL_EMULATOR, "module"),
+    "gcc": Tool("arm-none-eabi-gcc", apt("gcc-arm-none-eabi libnewlib-arm-none-eabi")),
+}
 
 
 class Cpu(NamedTuple):
-    family: str  # names its start-up code and linker script in `ports/`
+    family: Literal["cortex_m", "linux"]
     zig: str  # the flags that select it
-    gcc: str
+    gcc: str = ""
 
 
 CPUS = {
@@ -33,6 +34,10 @@ CPUS = {
         zig="-target thumb-freestanding-eabihf -mcpu=cortex_m4+vfp4d16sp",
         gcc="-mthumb -mcpu=cortex-m4 -mfloat-abi=hard -mfpu=fpv4-sp-d16",
     ),
+    # No C library: the port makes its five system calls itself, which spares the first build the
+    # half minute that zig takes to compile musl.
+    "aarch64": Cpu("linux", zig="-target aarch64-freestanding-none"),
+    "armv6": Cpu("linux", zig="-target arm-freestanding-eabihf -mcpu=arm1176jzf_s"),
 }
 
 # No flag here touches floating point: exported C has to keep the host's bits under a compiler's
@@ -40,33 +45,28 @@ CPUS = {
 _FLAGS = "-Os -g -ffreestanding -ffunction-sections -fdata-sections -Wl,--gc-sections"
 
 
-def compile_elf(
-    sources: Mapping[str, str], defines: Mapping[str, object], cpu: Cpu, toolchain: Toolchain
-) -> bytes:
-    """Build `sources`, which are file names and their text: C, headers and one linker script."""
+def compile_elf(sources: Mapping[str, str], cpu: Cpu, toolchain: Toolchain) -> bytes:
+    """Build `sources`, which are file names and their text: C, headers and any linker script."""
     command = [*_compiler(cpu, toolchain), *_FLAGS.split(), "-o", "firmware.elf"]
-    command += [f"-D{name}={value}" for name, value in defines.items()]
     command += [name for name in sources if name.endswith(".c")]
-    command += ["-T", f"{cpu.family}.ld"]
+    if cpu.family == "cortex_m":
+        command += ["-T", "cortex_m.ld", "-Wl,-e,reset"]  # zig overrides the script's entry point
     with tempfile.TemporaryDirectory(prefix="edgeevo-") as folder:
-        for name, text in sources.items():
-            Path(folder, name).write_text(text, encoding="utf-8")
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-        if done.returncode:
-            raise InputError(f"{toolchain} could not build the firmware:\n{done.stderr.strip()}")
+        write_sources(sources, Path(folder))
+        run(command, folder, f"{toolchain} could not build the firmware")
         return Path(folder, "firmware.elf").read_bytes()
 
 
+def write_sources(sources: Mapping[str, str], folder: Path) -> None:
+    for name, text in sources.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+
+
 def _compiler(cpu: Cpu, toolchain: Toolchain) -> list[str]:
-    if toolchain == "gcc":
-        if not shutil.which("arm-none-eabi-gcc"):
-            raise InputError(
-                "arm-none-eabi-gcc is not on the PATH. Install it with newlib (on Debian: "
-                "gcc-arm-none-eabi and libnewlib-arm-none-eabi), or use the zig toolchain."
-            )
-        return ["arm-none-eabi-gcc", *cpu.gcc.split(), "-nostartfiles"]
-    if not importlib.util.find_spec("ziglang"):
-        raise InputError(f"Building firmware needs ziglang. {INSTALL_EMULATOR}")
-    # zig adds run-time checks unless told not to, and overrides the linker script's entry point.
-    bare_metal = ["-fno-sanitize=all", "-fno-stack-protector", "-Wl,-e,reset"]
-    return [sys.executable, "-m", "ziglang", "cc", *cpu.zig.split(), *bare_metal]
+    if toolchain == "zig":
+        unchecked = ["-fno-sanitize=all", "-fno-stack-protector"]  # zig adds both unless told
+        return [sys.executable, "-m", "ziglang", "cc", *cpu.zig.split(), *unchecked]
+    if not cpu.gcc:
+        raise InputError("arm-none-eabi-gcc builds no Linux programs. Use the zig toolchain.")
+    return ["arm-none-eabi-gcc", *cpu.gcc.split(), "-nostartfiles"]

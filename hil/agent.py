@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgeevo.core.arrays import Bools
+from edgeevo.core.arrays import Bools, Singles
 from edgeevo.core.errors import InputError
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Choice
@@ -37,9 +37,7 @@ class Agent:
                 f"Cannot work with the board on {link.port}: {error}. Flash it with firmware "
                 "built by this version of edgeevo."
             ) from None
-        action = ("<i4", ()) if identity.discrete else ("<f4", (identity.actions,))
-        self._question = np.dtype([("slot", "u1"), ("seen", "<f4", (identity.observations,))])
-        self._answer = np.dtype([("fault", "u1"), ("action", *action)])
+        self._question, self._answer = np.dtype(identity.question), np.dtype(identity.answer)
 
     def require(self, policy: Policy) -> None:
         """Refuse a board that holds another policy."""
@@ -50,7 +48,8 @@ class Agent:
                 f"not {policy.digest.hex()}. Flash it with this policy's firmware."
             )
         shape = len(wiring.observations), wiring.action.size, isinstance(wiring.action, Choice)
-        if (identity.observations, identity.actions, identity.discrete) != shape:
+        named = identity.observations, identity.actions, identity.discrete
+        if named != shape or identity.state not in (0, policy.state_size):
             raise LinkError(
                 f"The agent on {self.link.port} names this policy, but not its observations and "
                 "actions. Correct the agent's handshake."
@@ -61,6 +60,12 @@ class Agent:
 
         Where `first` is true the episode begins, so the board resets that slot's state.
         """
+        return self.step_with_state(slots, first, observations)[0]
+
+    def step_with_state(
+        self, slots: ArrayLike, first: ArrayLike, observations: ArrayLike
+    ) -> tuple[Answers, Singles]:
+        """As `step`, with each slot's new state. That is empty unless the agent shows it."""
         slots = np.asarray(slots)
         questions = np.empty(len(slots), self._question)
         questions["slot"] = slots | np.multiply(first, FIRST_STEP)
@@ -69,11 +74,15 @@ class Agent:
         replies = [self._ask(questions[at : at + size]) for at in range(0, len(slots), size)]
         answers = np.frombuffer(b"".join(replies), self._answer)
         action = answers["action"].astype(np.int64 if self.identity.discrete else np.float32)
-        return Answers(action, answers["fault"] != 0)
+        return Answers(action, answers["fault"] != 0), answers["state"]
 
     def _ask(self, questions: np.ndarray) -> bytes:
         expected = len(questions) * self._answer.itemsize
-        reply = self.link.request(Kind.STEP, questions.tobytes(), expected)
+        payload, room = questions.tobytes(), self.identity.buffer_bytes
+        while len(payload) > room:
+            self.link.request(Kind.PART, payload[:room], 0)
+            payload = payload[room:]
+        reply = self.link.request(Kind.STEP, payload, expected)
         if len(reply) != expected:
             raise LinkError(
                 f"The agent on {self.link.port} answered {len(questions)} steps with {len(reply)} "

@@ -13,10 +13,11 @@ from edgeevo.core.limits import require_within
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Wiring
 from edgeevo.core.vectors import LANES
+from edgeevo.firmware_export.board import Board
 from edgeevo.hil.agent import Agent
 from edgeevo.hil.frames import Identity
-from edgeevo.hil.link import BAUD, TIMEOUT, Link
-from edgeevo.hil.referee import Referee, Tally
+from edgeevo.hil.link import ASSERTED, BAUD, TIMEOUT, Lines, Link
+from edgeevo.hil.referee import Referee, Round, Tally
 from edgeevo.sim.evaluator import Episodes
 from edgeevo.sim.plant import Plant
 from edgeevo.sim.task import Task
@@ -66,7 +67,7 @@ class Device:
         self, policy: Policy, task: Task, waiting: Iterator[int], seeds: Seeds, into: Episodes
     ) -> None:
         width = min(LANES, self.identity.slots, self.identity.steps_per_frame)
-        plant, referee = Plant(task), Referee(policy, width, self.tally)
+        plant, referee = Plant(task), Referee(policy, width, self.tally, self.identity.exact)
         episode_in: dict[int, int] = {}  # by slot, which is also the plant's tag
         fresh = np.zeros(width, np.bool_)  # the slots whose episode has yet to take a step
 
@@ -85,8 +86,8 @@ class Device:
                 slots, observations = np.array(plant.tags), plant.observations
                 first = fresh[slots]
                 fresh.fill(False)
-                answers = self.agent.step(slots, first, observations)
-                referee.note(slots, first, observations, answers)
+                answers, shown = self.agent.step_with_state(slots, first, observations)
+                referee.note(Round(slots, first, observations, *answers, shown))
                 step = plant.step(answers.action)
                 for lane in step.ended.nonzero()[0]:
                     episode = episode_in[step.tags[lane]]
@@ -106,13 +107,20 @@ class Device:
             self.tally.seconds += time.perf_counter() - began
 
 
-def connect(port: str, *, baud: int = BAUD, timeout: float = TIMEOUT) -> Device:
+def connect(
+    port: str, *, baud: int = BAUD, timeout: float = TIMEOUT, lines: Lines = ASSERTED
+) -> Device:
     """Open a port, and greet the board until it answers or `timeout` seconds have passed."""
     require_within("baud", baud, 50, 100_000_000)
     require_within("timeout", timeout, 0, 3600)
-    link = Link(port, baud, timeout)
+    link = Link(port, baud, timeout, lines)
     try:
         return Device(link)
     except BaseException:
         link.close()
         raise
+
+
+def connect_to(board: Board, port: str) -> Device:
+    """As `connect`, at the baud rate and with the control lines that `board` needs."""
+    return connect(port, baud=board.baud, lines=Lines(board.dtr, board.rts))

@@ -1,17 +1,16 @@
 """The process that is a virtual board: real firmware on unicorn, its UART on a loopback socket.
 
-unicorn's engine is under the GPL, so this is the only module that imports it, and it only ever runs
-as a program of its own. `virtual.py` starts it.
+unicorn's engine is under the GPL, so only this module and its meter import it, and they only ever
+run as a program of their own. `arm.py` starts it.
 """
 
 import contextlib
-import functools
 import os
 import socket
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NoReturn
 
 import msgspec
@@ -20,10 +19,9 @@ from unicorn import unicorn_const as uc
 from unicorn.unicorn_py3.unicorn import Uc, UcError
 
 from edgeevo.hil.chips import CHIPS, Chip, FirmwareError
-from edgeevo.hil.orders import Boot, Count, Report, Reset
+from edgeevo.hil.meter import CORES, PAGE, measure, thumb_instructions
+from edgeevo.hil.orders import Boot, Measure, Report, Reset
 
-_MODELS = {"cortex-m0": arm.UC_CPU_ARM_CORTEX_M0, "cortex-m4f": arm.UC_CPU_ARM_CORTEX_M4}
-_PAGE = 0x1000
 _THUMB = 1  # the lowest bit of an address that is jumped to
 _NEVER = 0xFFFFFFFE  # an address for emulation to end at
 
@@ -32,12 +30,10 @@ class Cpu:
     """A Cortex-M just out of reset, with its flash and RAM."""
 
     def __init__(self, boot: Boot) -> None:
-        self._flash, ram = boot.board.flash, boot.board.ram
-        # Not UC_MODE_MCLASS, which makes every model a Cortex-M33.
-        self._engine = engine = Uc(uc.UC_ARCH_ARM, uc.UC_MODE_THUMB)
-        engine.ctl_set_cpu_model(_MODELS[boot.board.cpu])
-        engine.mem_map(self._flash.start, self._flash.size, uc.UC_PROT_READ | uc.UC_PROT_EXEC)
-        engine.mem_write(self._flash.start, boot.image)
+        flash, ram = boot.board.flash, boot.board.ram
+        self._engine = engine = CORES[boot.board.cpu].engine()
+        engine.mem_map(flash.start, flash.size, uc.UC_PROT_READ | uc.UC_PROT_EXEC)
+        engine.mem_write(flash.start, boot.image)
         engine.mem_map(ram.start, ram.size, uc.UC_PROT_READ | uc.UC_PROT_WRITE)
         engine.mem_write(ram.start, b"\xa5" * ram.size)  # real RAM does not start as zeros
         stack, self._entry = struct.unpack_from("<II", boot.image)
@@ -59,36 +55,10 @@ class Cpu:
         def write(engine: Uc, offset: int, size: int, value: int, page: int) -> None:
             chip.write(page + offset, value)
 
-        for page in {address & -_PAGE for address in chip.registers}:
-            self._engine.mmio_map(page, _PAGE, read, page, write, page)
+        for page in {address & -PAGE for address in chip.registers}:
+            self._engine.mmio_map(page, PAGE, read, page, write, page)
         self._run_while_fpu_is_off(chip)
         self._execute(self._engine.reg_read(arm.UC_ARM_REG_PC), _NEVER)
-
-    def count(self, order: Count) -> Iterator[int]:
-        """The instructions of each call of policy_step, from its first to its return."""
-        state, observation, action, back = (0x3000_0000 + (part << 20) for part in range(4))
-        self._engine.mem_map(state, back + _PAGE - state)
-        blocks: list[tuple[int, int]] = []
-        self._engine.hook_add(
-            uc.UC_HOOK_BLOCK,
-            lambda _, address, size, __: blocks.append((address, size)),
-            begin=self._flash.start,
-            end=self._flash.start + self._flash.size - 1,
-        )
-        length = functools.cache(lambda block: len(self._instructions(*block)))
-
-        def call(function: int, *arguments: int) -> int:
-            for index, argument in enumerate(arguments):
-                self._engine.reg_write(arm.UC_ARM_REG_R0 + index, argument)
-            self._engine.reg_write(arm.UC_ARM_REG_LR, back | _THUMB)
-            blocks.clear()
-            self._execute(function, back)
-            return sum(map(length, blocks))
-
-        call(order.policy_reset, state)
-        for seen in order.observations:
-            self._engine.mem_write(observation, seen)
-            yield call(order.policy_step, state, observation, action)
 
     def _run_while_fpu_is_off(self, chip: Chip) -> None:
         """unicorn's FPU is always on, and a real one faults until CPACR is written.
@@ -99,17 +69,12 @@ class Cpu:
         def watch(engine: Uc, address: int, size: int, _: None) -> None:
             if not chip.fpu_is_off:
                 engine.emu_stop()
-            elif any(map(_uses_fpu, self._instructions(address, size))):
+            elif any(map(_uses_fpu, thumb_instructions(engine, address, size))):
                 raise FirmwareError("it used the FPU before enabling it in CPACR")
 
         hook = self._engine.hook_add(uc.UC_HOOK_BLOCK, watch)
         self._execute(self._entry, _NEVER)
         self._engine.hook_del(hook)
-
-    def _instructions(self, address: int, size: int) -> list[int]:
-        """The Thumb instructions in a block of code. A wide one has its first halfword on top."""
-        halves = iter(struct.unpack(f"<{size // 2}H", self._engine.mem_read(address, size)))
-        return [half << 16 | next(halves) if half >= 0xE800 else half for half in halves]
 
     def _execute(self, start: int, end: int) -> None:
         try:
@@ -147,7 +112,7 @@ class Cable:
                 self._host.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             with contextlib.suppress(ConnectionError):
                 self._host.sendall(sent)
-                received = self._host.recv(_PAGE)
+                received = self._host.recv(PAGE)
             if not received:
                 self._host.close()
                 self._host, sent = None, b""
@@ -175,22 +140,24 @@ def _run_then_exit(work: Callable[[], None]) -> NoReturn:
 
 
 def main() -> None:
-    boot = msgspec.json.decode(sys.stdin.buffer.readline(), type=Boot)
+    boot = msgspec.json.decode(sys.stdin.buffer.readline(), type=Boot | Measure)
+    if isinstance(boot, Measure):
+        _run_then_exit(lambda: _report(Report(costs=list(measure(boot)))))
     cable = Cable()
 
     def obey() -> None:
         # Standard input ends when the parent does, even one that is killed.
         for line in sys.stdin.buffer:
-            order = msgspec.json.decode(line, type=Reset | Count)
+            order = msgspec.json.decode(line, type=Reset | Measure)
             cable.reset_pressed |= isinstance(order, Reset)
-            _report(Report(list(Cpu(boot).count(order)) if isinstance(order, Count) else []))
+            _report(Report(costs=list(measure(order)) if isinstance(order, Measure) else []))
 
     def run() -> None:
         while True:
             with contextlib.suppress(_ResetError):
                 Cpu(boot).run(CHIPS[boot.board.chip](boot.board.baud, cable.trade))
 
-    _report(Report([cable.listener.getsockname()[1]]))
+    _report(Report(cable.listener.getsockname()[1]))
     threading.Thread(target=_run_then_exit, args=(obey,)).start()
     _run_then_exit(run)
 

@@ -17,8 +17,9 @@ FIRST_STEP = 0x80  # in a question's slot byte: reset the slot's state before th
 
 _HEADER = struct.Struct("<BH")
 _CHECKSUM_BYTES = 4
-_IDENTITY = struct.Struct("<BB8sHHHBI16s")
+_IDENTITY = struct.Struct("<BB8sHHHBI16sH")
 _EXACT, _DISCRETE = 0x01, 0x02
+_SMALLEST_BUFFER = 16
 _LONGEST_FRAME = 1 << 17  # above any that a 16-bit buffer size allows
 
 IDENTITY_BYTES = _IDENTITY.size
@@ -29,6 +30,7 @@ OVERHEAD = _HEADER.size + _CHECKSUM_BYTES + 3
 class Kind(enum.IntEnum):
     HELLO = 0x01
     STEP = 0x02
+    PART = 0x03
     REPLY = 0x80  # added to the kind of the request
     REFUSAL = 0xFF
 
@@ -89,10 +91,11 @@ class Identity(NamedTuple):
     actions: int  # numbers in one action
     discrete: bool  # they are int32, or else float32
     exact: bool  # they are the host's bits, or else within a tolerance
-    buffer_bytes: int  # the largest payload, in either direction
+    buffer_bytes: int  # the largest payload of a request
     slots: int  # episodes under way at once
     upload_bytes: int  # room for a policy sent over the link
     board: str
+    state: int = 0  # float32 of the policy's state that follow each action
 
     @classmethod
     def decode(cls, payload: bytes) -> "Identity":
@@ -101,10 +104,13 @@ class Identity(NamedTuple):
             raise ValueError(f"it speaks protocol version {payload[0]}, and the host {VERSION}")
         if len(payload) < IDENTITY_BYTES:
             raise ValueError(f"its handshake has {len(payload)} bytes, not {IDENTITY_BYTES}")
-        _, flags, policy_hash, observations, actions, buffer_bytes, slots, upload_bytes, board = (
-            _IDENTITY.unpack_from(payload)
+        _, flags, policy_hash, observations, actions, *limits, board, state = _IDENTITY.unpack_from(
+            payload
         )
-        identity = cls(
+        buffer_bytes, slots, upload_bytes = limits
+        if not 1 <= slots <= FIRST_STEP or buffer_bytes < _SMALLEST_BUFFER:
+            raise ValueError(f"{slots} slots and a buffer of {buffer_bytes} bytes cannot serve it")
+        return cls(
             policy_hash,
             observations,
             actions,
@@ -114,12 +120,28 @@ class Identity(NamedTuple):
             slots,
             upload_bytes,
             board.rstrip(b"\0").decode(errors="replace"),
+            state,
         )
-        if not (1 <= slots <= FIRST_STEP and identity.steps_per_frame):
-            raise ValueError(f"{slots} slots and a buffer of {buffer_bytes} bytes cannot serve it")
-        return identity
+
+    def encode(self) -> bytes:
+        flags = _EXACT * self.exact | _DISCRETE * self.discrete
+        shape = self.observations, self.actions
+        limits = self.buffer_bytes, self.slots, self.upload_bytes
+        name = self.board.encode()
+        return _IDENTITY.pack(VERSION, flags, self.policy_hash, *shape, *limits, name, self.state)
+
+    @property
+    def question(self) -> list[tuple[str, str, tuple[int, ...]]]:
+        """The fields of one question of a STEP, as numpy describes a record."""
+        return [("slot", "u1", ()), ("seen", "<f4", (self.observations,))]
+
+    @property
+    def answer(self) -> list[tuple[str, str, tuple[int, ...]]]:
+        action = ("action", "<i4", ()) if self.discrete else ("action", "<f4", (self.actions,))
+        return [("fault", "u1", ()), action, ("state", "<f4", (self.state,))]
 
     @property
     def steps_per_frame(self) -> int:
-        """How many questions fit one request, and their answers one reply."""
-        return self.buffer_bytes // (1 + 4 * max(self.observations, self.actions))
+        """How many questions fit one request, and their answers one reply. One always does."""
+        numbers = max(self.observations, self.actions + self.state)
+        return max(1, self.buffer_bytes // (1 + 4 * numbers))

@@ -2,12 +2,13 @@
 
 import errno
 import time
+from typing import NamedTuple
 
 import serial
-from serial.tools.list_ports import comports
 
 from edgeevo.core.errors import InputError
 from edgeevo.hil.frames import OVERHEAD, SEQUENCES, Decoder, Frame, Kind, Reason
+from edgeevo.hil.ports import attached_ports
 
 BAUD = 115_200
 TIMEOUT = 5.0  # seconds; opening the port resets an Arduino, which is then deaf for up to 3
@@ -15,6 +16,18 @@ TIMEOUT = 5.0  # seconds; opening the port resets an Arduino, which is then deaf
 _RETRY_SECONDS = 0.2  # allowed for a reply, besides the time on the wire
 _READ_SECONDS = 0.02
 _BITS_PER_BYTE = 10  # with the start and stop bits
+
+
+class Lines(NamedTuple):
+    """Whether the port's two control lines are asserted."""
+
+    dtr: bool
+    rts: bool
+
+
+ASSERTED = Lines(dtr=True, rts=True)
+"""What most boards need: those with USB on the chip send nothing without DTR, and the usual
+circuit of an ESP32 holds it in reset under RTS alone."""
 
 
 class LinkError(InputError):
@@ -32,7 +45,9 @@ class BoardResetError(LinkError):
 class Link:
     """An open port: a device such as /dev/ttyACM0 or COM3, or any URL that pyserial knows."""
 
-    def __init__(self, port: str, baud: int = BAUD, timeout: float = TIMEOUT) -> None:
+    def __init__(
+        self, port: str, baud: int = BAUD, timeout: float = TIMEOUT, lines: Lines = ASSERTED
+    ) -> None:
         self.port = port
         self.retries = 0
         self._timeout = timeout
@@ -40,8 +55,16 @@ class Link:
         self._decoder = Decoder()
         try:
             self._serial = serial.serial_for_url(
-                port, baud, timeout=_READ_SECONDS, write_timeout=timeout, exclusive=True
+                port,
+                baud,
+                timeout=_READ_SECONDS,
+                write_timeout=timeout,
+                exclusive=True,
+                do_not_open=True,
             )
+            # Before opening, since on many boards these lines reach the reset and boot pins.
+            self._serial.dtr, self._serial.rts = lines
+            self._serial.open()
         except (OSError, ValueError) as error:
             raise LinkError(_why_not_open(port, error)) from None
 
@@ -102,14 +125,10 @@ class Link:
             missing = max(1, expected - 1 - len(self._decoder.pending))
 
 
-def attached_ports() -> list[str]:
-    return sorted(port.device for port in comports())
-
-
 def _why_not_open(port: str, error: Exception) -> str:
     match getattr(error, "errno", None):
         case errno.ENOENT:
-            attached = ", ".join(attached_ports()) or "none"
+            attached = ", ".join(each.device for each in attached_ports()) or "none"
             return (
                 f"There is no port {port}. Plug the board in with a cable that carries data, or "
                 f"choose an attached port ({attached})."

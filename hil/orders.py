@@ -20,14 +20,25 @@ class Reset(msgspec.Struct, tag=True):
     """Press the reset button."""
 
 
-class Count(msgspec.Struct, tag=True):
-    """Play one episode on a second CPU. Its report is the instructions of each step."""
+class Measure(msgspec.Struct, tag=True):
+    """Play one episode on a CPU of its own. As the first order, it is also the only one."""
 
+    cpu: str
+    segments: list[tuple[int, bytes]]
     policy_reset: int  # the functions' addresses
     policy_step: int
     observations: list[bytes]  # little-endian float32
 
 
+class Cost(msgspec.Struct, frozen=True):
+    """Of one call of policy_step."""
+
+    instructions: int
+    stack_bytes: int
+    cycles: int | None = None  # only simavr counts them
+
+
 class Report(msgspec.Struct):
-    numbers: list[int] = []
+    port: int = 0
+    costs: list[Cost] = []
     fault: str = ""  # why the board has stopped; such a report comes unasked

@@ -1,4 +1,6 @@
-"""Comparing what a board answered with what the host computes, bit for bit."""
+"""Comparing what a board answered with what the host computes: its bits, or for an agent that
+does not promise them, within the tolerance of an ONNX export.
+"""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -6,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.core.arrays import Bools, Ints, Singles
-from edgeevo.core.policy import Policy
-from edgeevo.hil.agent import Answers
+from edgeevo.core.policy import Decisions, Policy
+from edgeevo.firmware_export.trials import Trial
+from edgeevo.hil.tolerance import within_tolerance
 
 _BATCH_ROUNDS = 256
 _SAMPLE_STEPS = 64
@@ -32,20 +35,22 @@ class Round(NamedTuple):
     observations: Singles  # [episode, observation]
     action: np.ndarray
     fault: Bools
+    next_state: Singles  # [episode, state]; empty unless the agent shows it
 
 
 class Referee:
     """Follows the board's slots with states of its own, some rounds behind the loop."""
 
-    def __init__(self, policy: Policy, slots: int, tally: Tally) -> None:
+    def __init__(self, policy: Policy, slots: int, tally: Tally, exact: bool = True) -> None:
+        self._exact = exact
         self._policy = policy
         self._states = np.zeros((slots, policy.state_size), np.float32)
         self._tally = tally
         self._rounds: list[Round] = []
 
-    def note(self, slots: Ints, first: Bools, observations: Singles, answers: Answers) -> None:
+    def note(self, played: Round) -> None:
         """Keep a round for comparison. The arrays must not change afterwards."""
-        self._rounds.append(Round(slots, first, observations, *answers))
+        self._rounds.append(played)
         if len(self._rounds) == _BATCH_ROUNDS:
             self.catch_up()
 
@@ -55,8 +60,13 @@ class Referee:
         if not rounds:
             return
         every = Round(*map(np.concatenate, zip(*rounds, strict=True)))
-        action, fault = self._decide(rounds if self._policy.state_size else [every])
-        wrong = (_bytes(action) != _bytes(every.action)).any(axis=1) | (fault != every.fault)
+        trial = self._decide(rounds if self._policy.state_size else [every])
+        action, fault = trial.expected.action, trial.expected.fault
+        if self._exact:
+            wrong = (_bytes(action) != _bytes(every.action)).any(axis=1)
+        else:
+            wrong = ~within_tolerance(self._policy, trial, every.action, every.next_state)
+        wrong |= fault != every.fault
         tally = self._tally
         if wrong.any() and not tally.mismatches:
             row = wrong.argmax()
@@ -65,21 +75,31 @@ class Referee:
                 f"{_describe(every.action[row], every.fault[row])}, and the host "
                 f"{_describe(action[row], fault[row])}."
             )
+            if every.next_state.size:
+                tally.first_mismatch += (
+                    f" Their states are {every.next_state[row].tolist()} and "
+                    f"{trial.expected.next_state[row].tolist()}."
+                )
         tally.steps += len(wrong)
         tally.mismatches += int(wrong.sum())
         if not tally.sample:
             tally.sample = list(every.observations[:: -(-len(wrong) // _SAMPLE_STEPS)])
 
-    def _decide(self, rounds: list[Round]) -> Answers:
-        """The host's answers. Only a policy with memory needs its rounds one at a time."""
-        actions, faults = [], []
-        for slots, first, observations, _, _ in rounds:
+    def _decide(self, rounds: list[Round]) -> Trial:
+        """The host's answers. Only a policy with memory needs its rounds one at a time.
+
+        Memory can amplify rounding without bound, so where the agent shows its state, the host
+        takes each step from that one.
+        """
+        before, decided = [], []
+        for slots, first, observations, _, _, shown in rounds:
             self._states[slots[first]] = 0
-            decisions = self._policy.step(observations, self._states[slots])
-            self._states[slots] = decisions.next_state
-            actions.append(decisions.action)
-            faults.append(decisions.fault)
-        return Answers(np.concatenate(actions), np.concatenate(faults))
+            before.append(self._states[slots])
+            decided.append(self._policy.step(observations, before[-1]))
+            self._states[slots] = shown if shown.size else decided[-1].next_state
+        seen = np.concatenate([each.observations for each in rounds])
+        expected = Decisions(*map(np.concatenate, zip(*decided, strict=True)))
+        return Trial(seen, np.concatenate(before), expected)
 
 
 def _bytes(actions: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from edgeevo.core.errors import InputError
 from edgeevo.core.policy_file import load_policy
 from edgeevo.firmware_export.board import board_names, load_board
 from edgeevo.firmware_export.toolchain import Toolchain
-from edgeevo.hil.link import attached_ports
+from edgeevo.hil.ports import attached_ports
 from edgeevo.hil.virtual import virtual_board
 from edgeevo.sim.loading import task_of
 from edgeevo.workflows.hil import LoopResult, run_in_the_loop
@@ -112,7 +112,10 @@ def board(board: str, policy: Path | None = None, /, *, json: Json = False) -> N
 
 def boards(*, json: Json = False) -> None:
     """List the boards, and the serial ports that are attached."""
-    known, ports = [load_board(name) for name in board_names()], attached_ports()
+    known, ports = (
+        [load_board(name) for name in board_names()],
+        [p.device for p in attached_ports()],
+    )
     if json:
         show(json, {"boards": known, "ports": ports}, [])
         return

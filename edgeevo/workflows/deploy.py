@@ -8,7 +8,7 @@ from pathlib import Path
 from edgeevo.core.errors import InputError
 from edgeevo.core.policy import Policy
 from edgeevo.firmware_export.board import load_board
-from edgeevo.firmware_export.toolchain import INSTALL_EMULATOR
+from edgeevo.firmware_export.tools import INSTALL_EMULATOR
 from edgeevo.sim.task import Task
 from edgeevo.workflows.export import Export, export_c, export_onnx
 from edgeevo.workflows.hil import DEFAULT_BOARD, LoopResult, run_in_the_loop

@@ -75,7 +75,7 @@ def run_in_the_loop(
         firmware = build(board or DEFAULT_BOARD)
         with boot(firmware) as virtual, connect(virtual.port) as device:
             score = evaluate(policy, task, episodes=count, seed=seed, on=device)
-            instructions = max(virtual.count_instructions(device.tally.sample))
+            instructions = max(c.instructions for c in virtual.measure(device.tally.sample))
     else:
         firmware, instructions = build(board) if board else None, None
         try:
@@ -113,5 +113,5 @@ def _require_board(device: Device, board: str | None) -> None:
 
 def _how_to_flash(firmware: Firmware | None, out: Path | None) -> str:
     if firmware and out:
-        return f"To flash it, copy {out / firmware.board.flash_file} to its USB drive."
+        return f"To flash it, copy {out / firmware.board.drive_file} to its USB drive."
     return "`edgeevo hil POLICY --board BOARD --out DIR` writes the firmware to flash."

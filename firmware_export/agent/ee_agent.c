@@ -2,7 +2,7 @@
 
 #include "ee_port.h"
 
-enum { HELLO = 0x01, STEP = 0x02, REPLY = 0x80, REFUSAL = 0xFF };
+enum { HELLO = 0x01, STEP = 0x02, PART = 0x03, REPLY = 0x80, REFUSAL = 0xFF };
 enum { ACCEPTED, NOT_GREETED, OUT_OF_SEQUENCE, UNKNOWN_KIND, BAD_PAYLOAD };
 enum { EXACT = 0x01, DISCRETE = 0x02 };
 enum { SLOT_MASK = 0x7F, FIRST_STEP = 0x80 };
@@ -42,12 +42,16 @@ static void greet(ee_agent *agent)
     out = put_bytes(out, sizeof hash, hash);
     out = ee_put(out, 2, POLICY_OBSERVATIONS);
     out = ee_put(out, 2, POLICY_ACTIONS);
-    out = ee_put(out, 2, EE_PAYLOAD_BYTES);
+    out = ee_put(out, 2, EE_BUFFER_BYTES);
     out = ee_put(out, 1, EE_SLOTS);
     out = ee_put(out, 4, 0); /* upload capacity: the policy is in flash */
     out = put_bytes(out, sizeof board, board);
+    out = ee_put(out, 2, 0); /* an exact agent need not show its state */
     agent->reply_length = (size_t)(out - agent->reply);
     agent->greeted = true;
+#if EE_IN_PARTS
+    agent->held = 0;
+#endif
 }
 
 static uint32_t action_bits(policy_action action)
@@ -83,16 +87,15 @@ static uint8_t *answer(ee_agent *agent, const uint8_t *question, uint8_t *out)
     return out;
 }
 
-static uint8_t step(ee_agent *agent, size_t length)
+static uint8_t step(ee_agent *agent, const uint8_t *questions, size_t length)
 {
-    const uint8_t *questions = agent->request + EE_HEADER_BYTES;
     size_t count = 0;
     uint8_t *out;
 
     /* The whole request is checked first, so that a refusal changes nothing. */
     for (size_t at = 0; at < length; at += EE_QUESTION_BYTES) {
         if (length - at < EE_QUESTION_BYTES || (questions[at] & SLOT_MASK) >= EE_SLOTS ||
-            ++count > EE_PAYLOAD_BYTES / EE_ANSWER_BYTES) {
+            ++count > EE_ANSWERS_BYTES / EE_ANSWER_BYTES) {
             return BAD_PAYLOAD;
         }
     }
@@ -104,9 +107,32 @@ static uint8_t step(ee_agent *agent, size_t length)
     return ACCEPTED;
 }
 
-/* Leave the reply to the current request in agent->reply, or return why there is none. */
-static uint8_t serve(ee_agent *agent, size_t payload_length)
+#if EE_IN_PARTS
+/* PART requests bring the start of one question, and a STEP brings the rest. */
+static uint8_t gather(ee_agent *agent, uint8_t kind, const uint8_t *payload, size_t length)
 {
+    size_t missing = EE_QUESTION_BYTES - agent->held;
+    uint8_t reason = ACCEPTED;
+
+    if (kind == STEP ? length != missing : length >= missing) {
+        return BAD_PAYLOAD;
+    }
+    put_bytes(agent->question + agent->held, length, payload);
+    if (kind == PART) {
+        agent->held += length;
+        begin_reply(agent, agent->reply, PART | REPLY);
+        agent->reply_length = EE_HEADER_BYTES;
+    } else if ((reason = step(agent, agent->question, EE_QUESTION_BYTES)) == ACCEPTED) {
+        agent->held = 0;
+    }
+    return reason;
+}
+#endif
+
+/* Leave the reply to the current request in agent->reply, or return why there is none. */
+static uint8_t serve(ee_agent *agent, size_t length)
+{
+    const uint8_t *payload = agent->request + EE_HEADER_BYTES;
     uint8_t kind = agent->request[0];
     uint16_t advance = (uint16_t)(sequence_of(agent->request) - sequence_of(agent->reply));
 
@@ -123,12 +149,17 @@ static uint8_t serve(ee_agent *agent, size_t payload_length)
     if (advance != 1) {
         return OUT_OF_SEQUENCE;
     }
-    return kind == STEP ? step(agent, payload_length) : (uint8_t)UNKNOWN_KIND;
+#if EE_IN_PARTS
+    if (kind == STEP || kind == PART) {
+        return gather(agent, kind, payload, length);
+    }
+#endif
+    return kind == STEP ? step(agent, payload, length) : (uint8_t)UNKNOWN_KIND;
 }
 
 void ee_agent_receive(ee_agent *agent, uint8_t byte)
 {
-    size_t length = ee_frame_receive(&agent->decoder, byte, agent->request, EE_FRAME_BYTES);
+    size_t length = ee_frame_receive(&agent->decoder, byte, agent->request, sizeof agent->request);
     uint8_t reason;
 
     /* A line that echoes hands the agent its own replies; answering them would never end. */
@@ -139,7 +170,7 @@ void ee_agent_receive(ee_agent *agent, uint8_t byte)
     if (reason == ACCEPTED) {
         ee_frame_send(agent->reply, agent->reply_length);
     } else {
-        uint8_t refusal[EE_HEADER_BYTES + 1 + EE_CHECKSUM_BYTES];
+        uint8_t refusal[EE_FRAMED(1)];
         *begin_reply(agent, refusal, REFUSAL) = reason;
         ee_frame_send(refusal, EE_HEADER_BYTES + 1);
     }

@@ -4,10 +4,12 @@
 
 #include <stdint.h>
 
+#include "ee_config.h"
+
 /* Start the clocks, the pins and the UART: EE_BAUD, 8 data bits, no parity, 1 stop bit. */
 void ee_port_open(void);
 
-/* The next byte from the host, or -1 if none has come. Never waits. */
+/* The next byte from the host, or -1 if none has come. On a microcontroller it never waits. */
 int ee_port_receive(void);
 
 /* Send one byte to the host, waiting for the UART if need be. */

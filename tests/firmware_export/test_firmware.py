@@ -7,7 +7,7 @@ import pytest
 from samples import random_policy
 
 from edgeevo.core.errors import InputError
-from edgeevo.firmware_export.board import Memory, board_names, load_board
+from edgeevo.firmware_export.board import Memory, load_board
 from edgeevo.firmware_export.firmware import build_firmware, firmware_sources, link_firmware
 
 POLICY = random_policy(0, recurrent=True)
@@ -17,7 +17,7 @@ STRICT = "".join(
 )
 
 
-@pytest.mark.parametrize("name", board_names())
+@pytest.mark.parametrize("name", ["stm32f4", "microbit"])
 def test_the_image_starts_with_a_vector_table_and_its_c_has_no_warnings(name):
     board = load_board(name)
     sources = firmware_sources(POLICY, board)

@@ -45,7 +45,7 @@ def test_every_kind_of_policy_gives_the_hosts_bits(any_policy, any_board, wrong_
         assert wrong_steps(board.port, any_policy, rounds=40, slots=any_board.slots) == 0
 
 
-def test_a_step_larger_than_the_boards_buffer_gets_a_larger_one(wrong_steps):
+def test_a_step_larger_than_the_boards_buffer_goes_in_parts(wrong_steps):
     wide = random_policy(0, observations=100, hidden=1, action="commands")
     with virtual_board("microbit", wide) as board:
         assert wrong_steps(board.port, wide, rounds=4) == 0

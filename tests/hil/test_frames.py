@@ -15,7 +15,7 @@ FRAMES = st.builds(Frame, st.integers(0, 255), st.integers(0, 65535), st.binary(
 def handshake(version=1, buffer=512, slots=32):
     """Laid out from the table in docs/protocol.md."""
     sizes = struct.pack("<HHHBI", 5, 2, buffer, slots, 70_000)
-    return bytes([version, 0b01]) + b"12345678" + sizes + b"mine".ljust(16, b"\0")
+    return bytes([version, 0b01]) + b"12345678" + sizes + b"mine".ljust(16, b"\0") + b"\0\0"
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
@@ -45,9 +45,9 @@ def test_a_handshake_is_read_and_later_fields_are_ignored():
     ("payload", "cause"),
     [
         (handshake(version=2)[:3], "protocol version 2"),
-        (handshake()[:-1], "36 bytes"),
+        (handshake()[:-1], "38 bytes"),
         (b"", "0 bytes"),
-        (handshake(buffer=20), "buffer of 20"),
+        (handshake(buffer=15), "buffer of 15"),
         (handshake(slots=0), "0 slots"),
     ],
 )

@@ -10,6 +10,7 @@ from edgeevo.core.errors import CheckError, InputError
 from edgeevo.core.policy_file import save_policy
 from edgeevo.firmware_export.firmware import firmware_sources, link_firmware
 from edgeevo.hil.device import connect
+from edgeevo.hil.orders import Cost
 from edgeevo.hil.virtual import boot
 
 UNALIGNED_STORE = "int *volatile odd = (int *)0x20003001; *odd = 1; ee_port_open();"
@@ -18,19 +19,19 @@ START_CRYSTAL = "CLOCK_TASKS_HFCLKSTART = 1;\n    while (!CLOCK_EVENTS_HFCLKSTAR
 # What silicon would not forgive: the board, the file, a text and its replacement, the complaint.
 SLIPS = [
     ("stm32f4", "cortex_m.c", "CPACR |= CPACR_FPU_FULL_ACCESS;", "", "FPU before enabling"),
-    ("stm32f4", "stm32f4.c", "RCC_AHB1ENR |= GPIOAEN;", "", "GPIOA before enabling its clock"),
-    ("stm32f4", "stm32f4.c", "|= USART2EN", "|= 1", "USART2 before enabling its clock"),
-    ("stm32f4", "stm32f4.c", "give_to_usart(RX_PIN);", "", "alternate mode or PA2 and PA3 on AF7"),
-    ("stm32f4", "stm32f4.c", "16000000u", "84000000u", "without 115200 baud"),
-    ("stm32f4", "stm32f4.c", "!(USART2_SR & SR_TXE)", "0", "without waiting for TXE"),
-    ("stm32f4", "stm32f4.c", "0x40023840u", "0x40023844u", "0x40023844, which is not modelled"),
-    ("microbit", "nrf51.c", "UART_BAUDRATE = BAUDRATE;", "", "without 115200 baud"),
-    ("microbit", "nrf51.c", "GPIO_PIN_CNF(RX_PIN) = PIN_INPUT;", "", "P0.25 as a connected input"),
-    ("microbit", "nrf51.c", "UART_ENABLE = UART_ENABLED;", "", "before enabling it"),
-    ("microbit", "nrf51.c", "UART_EVENTS_TXDRDY = 0;", "", "without waiting for TXDRDY"),
+    ("stm32f4", "port.c", "RCC_AHB1ENR |= GPIOAEN;", "", "GPIOA before enabling its clock"),
+    ("stm32f4", "port.c", "|= USART2EN", "|= 1", "USART2 before enabling its clock"),
+    ("stm32f4", "port.c", "give_to_usart(RX_PIN);", "", "alternate mode or PA2 and PA3 on AF7"),
+    ("stm32f4", "port.c", "16000000u", "84000000u", "without 115200 baud"),
+    ("stm32f4", "port.c", "!(USART2_SR & SR_TXE)", "0", "without waiting for TXE"),
+    ("stm32f4", "port.c", "0x40023840u", "0x40023844u", "0x40023844, which is not modelled"),
+    ("microbit", "port.c", "UART_BAUDRATE = BAUDRATE;", "", "without 115200 baud"),
+    ("microbit", "port.c", "GPIO_PIN_CNF(RX_PIN) = PIN_INPUT;", "", "P0.25 as a connected input"),
+    ("microbit", "port.c", "UART_ENABLE = UART_ENABLED;", "", "before enabling it"),
+    ("microbit", "port.c", "UART_EVENTS_TXDRDY = 0;", "", "without waiting for TXDRDY"),
     ("microbit", "main.c", "ee_port_open();", "*(volatile int *)0x20004000 = 1;", "CPU faulted"),
     ("microbit", "main.c", "ee_port_open();", UNALIGNED_STORE, "CPU faulted"),
-    ("microbit", "nrf51.c", START_CRYSTAL, "{", "without the crystal running"),
+    ("microbit", "port.c", START_CRYSTAL, "{", "without the crystal running"),
 ]
 
 
@@ -62,8 +63,8 @@ def test_instructions_are_counted_exactly(policy, any_board):
     sources = {**firmware_sources(policy, any_board), "policy.c": KNOWN_STEP}
     smallest = 2.0**-149  # the float32 whose bits are 1
     with boot(link_firmware(sources, any_board)) as board:
-        counts = board.count_instructions([[turns * smallest, 0, 0, 0] for turns in (1, 7, 100)])
-    assert counts == [11, 41, 506]
+        costs = board.measure([[turns * smallest, 0, 0, 0] for turns in (1, 7, 100)])
+    assert costs == [Cost(count, stack_bytes=4) for count in (11, 41, 506)]
 
 
 def test_counting_leaves_the_boards_episodes_alone(virtual, policy):
@@ -71,7 +72,7 @@ def test_counting_leaves_the_boards_episodes_alone(virtual, policy):
     with connect(virtual.port) as board:
         for first in (True, False, False):
             assert (board.agent.step([0], first, [seen]).action == policy.act(seen, state)).all()
-            assert min(virtual.count_instructions([seen])) > policy.network.links
+            assert virtual.measure([seen])[0].instructions > policy.network.links
 
 
 @pytest.mark.parametrize(("ending", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])

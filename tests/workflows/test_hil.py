@@ -97,4 +97,4 @@ def test_boards_are_listed_with_how_they_were_tested(capsys):
     listed = json.loads(capsys.readouterr().out)["boards"]
     assert {board["name"] for board in listed} >= {"microbit", "stm32f4"}
     assert main(["boards"]) == 0
-    assert "emulators only" in capsys.readouterr().out
+    assert "unicorn, QEMU" in capsys.readouterr().out

@@ -1,0 +1,102 @@
+"""From a policy to a real board that runs it: build, flash, find the port again, and greet."""
+
+import time
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from edgeevo.core.errors import CheckError, InputError
+from edgeevo.core.policy import Policy
+from edgeevo.firmware_export import flashers
+from edgeevo.firmware_export.board import Board, boards_with_usb, load_board
+from edgeevo.firmware_export.firmware import Firmware, build_firmware, build_tools
+from edgeevo.firmware_export.toolchain import Toolchain
+from edgeevo.firmware_export.tools import require
+from edgeevo.hil import ports
+from edgeevo.hil.agent import WrongPolicyError
+from edgeevo.hil.device import connect_to
+from edgeevo.hil.link import Lines, Link, LinkError
+
+RETURN_SECONDS = 20.0  # for the board to restart, and its port to come back
+_LOOK_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Flashed:
+    firmware: Firmware
+    port: str  # where it answered, which may not be where it was flashed
+    policy_hash: str  # from its handshake
+    files: tuple[Path, ...]
+
+
+def flash(
+    policy: Policy,
+    board: str,
+    port: str,
+    *,
+    drive: str | PathLike[str] | None = None,
+    out: str | PathLike[str] | None = None,
+    toolchain: Toolchain = "zig",
+) -> Flashed:
+    """Put `policy` and the agent on the board at `port`, and confirm that they run.
+
+    Args:
+        drive: The board's USB drive, to copy the firmware to in place of using a flasher.
+        out: A folder to keep the firmware in.
+    """
+    target, drive = load_board(board), None if drive is None else Path(drive)
+    place = require_flashable(target, port, drive, toolchain)
+    firmware = build_firmware(policy, target, toolchain)
+    files = firmware.save(Path(out)) if out else ()
+    if drive:
+        flashers.flash_through_drive(firmware, drive)
+    else:
+        flashers.flash_through_port(firmware, place.device, place.serial_number)
+    return Flashed(
+        firmware, _await_policy(policy, target, place, drive), policy.digest.hex(), files
+    )
+
+
+def require_flashable(
+    board: Board, port: str, drive: Path | None = None, toolchain: Toolchain = "zig"
+) -> ports.Port:
+    """Refuse now what would stop the flashing, or would flash a board that was not meant."""
+    if drive:
+        flashers.require_drive(board, drive)
+    flasher = [] if drive else [flashers.flasher(board)]
+    require([*build_tools(board, toolchain), *flasher], f"Flashing {board.name}")
+    # The flasher runs in another folder, and reads some names, such as net:..., its own way.
+    place = ports.describe(str(Path(port).absolute()) if Path(port).exists() else port)
+    kinds = boards_with_usb(place.usb)
+    if board.usb and kinds and place.usb not in board.usb:
+        raise InputError(
+            f"{port} looks like the port of the board {kinds[0]}, not {board.name}. Nothing was "
+            "flashed. Check --board and --port; `edgeevo boards` lists what is attached."
+        )
+    Link(place.device, board.baud, lines=Lines(board.dtr, board.rts)).close()
+    return place
+
+
+def _await_policy(policy: Policy, board: Board, place: ports.Port, drive: Path | None) -> str:
+    """The port that answers with this policy's hash.
+
+    Meanwhile anything may happen: no port, one that is not yet permitted, silence, and with a drive
+    the old firmware for a while.
+    """
+    give_up = time.monotonic() + RETURN_SECONDS
+    while True:
+        trouble: InputError = LinkError(f"Its port {place.device} has not come back.")
+        if name := ports.find_again(place):
+            try:
+                with connect_to(board, name) as device:
+                    device.agent.require(policy)
+                return name
+            except (LinkError, WrongPolicyError) as error:
+                trouble = error
+        if time.monotonic() > give_up:
+            complaint = flashers.drive_complaint(drive) if drive else ""
+            raise CheckError(
+                f"The {board.name} was flashed, but does not confirm it. {trouble}"
+                + (f" Its drive says: {complaint}" if complaint else "")
+            )
+        time.sleep(_LOOK_SECONDS)

@@ -1,0 +1,97 @@
+"""What a step costs on an Arm CPU, counted on unicorn. Only the emulator's process imports this."""
+
+import functools
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from unicorn import arm64_const as arm64
+from unicorn import arm_const as arm
+from unicorn import unicorn_const as uc
+from unicorn.unicorn_py3.unicorn import Uc
+
+from edgeevo.hil.orders import Cost, Measure
+
+PAGE = 0x1000
+_ROOM = 0x100_0000  # for each of the state, the observations and the action
+_SCRATCH = 0x7000_0000
+_STACK_BYTES = 0x4_0000
+_PAINT = b"\xa5"
+
+
+class Core(NamedTuple):
+    architecture: int
+    mode: int
+    model: int
+    first_argument: int = arm.UC_ARM_REG_R0  # registers
+    stack: int = arm.UC_ARM_REG_SP
+    link: int = arm.UC_ARM_REG_LR
+
+    def engine(self) -> Uc:
+        engine = Uc(self.architecture, self.mode)
+        engine.ctl_set_cpu_model(self.model)
+        return engine
+
+
+# Not UC_MODE_MCLASS, which makes every model a Cortex-M33.
+CORES = {
+    "cortex-m0": Core(uc.UC_ARCH_ARM, uc.UC_MODE_THUMB, arm.UC_CPU_ARM_CORTEX_M0),
+    "cortex-m4f": Core(uc.UC_ARCH_ARM, uc.UC_MODE_THUMB, arm.UC_CPU_ARM_CORTEX_M4),
+    "armv6": Core(uc.UC_ARCH_ARM, uc.UC_MODE_ARM, arm.UC_CPU_ARM_1176),
+    "aarch64": Core(
+        uc.UC_ARCH_ARM64,
+        uc.UC_MODE_ARM,
+        arm64.UC_CPU_ARM64_A72,
+        arm64.UC_ARM64_REG_X0,
+        arm64.UC_ARM64_REG_SP,
+        arm64.UC_ARM64_REG_LR,
+    ),
+}
+
+
+def thumb_instructions(engine: Uc, address: int, size: int) -> list[int]:
+    """The instructions in a block of code. A wide one has its first halfword on top."""
+    halves = iter(struct.unpack(f"<{size // 2}H", engine.mem_read(address, size)))
+    return [half << 16 | next(halves) if half >= 0xE800 else half for half in halves]
+
+
+def measure(order: Measure) -> Iterator[Cost]:
+    """Each call of policy_step, from its first instruction to its return."""
+    core = CORES[order.cpu]
+    engine, thumb = core.engine(), core.mode == uc.UC_MODE_THUMB
+    if order.cpu == "armv6":  # Linux would have turned the FPU on
+        engine.reg_write(arm.UC_ARM_REG_C1_C0_2, 0xF << 20)
+        engine.reg_write(arm.UC_ARM_REG_FPEXC, 1 << 30)
+    low = min(address for address, _ in order.segments) & -PAGE
+    high = max(address + len(content) for address, content in order.segments)
+    engine.mem_map(low, high - low + PAGE & -PAGE)
+    for address, content in order.segments:
+        engine.mem_write(address, content)
+    state, observation, action, floor = (_SCRATCH + part * _ROOM for part in range(4))
+    top = back = floor + _STACK_BYTES
+    engine.mem_map(state, back + PAGE - state)
+
+    blocks: list[tuple[int, int]] = []
+    engine.hook_add(
+        uc.UC_HOOK_BLOCK, lambda _, at, size, __: blocks.append((at, size)), begin=low, end=high
+    )
+
+    @functools.cache
+    def length(block: tuple[int, int]) -> int:
+        return len(thumb_instructions(engine, *block)) if thumb else block[1] // 4
+
+    def call(function: int, *arguments: int) -> Cost:
+        for index, argument in enumerate(arguments):
+            engine.reg_write(core.first_argument + index, argument)
+        engine.reg_write(core.stack, top)
+        engine.reg_write(core.link, back | thumb)
+        engine.mem_write(floor, _PAINT * _STACK_BYTES)
+        blocks.clear()
+        engine.emu_start(function, back)
+        used = len(engine.mem_read(floor, _STACK_BYTES).lstrip(_PAINT))
+        return Cost(sum(map(length, blocks)), stack_bytes=used + -used % 4)
+
+    call(order.policy_reset, state)
+    for seen in order.observations:
+        engine.mem_write(observation, seen)
+        yield call(order.policy_step, state, observation, action)

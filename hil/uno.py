@@ -1,0 +1,99 @@
+"""The virtual Arduino Uno: simavr with the real bootloader, behind a terminal.
+
+As on the real board, opening the port resets it into optiboot, so avrdude can flash it.
+"""
+
+import contextlib
+import functools
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from numpy.typing import ArrayLike
+
+from edgeevo.core.errors import CheckError
+from edgeevo.firmware_export.arduino import DEBIAN_CORE
+from edgeevo.firmware_export.firmware import Firmware
+from edgeevo.firmware_export.tools import Tool, apt, require, run
+from edgeevo.hil.child import VirtualBoard, child, rows_of, terminal
+from edgeevo.hil.orders import Cost
+
+_DRIVER = Path(__file__).with_name("simavr_uno.c")
+_OPTIBOOT = DEBIAN_CORE / "bootloaders" / "optiboot" / "optiboot.c"
+_BOOTLOADER = 0x7E00
+
+_REMEDY = apt("gcc libc6-dev libsimavr-dev gcc-avr arduino-core-avr")
+SIMAVR = (
+    Tool("cc", _REMEDY),
+    Tool("/usr/include/simavr", _REMEDY, "file"),
+    Tool("avr-gcc", _REMEDY),
+    Tool(str(_OPTIBOOT), _REMEDY, "file"),
+)
+
+
+class Uno(VirtualBoard):
+    def measure(self, observations: ArrayLike) -> list[Cost]:
+        return measure_uno(self.firmware, observations)
+
+
+@contextlib.contextmanager
+def boot_uno(firmware: Firmware) -> Iterator[Uno]:
+    with _driver(firmware, "serve") as command, terminal() as (far, name):
+        os.set_blocking(far, False)
+        with child([*command, str(far), name], pass_fds=[far], stderr=subprocess.PIPE) as process:
+            board = Uno(firmware, process)
+            board.port = name
+            assert process.stdout
+            if not process.stdout.readline():  # it speaks once it watches the port
+                board.wait()
+            yield board
+
+
+def measure_uno(firmware: Firmware, observations: ArrayLike) -> list[Cost]:
+    """As `VirtualBoard.measure`, with cycles, and with interrupts off."""
+    require(SIMAVR, "Measuring a step")
+    rows = rows_of(observations)
+    functions = map(firmware.address_of, ("main", "policy_reset", "policy_step"))
+    numbers = map(str, (*functions, len(rows[0])))
+    with _driver(firmware, "measure") as command:
+        done = subprocess.run([*command, *numbers], input=b"".join(rows), capture_output=True)
+    if done.returncode:
+        raise CheckError(f"A step for {firmware.board.name} stopped: {done.stderr.decode()}")
+    return [Cost(*map(int, line.split())) for line in done.stdout.splitlines()]
+
+
+@contextlib.contextmanager
+def _driver(firmware: Firmware, job: str) -> Iterator[list[str]]:
+    """The start of a command that runs `firmware`."""
+    program, bootloader = _programs()
+    with tempfile.TemporaryDirectory(prefix="edgeevo-") as name:
+        driver, flash = Path(name, "uno"), Path(name, "flash")
+        driver.write_bytes(program)
+        driver.chmod(0o700)
+        flash.write_bytes(firmware.image.ljust(_BOOTLOADER, b"\xff") + bootloader)
+        yield [str(driver), job, str(flash)]
+
+
+@functools.cache
+def _programs() -> tuple[bytes, bytes]:
+    """The simulator and the bootloader.
+
+    Debian's own image of optiboot overflows its 512 bytes; without the LED's flashes it fits.
+    """
+    optiboot = (
+        "avr-gcc -Os -fno-inline-small-functions -fno-split-wide-types -mmcu=atmega328p "
+        "-DF_CPU=16000000L -DBAUD_RATE=115200 -DLED_START_FLASHES=0 -nostartfiles -nostdlib "
+        "-Wl,--relax,--gc-sections,--section-start=.text=0x7e00,--section-start=.version=0x7ffe "
+        f"{_OPTIBOOT} -o boot.elf"
+    )
+    commands = (
+        ["cc", "-O1", str(_DRIVER), "-lsimavr", "-o", "uno"],
+        optiboot.split(),
+        ["avr-objcopy", "-O", "binary", "-j", ".text", "boot.elf", "boot"],
+    )
+    with tempfile.TemporaryDirectory(prefix="edgeevo-") as folder:
+        for command in commands:
+            run(command, folder, "The virtual Uno could not be built")
+        return Path(folder, "uno").read_bytes(), Path(folder, "boot").read_bytes()
