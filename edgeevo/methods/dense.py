@@ -1,0 +1,106 @@
+"""Fully connected networks, as one flat vector of parameters.
+
+The vector is a Network's biases and then its weights, in the Network's own order. So a layer's
+weights are a matrix `[unit, input]`, and an optimiser needs to know nothing of layers.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+
+from edgeevo.core import limits
+from edgeevo.core.arrays import Singles
+from edgeevo.core.errors import InputError, suggest
+from edgeevo.core.limits import require_within
+from edgeevo.core.network import Network
+from edgeevo.core.streams import fractions
+
+Activation = Literal["tanh", "relu", "sigmoid"]
+
+
+class Layer(NamedTuple):
+    weight: Singles  # [unit, input]
+    bias: Singles  # [unit]
+
+
+@dataclass(frozen=True)
+class Dense:
+    """The layout of a network with linear outputs. With no hidden layer, it is linear."""
+
+    inputs: int
+    hidden: tuple[int, ...]
+    outputs: int
+    activation: str = "tanh"  # of the hidden layers
+
+    def __post_init__(self) -> None:
+        require_within("The number of nodes", self.nodes, 1, limits.NODES)
+        require_within("The number of links", self.links, 1, limits.LINKS)
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return (self.inputs, *self.hidden, self.outputs)
+
+    @property
+    def nodes(self) -> int:
+        return sum(self.widths[1:])
+
+    @property
+    def links(self) -> int:
+        return sum(inputs * units for inputs, units in itertools.pairwise(self.widths))
+
+    @property
+    def size(self) -> int:
+        """The number of parameters."""
+        return self.nodes + self.links
+
+    def layers(self, parameters: Singles) -> list[Layer]:
+        """Views of a vector of parameters, or of their gradients, first layer first."""
+        layers, node, link = [], 0, self.nodes
+        for inputs, units in itertools.pairwise(self.widths):
+            weight = parameters[link : link + units * inputs].reshape(units, inputs)
+            layers.append(Layer(weight, parameters[node : node + units]))
+            node, link = node + units, link + units * inputs
+        return layers
+
+    def initial(self, key: int, gain: float = 1.0, output_gain: float = 1.0) -> Singles:
+        """No bias, and uniform weights with a deviation of `gain / sqrt(the layer's inputs)`."""
+        parameters = (2 * fractions(key, self.size) - 1).astype(np.float32)
+        gains = [*(gain for _ in self.hidden), output_gain]
+        for (weight, bias), layer_gain in zip(self.layers(parameters), gains, strict=True):
+            weight *= layer_gain * math.sqrt(3 / weight.shape[1])
+            bias[:] = 0
+        return parameters
+
+    def network(self, parameters: Singles) -> Network:
+        """A frozen copy: later changes to the parameters leave it as it is."""
+        first = np.cumsum([0, *self.widths])  # each layer's first source number
+        sources = [
+            np.tile(np.arange(first[layer], first[layer + 1], dtype=np.int32), units)
+            for layer, units in enumerate(self.widths[1:])
+        ]
+        fan_in = np.repeat(self.widths[:-1], self.widths[1:])
+        return Network(
+            self.inputs,
+            self.outputs,
+            (self.activation,) * sum(self.hidden) + ("identity",) * self.outputs,
+            parameters[: self.nodes].astype(np.float32),
+            np.arange(self.nodes, dtype=np.int32).repeat(fan_in),
+            np.concatenate(sources),
+            parameters[self.nodes :].astype(np.float32),
+        )
+
+
+def checked_layers(hidden: Sequence[int], activation: str) -> tuple[int, ...]:
+    """The widths that a user gave. A single 0, as in `--hidden 0`, means no hidden layer."""
+    if activation not in (known := get_args(Activation)):
+        raise InputError(f"Unknown activation {activation!r}. {suggest(activation, known)}")
+    if not isinstance(hidden, Sequence) or not all(isinstance(n, int) for n in hidden):
+        raise InputError(f"hidden takes each layer's units, such as (64, 64), not {hidden!r}.")
+    widths = () if tuple(hidden) == (0,) else tuple(hidden)
+    for units in widths:
+        require_within("A hidden layer's units", units, 1, limits.NODES)
+    return widths

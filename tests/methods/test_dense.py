@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+import edgeevo as ee
+from edgeevo.core.stages import Label, Scaled, Wiring
+from edgeevo.methods.adam import Adam, adam_step
+from edgeevo.methods.dense import Dense, checked_layers
+
+
+@pytest.mark.parametrize("hidden", [(), (5,), (7, 3)])
+def test_a_dense_network_computes_its_layers_matrix_products(hidden):
+    random, layout = np.random.default_rng(0), Dense(4, hidden, 2)
+    parameters = random.normal(size=layout.size).astype(np.float32)
+    features = tuple(Scaled(index) for index in range(4))
+    wiring = Wiring((Label("x"),) * 4, features, ee.Discrete(2).stage())
+    values = seen = random.normal(size=(20, 4))
+    for weight, bias in layout.layers(parameters):
+        sums = values @ weight.T + bias
+        values = np.tanh(sums)
+    policy = ee.Policy(wiring, layout.network(parameters))
+    assert policy.step(seen).values == pytest.approx(sums, abs=1e-4)
+
+
+def test_new_weights_have_the_deviation_of_their_gain_and_fan_in():
+    layout = Dense(100, (400,), 50)
+    first, last = layout.layers(layout.initial(1, gain=2, output_gain=0.1))
+    assert (first.weight.std(), last.weight.std()) == pytest.approx((0.2, 0.005), rel=0.02)
+    assert not first.bias.any() and not last.bias.any()
+
+
+def test_impossible_layers_are_refused():
+    assert checked_layers([0], "tanh") == () and checked_layers([3, 2], "relu") == (3, 2)
+    for hidden in (64, (8, 0), (-1,), (1.5,), (10**9,)):
+        with pytest.raises(ee.InputError, match="hidden"):
+            checked_layers(hidden, "tanh")
+    with pytest.raises(ee.InputError, match="links"):
+        Dense(4, (2000, 2000), 2)
+
+
+def test_adam_follows_the_papers_algorithm():
+    adam, parameters = Adam.blank(6), np.zeros(6, np.float32)
+    expected = mean = square = np.zeros(6)
+    for step, gradient in enumerate(np.random.default_rng(0).normal(size=(50, 6)), 1):
+        adam_step(adam, parameters, gradient.astype(np.float32), 0.01)
+        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
+        unbiased = mean / (1 - 0.9**step), square / (1 - 0.999**step)
+        expected = expected - 0.01 * unbiased[0] / (np.sqrt(unbiased[1]) + 1e-8)
+    assert parameters == pytest.approx(expected, abs=1e-6)
