@@ -12,27 +12,26 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgeevo.core.arrays import Singles
 from edgeevo.core.errors import InputError
-from edgeevo.core.policy import Decisions, Policy
+from edgeevo.core.policy import Decisions
 from edgeevo.core.stages import Choice
-from edgeevo.firmware_export.c_export import c_files
+from edgeevo.firmware_export.c_export import Form, c_files
 from edgeevo.firmware_export.c_text import render
+from edgeevo.firmware_export.fixed import Controller, FixedPolicy
 from edgeevo.firmware_export.trials import EPISODES, trials
-
-_OPTIMISED_LINKS = 2000  # an optimiser's time grows faster than the function that it is given
 
 
 class CompiledPolicy:
     """One export in a loaded library. Its methods are the Policy's, answered by the C."""
 
-    def __init__(self, policy: Policy, library: ctypes.CDLL, name: str) -> None:
+    def __init__(self, policy: Controller, library: ctypes.CDLL, name: str) -> None:
         self.policy = policy
+        self._number = np.int16 if isinstance(policy, FixedPolicy) else np.float32
         self._reset, self._step = library[f"{name}_bridge_reset"], library[f"{name}_bridge_step"]
         self._reset.restype = self._step.restype = None
 
-    def new_state(self) -> Singles:
-        state = np.empty(self.policy.state_size, np.float32)
+    def new_state(self) -> np.ndarray:
+        state = np.empty(self.policy.state_size, self._number)
         self._reset(state.ctypes)
         return state
 
@@ -41,7 +40,7 @@ class CompiledPolicy:
         wiring = self.policy.wiring
         seen = np.array(observations, np.float32, order="C")
         before = np.tile(self.new_state(), (len(seen), 1)) if state is None else state
-        memory = np.array(before, np.float32, order="C")
+        memory: np.ndarray = np.array(before, self._number, order="C")
         shapes = (len(seen), len(wiring.observations)), (len(seen), self.policy.state_size)
         if (seen.shape, memory.shape) != shapes:
             raise InputError(
@@ -50,11 +49,13 @@ class CompiledPolicy:
             )
         discrete = isinstance(wiring.action, Choice)
         action = np.zeros((len(seen), wiring.action.size), np.int32 if discrete else np.float32)
-        values = np.zeros((len(seen), wiring.action.outputs), np.float32)
+        values: np.ndarray = np.zeros((len(seen), wiring.action.outputs), self._number)
         fault = np.zeros(len(seen), np.bool_)
         arrays = (seen, action, values, memory, fault)
         self._step(ctypes.c_size_t(len(seen)), *(array.ctypes for array in arrays))
         taken: np.ndarray = action[:, 0].astype(np.int64) if discrete else action
+        if isinstance(self.policy, FixedPolicy):
+            values, memory = self.policy.real_values(values), memory.astype(np.int32)
         return Decisions(taken, values, memory, fault)
 
     def check(self, episodes: int = EPISODES) -> None:
@@ -76,25 +77,26 @@ def system_compiler() -> list[str]:
     raise InputError("No C compiler is on the PATH. Install gcc or clang, or set CC to yours.")
 
 
-def check_c(policy: Policy, name: str, files: Mapping[str, str], compiler: Sequence[str]) -> None:
+def check_c(
+    policy: Controller, name: str, files: Mapping[str, str], compiler: Sequence[str]
+) -> None:
     """Raise CheckError unless `files`, the export of `policy` as `name`, give the host's bits."""
-    effort = "-O2" if policy.network.links <= _OPTIMISED_LINKS else "-O0"
-    load_files({name: policy}, files, [*compiler, effort])[name].check()
+    load_files({name: policy}, files, [*compiler, "-O2"])[name].check()
 
 
 def compile_policies(
-    policies: Sequence[Policy], compiler: Sequence[str] = ("cc",)
+    policies: Sequence[Controller], compiler: Sequence[str] = ("cc",), form: Form | None = None
 ) -> list[CompiledPolicy]:
     """Export any number of policies, and build them in one run of `compiler`, flags included."""
     named = {f"policy{index}": policy for index, policy in enumerate(policies)}
     files: dict[str, str] = {}
     for name, policy in named.items():
-        files |= c_files(policy, name)
+        files |= c_files(policy, name, form=form)
     return list(load_files(named, files, compiler).values())
 
 
 def load_files(
-    policies: Mapping[str, Policy], files: Mapping[str, str], compiler: Sequence[str]
+    policies: Mapping[str, Controller], files: Mapping[str, str], compiler: Sequence[str]
 ) -> dict[str, CompiledPolicy]:
     """Build and load `files`, which hold an export for each name in `policies`."""
     # No export's name has a hyphen, so the bridge cannot take the place of one.

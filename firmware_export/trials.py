@@ -8,8 +8,9 @@ import numpy as np
 
 from edgeevo.core.arrays import Bools, Doubles, Singles
 from edgeevo.core.errors import CheckError
-from edgeevo.core.policy import Decisions, Policy
+from edgeevo.core.policy import Decisions
 from edgeevo.core.stages import Axis, Choice, Scaled, Wiring
+from edgeevo.firmware_export.fixed import Controller, FixedPolicy, FixedScaled
 
 STEPS = 16
 EPISODES = 256
@@ -49,13 +50,27 @@ def _bits(array: np.ndarray) -> np.ndarray:
     return array.view(np.uint32) if array.dtype == np.float32 else array
 
 
-def trials(policy: Policy, episodes: int = EPISODES, steps: int = STEPS) -> Iterator[Trial]:
+def trials(policy: Controller, episodes: int = EPISODES, steps: int = STEPS) -> Iterator[Trial]:
     """The steps of `episodes` episodes side by side, from reset. The same on every call."""
-    state = np.zeros((episodes, policy.state_size), np.float32)
-    for observations in probes(policy.wiring, steps * episodes).reshape(steps, episodes, -1):
+    state: np.ndarray = np.tile(policy.new_state(), (episodes, 1))
+    wiring = _as_resolved(policy) if isinstance(policy, FixedPolicy) else policy.wiring
+    for observations in probes(wiring, steps * episodes).reshape(steps, episodes, -1):
         expected = policy.step(observations, state)
         yield Trial(observations, state, expected)
         state = expected.next_state
+
+
+def _as_resolved(policy: FixedPolicy) -> Wiring:
+    """Its wiring with the calibrated ranges, outside which a probe would only saturate."""
+    features = list(policy.wiring.features)
+    for number, fixed in enumerate(policy.features):
+        if isinstance(fixed, FixedScaled) and fixed.low < fixed.high:
+            unit = 2.0 ** -policy.observation_bits[fixed.observation]
+            low, high = fixed.low * unit, fixed.high * unit
+            features[number] = Scaled(
+                fixed.observation, low, high, (low + high) / 2, 4 / (high - low)
+            )
+    return Wiring(policy.wiring.observations, tuple(features), policy.wiring.action)
 
 
 def probes(wiring: Wiring, count: int) -> Singles:

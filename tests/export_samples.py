@@ -5,9 +5,11 @@ import itertools
 import numpy as np
 from samples import random_network, random_policy
 
+from edgeevo.core.activations import ACTIVATIONS
 from edgeevo.core.network import Network, Node
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Actuator, Axis, Choice, Commands, Grid, Label, Scaled, Wiring
+from edgeevo.firmware_export.calibration import to_int16
 
 ACTIONS = ("choice", "lowest", "masked", "commands")
 AWKWARD = [1e30, -1e30, 3.4e38, np.inf, -np.inf, np.nan]
@@ -71,6 +73,7 @@ def every_kind():
         pass_through(),
         accumulator(),
         cancelling(),
+        every_activation(),
         table((4, 1, 5), 3, fill=1.0),
         table((10, 12), 2, fill=0.04),
         policy_of([Scaled(0)], Choice(2, safe=1), [Node("tanh", 0.5)] * 2),  # no links, and a tie
@@ -78,3 +81,32 @@ def every_kind():
         policy_of([Scaled(0, -1.0, 1.0, gain=-3.0)], commands((-1e30, 1e30)), [tiny]),
         policy_of([Scaled(0)], commands((-1.0, 1.0)), [Node("sigmoid", 0.1, (2,), (-3.0,))]),
     ]
+
+
+def every_activation():
+    """One output for each, and so a choice among outputs of unlike kinds."""
+    nodes = [Node(name, 0.1, (0, 1), (1.5, -0.7)) for name in ACTIVATIONS]
+    features = [Scaled(0, -20.0, 20.0), Scaled(1)]
+    return policy_of(features, Choice(len(nodes), safe=0), nodes)
+
+
+def dense(sizes, activation, seed=0):
+    """Layers of the given sizes, inputs first, with a linear last one that chooses."""
+    rng, nodes, first = np.random.default_rng(seed), [], 0
+    for depth, (before, after) in enumerate(itertools.pairwise(sizes), 2):
+        kind, sources = (
+            "identity" if depth == len(sizes) else activation,
+            range(first, first + before),
+        )
+        for row in rng.normal(size=(after, before)) / before**0.5:
+            nodes.append(Node(kind, 0.1 * rng.normal(), tuple(sources), tuple(row.tolist())))
+        first += before
+    features = [Scaled(index, -50.0, 50.0) for index in range(sizes[0])]
+    return policy_of(features, Choice(sizes[-1], safe=0), nodes)
+
+
+def in_int16(policy, spread=1.0, centre=0.0):
+    """Calibrated on observations of a normal distribution."""
+    shape = 200, len(policy.wiring.observations)
+    recording = np.random.default_rng(0).normal(centre, spread, shape)
+    return to_int16(policy, recording=recording, max_loss=np.inf)

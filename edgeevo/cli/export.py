@@ -1,38 +1,99 @@
 """`edgeevo export`"""
 
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import KW_ONLY, asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from cyclopts import Group, Parameter
 
 from edgeevo.cli.output import Json, console, show
+from edgeevo.core.errors import InputError, suggest
+from edgeevo.core.policy import Policy
 from edgeevo.core.policy_file import load_policy
-from edgeevo.workflows.export import export_c, export_onnx
+from edgeevo.firmware_export.c_export import Goal
+from edgeevo.firmware_export.calibration import MAX_LOSS, read_recording, to_int16
+from edgeevo.firmware_export.fixed import Controller, FixedPolicy
+from edgeevo.sim.loading import load_task
+from edgeevo.workflows.export import Export, export_c, export_onnx
+
+# Each takes a controller, a folder and a name. All but ONNX also take `goal` and `flash_bytes`.
+FORMATS: dict[str, Callable[..., Export]] = {
+    "c": export_c,
+    "onnx": export_onnx,
+}
+
+
+@Parameter(name="*", group=Group("Numbers", sort_key=1))
+@dataclass(frozen=True)
+class Precision:
+    """The flags of any command that can work in int16."""
+
+    _: KW_ONLY
+    precision: Literal["float32", "int16"] = "float32"
+    """int16 is for chips without an FPU."""
+    max_loss: float = MAX_LOSS
+    """The share of its score that a policy may lose in int16."""
+    recording: Path | None = None
+    """A CSV file of observations from the real plant, to calibrate int16 on in place of a task."""
+
+    def apply(self, policy: Policy, task: str | None = None) -> Controller:
+        if self.precision == "float32":
+            if self.recording:
+                raise InputError("--recording calibrates int16. Add --precision int16.")
+            return policy
+        return to_int16(
+            policy,
+            None if task is None else load_task(task),
+            recording=read_recording(self.recording, policy) if self.recording else None,
+            max_loss=self.max_loss,
+        )
+
+
+FLOAT32 = Precision()
 
 
 def export(
-    format: Literal["c", "onnx"],
+    format: Annotated[str, Parameter(help=f"One of {', '.join(FORMATS)}.")],
     policy: Path,
     /,
     *,
     out: Path,
     name: str = "policy",
+    goal: Goal = "speed",
+    flash_bytes: int | None = None,
+    task: str | None = None,
+    numbers: Precision = FLOAT32,
     json: Json = False,
 ) -> None:
     """Write a policy as C or ONNX, and check it against the host.
 
     Parameters
     ----------
-    format
-        C has the host's bits; ONNX is within a tolerance.
     policy
         A policy file or a run folder.
     out
         The folder to write into.
     name
         Names the files, and starts every name in the C.
+    goal
+        What the C is built for: straight-line code is fast, and tables with a loop are small.
+    flash_bytes
+        The flash that the policy may take. Code that might not fit gives way to tables.
+    task
+        Where int16 is calibrated and scored. By default, the policy's own.
     """
-    result = {"c": export_c, "onnx": export_onnx}[format](load_policy(policy), out, name)
-    rows = [("wrote", str(file)) for file in result.files]
-    show(json, asdict(result), [*rows, ("checked", result.evidence if result.checked else "no")])
+    if format not in FORMATS:
+        raise InputError(f"Unknown format {format!r}. {suggest(format, FORMATS)}")
+    controller = numbers.apply(load_policy(policy), task)
+    layout = {} if format == "onnx" else {"goal": goal, "flash_bytes": flash_bytes}
+    result = FORMATS[format](controller, out, name, **layout)
+
+    facts, rows = asdict(result), [("wrote", str(file)) for file in result.files]
+    rows.append(("checked", result.evidence if result.checked else "no"))
+    if isinstance(controller, FixedPolicy) and (loss := controller.loss):
+        facts |= {"loss": loss.share, "score": loss.int16_score, "float_score": loss.float32_score}
+        rows.append(("int16", loss.text))
+    show(json, facts, rows)
     if result.remedy:
         console(stderr=True).print(result.remedy, soft_wrap=True)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from edgeevo.core.errors import InputError
 from edgeevo.core.files import write_whole
-from edgeevo.core.policy import Policy
 from edgeevo.firmware_export import c_export
 from edgeevo.firmware_export.c_check import check_c, system_compiler
 from edgeevo.firmware_export.c_text import require_name
+from edgeevo.firmware_export.fixed import Controller, FixedPolicy
 from edgeevo.firmware_export.trials import STEPS, trials
 
 _BOARD = "stm32f4"
@@ -27,13 +27,27 @@ class Export:
     remedy: str = ""  # why there was none, and how to get one
 
 
-def export_c(policy: Policy, out: str | PathLike[str], name: str = "policy") -> Export:
+def export_c(
+    policy: Controller,
+    out: str | PathLike[str],
+    name: str = "policy",
+    *,
+    goal: c_export.Goal = "speed",
+    flash_bytes: int | None = None,
+) -> Export:
     """Write `<name>.h` and `<name>.c` into the folder `out`.
 
     They must give the host's bits when built by the system's compiler, or else for a virtual board.
-    With neither, they are written unchecked.
+    With neither, they are written unchecked. For int16, pass what `to_int16` makes of a policy.
+    `goal` and `flash_bytes`, the room that the policy has, pick straight-line code or arrays.
     """
-    files = c_export.c_files(policy, name)
+    if flash_bytes is not None and (needed := c_export.table_bytes(policy)) > flash_bytes:
+        halve = "" if isinstance(policy, FixedPolicy) else ", or halve it with --precision int16"
+        raise InputError(
+            f"The weights alone need {needed:,} bytes of flash, and there are {flash_bytes:,}. Use "
+            f"a smaller network than this one of {policy.network.links:,} links{halve}."
+        )
+    files = c_export.c_files(policy, name, goal=goal, flash_bytes=flash_bytes)
     contents = {Path(out, file): text.encode() for file, text in files.items()}
     _require_ours(contents, c_export.SIGNATURE)
     obstacles = []
@@ -50,13 +64,15 @@ def export_c(policy: Policy, out: str | PathLike[str], name: str = "policy") -> 
     return Export(_write(contents), False, remedy=remedy)
 
 
-def export_onnx(policy: Policy, out: str | PathLike[str], name: str = "policy") -> Export:
+def export_onnx(policy: Controller, out: str | PathLike[str], name: str = "policy") -> Export:
     """Write `<name>.onnx` into the folder `out`. It must be within tolerance of the host."""
     # onnx takes half a second to import.
     from edgeevo.firmware_export import onnx_export
     from edgeevo.firmware_export.onnx_check import OnnxPolicy
 
     require_name(name)
+    if isinstance(policy, FixedPolicy):
+        raise InputError("An ONNX export is float32. Leave out --precision, or export C.")
     model = onnx_export.onnx_model(policy, name).SerializeToString()
     contents = {Path(out, f"{name}.onnx"): model}
     _require_ours(contents, onnx_export.SIGNATURE)
@@ -64,13 +80,13 @@ def export_onnx(policy: Policy, out: str | PathLike[str], name: str = "policy") 
     return Export(_write(contents), True, "within tolerance of the host, run by onnxruntime")
 
 
-def _check_on_this_computer(policy: Policy, name: str, files: Mapping[str, str]) -> str:
+def _check_on_this_computer(policy: Controller, name: str, files: Mapping[str, str]) -> str:
     compiler = system_compiler()
     check_c(policy, name, files, compiler)
     return f"the host's bits, built by {shlex.join(compiler)}"
 
 
-def _check_on_a_virtual_board(policy: Policy, _name: str, _files: Mapping[str, str]) -> str:
+def _check_on_a_virtual_board(policy: Controller, _name: str, _files: Mapping[str, str]) -> str:
     """The firmware holds the same C under the default name, and reports actions and faults only."""
     from edgeevo.hil.device import connect
     from edgeevo.hil.virtual import virtual_board

@@ -115,7 +115,7 @@ def test_dead_nodes_and_unused_features_are_left_out():
 def test_a_grid_is_one_lookup_for_each_node():
     source = c_files(table((20, 30), 3, fill=1.0))["policy.c"]
     assert re.findall(r"sum [-+]= (.*cell.*);", source) == [
-        f"policy_grid0_node{node}[cell0]" for node in range(3)
+        f"policy_number_at(&policy_grid0_node{node}[cell0])" for node in range(3)
     ]
 
 

@@ -1,0 +1,156 @@
+"""The input stage, and a network in straight-line form, as C expressions.
+
+Two facts let the float C do less than the host and still agree with it. A node's sum is never -0.0,
+so adding a zero of either sign changes nothing: the idle cells of a grid can be skipped, and the
+sign of an input's zero does not matter. And `a - w * x` is `a + -w * x`, exactly.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from edgeevo.core.limits import LARGEST
+from edgeevo.core.stages import Grid, Scaled
+from edgeevo.firmware_export.c_text import literal
+from edgeevo.firmware_export.fixed import CELL, Controller, FixedGrid, FixedPolicy, FixedScaled
+from edgeevo.firmware_export.sources import Lookup, Source, Term, strides, terms
+
+_WITHIN_ONE = {"tanh", "sigmoid", "sign", "clamped", "gauss", "sin"}
+_ROUNDING = 1.1  # far more than rounding can add to a sum
+
+
+class Constant(NamedTuple):
+    """An array in flash."""
+
+    about: str
+    kind: str
+    name: str
+    values: list[str]
+
+
+def constant(about: str, kind: str, name: str, values: Iterable[float]) -> Constant:
+    return Constant(about, kind, name, list(map(literal if kind == "float" else str, values)))
+
+
+class Sum(NamedTuple):
+    """One node: `sum` starts as `bias`, takes `updates` like `+= 0.5f * input2`, gives `value`."""
+
+    bias: str
+    updates: list[str]
+    value: str
+
+
+class Statements:
+    """Writes expressions, and gathers the constants and activations that they name."""
+
+    def __init__(self, controller: Controller, prefix: str) -> None:
+        self._controller, self._prefix = controller, prefix
+        self._fixed = controller if isinstance(controller, FixedPolicy) else None
+        self._features = self._fixed.features if self._fixed else controller.wiring.features
+        self.number = "int16_t" if self._fixed else "float"
+        self.constants: list[Constant] = []
+        self.called: set[str] = set()
+
+    def input(self, number: int) -> str:
+        feature = self._features[number]
+        assert isinstance(feature, Scaled | FixedScaled)
+        bounds = f"{self._text(feature.low)}, {self._text(feature.high)}"
+        clipped = f"{self._prefix}_clamp(observation[{feature.observation}], {bounds})"
+        if isinstance(feature, Scaled):
+            return _shift_and_scale(clipped, feature.centre, feature.gain)
+        centred = f"{clipped} {_sign(-feature.origin)} {abs(feature.origin)}"
+        return f"(int16_t)(({centred}) >> {feature.shift})"
+
+    def cell_terms(self, number: int) -> list[str]:
+        """What adds up to the current cell's number. It fits even an `unsigned` of 16 bits."""
+        grid, feature = self._controller.wiring.features[number], self._features[number]
+        assert isinstance(grid, Grid)
+        result = []
+        for index, (axis, stride) in enumerate(zip(grid.axes, strides(grid), strict=True)):
+            if axis.cells == 1:
+                continue
+            seen = f"observation[{axis.observation}]"
+            if isinstance(feature, FixedGrid):
+                name, edges = f"{self._prefix}_grid{number}_edges{index}", feature.axes[index].edges
+                self.constants.append(constant("Where cells begin.", "int32_t", name, edges))
+                along = f"{self._prefix}_cell({seen}, {name}, {len(edges)}u)"
+            else:
+                position = _shift_and_scale(seen, axis.origin, axis.gain)
+                along = (
+                    f"(unsigned){self._prefix}_clamp({position}, 0.0f, {literal(axis.cells - 1)})"
+                )
+            result.append(along if stride == 1 else f"{stride}u * {along}")
+        return result
+
+    def sums(self) -> list[Sum]:
+        network, into = self._controller.network, terms(self._controller)
+        in_bounds = [False] * network.size if self._fixed else self._never_reach_largest(into)
+        result = []
+        for node, activation in enumerate(network.activations):
+            if in_bounds[node] and activation in ("identity", "relu"):
+                value = "sum" if activation == "identity" else "sum < 0.0f ? 0.0f : sum"
+            else:
+                self.called.add(activation)
+                narrowed = f"sum >> {self._fixed.shift[node]}" if self._fixed else "sum"
+                value = f"{self._prefix}_{activation}({narrowed})"
+            bias = self._text((self._fixed or network).bias[node].item())
+            result.append(Sum(bias, [self._update(node, term) for term in into[node]], value))
+        return result
+
+    def _never_reach_largest(self, into: list[list[Term]]) -> list[bool]:
+        """For each node, whether its sum is so bounded that a clamp at LARGEST would never act."""
+        network, result = self._controller.network, []
+        size: dict[Source, float] = defaultdict(lambda: LARGEST)
+        for number, feature in enumerate(self._controller.wiring.features):
+            if isinstance(feature, Scaled):
+                farthest = max(
+                    abs(feature.low - feature.centre), abs(feature.high - feature.centre)
+                )
+                size[Source("input", number)] = farthest * abs(feature.gain)
+        for place, node in enumerate(network.remembered.tolist()):
+            if network.activations[node] in _WITHIN_ONE:
+                size[Source("memory", place)] = 1
+        for node, activation in enumerate(network.activations):
+            parts = (
+                max(map(abs, t.weights))
+                if isinstance(t, Lookup)
+                else abs(t.weight) * size[t.source]
+                for t in into[node]
+            )
+            bound = _ROUNDING * (abs(float(network.bias[node])) + sum(parts))
+            result.append(bound < LARGEST)
+            if activation in _WITHIN_ONE:
+                size[Source("node", node)] = 1
+            elif activation in ("identity", "relu"):
+                size[Source("node", node)] = min(bound, LARGEST)
+        return result
+
+    def _update(self, node: int, term: Term) -> str:
+        kind, number, cell = term.source
+        if not isinstance(term, Lookup):
+            value = f"state->memory[{number}]" if kind == "memory" else f"{kind}{number}"
+            wide = "(int32_t)" if self._fixed else ""
+            return f"{_sign(term.weight)}= {wide}{self._text(abs(term.weight))} * {value}"
+        if len(term.weights) == 1:
+            size = self._text(abs(term.weights[0]) * (CELL if self._fixed else 1))
+            return f"{_sign(term.weights[0])}= cell{number} == {cell}u ? {size} : {self._text(0)}"
+        name = f"{self._prefix}_grid{number}_node{node}"
+        about = f"What node {node} receives from each cell."
+        self.constants.append(constant(about, self.number, name, term.weights))
+        weight = f"{self._prefix}_number_at(&{name}[cell{number}])"
+        return f"+= (int32_t){weight} * {CELL}" if self._fixed else f"+= {weight}"
+
+    def _text(self, value: float) -> str:
+        return str(value) if self._fixed else literal(value)
+
+
+def _shift_and_scale(value: str, origin: float, gain: float) -> str:
+    """`(value - origin) * gain`, less what changes nothing."""
+    shifted = f"{value} {_sign(-origin)} {literal(abs(origin))}" if origin else value
+    if gain == 1:
+        return shifted
+    return f"({shifted}) * {literal(gain)}" if origin else f"{value} * {literal(gain)}"
+
+
+def _sign(value: float) -> str:
+    return "-" if value < 0 else "+"

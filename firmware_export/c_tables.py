@@ -1,0 +1,93 @@
+"""A network as the two tables that `tables/ee_tables.c` describes and runs."""
+
+import re
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+from edgeevo.core.activations import CODES
+from edgeevo.firmware_export.c_text import functions, render
+from edgeevo.firmware_export.fixed import Controller, FixedPolicy
+from edgeevo.firmware_export.sources import Lookup, Source, Term, terms
+
+_FOLDER = Path(__file__).parent / "tables"
+_INCLUDE = '#include "ee_tables.h"\n'
+
+
+class Tables(NamedTuple):
+    """The loop's `values` are the inputs, then the nodes, then the state."""
+
+    layout: list[int]
+    numbers: list[float]  # whole ones for int16
+    inputs: list[int]  # the feature behind each input
+    grids: list[int]  # the feature behind each of the loop's `cells`
+
+    @property
+    def index_bits(self) -> int:
+        return next(bits for bits in (8, 16, 32) if max(self.layout) < 1 << bits)
+
+
+def pack(controller: Controller) -> Tables:
+    network, sums = controller.network, terms(controller)
+    read = {term.source[:2] for into in sums for term in into}
+    inputs = sorted(number for kind, number in read if kind == "input")
+    grids = sorted(number for kind, number in read if kind == "cell")
+    values = [Source("input", number) for number in inputs]
+    values += [Source("node", node) for node in range(network.size)]
+    values += [Source("memory", place) for place in range(controller.state_size)]
+    place = {source: index for index, source in enumerate(values)}
+    place |= {Source("cell", number): index for index, number in enumerate(grids)}
+
+    numbers: list[float] = []
+    for node, into in enumerate(sums):
+        numbers += _head(controller, node)
+        for term in into:
+            numbers += term.weights if isinstance(term, Lookup) else [term.weight]
+
+    layout = []
+    shapes = zip(network.activations, (_spans(into, place) for into in sums), strict=True)
+    for (activation, spans), group in groupby(shapes):
+        layout += [len(list(group)), CODES[activation], len(spans)]
+        layout += [index for span in spans for index in span]
+    return Tables([*layout, 0], numbers, inputs, grids)
+
+
+def _head(controller: Controller, node: int) -> list[float]:
+    """A float's is its bias. An integer's is its bias in two halves, and its shift."""
+    if isinstance(controller, FixedPolicy):
+        bias = int(controller.bias[node])
+        return [bias >> 16, (bias + 0x8000) % 0x10000 - 0x8000, int(controller.shift[node])]
+    return [float(controller.network.bias[node])]
+
+
+def _spans(into: list[Term], place: dict[Source, int]) -> list[list[int]]:
+    spans: list[list[int]] = []
+    for term in into:
+        if isinstance(term, Lookup):
+            grid = place[Source("cell", term.source.number)]
+            spans.append([0, grid, term.source.cell, len(term.weights)])
+        elif spans and spans[-1][0] and sum(spans[-1]) == place[term.source]:
+            spans[-1][0] += 1
+        else:
+            spans.append([1, place[term.source]])
+    return spans
+
+
+def loop_source(prefix: str) -> str:
+    """The loop under an export's own names, for a file that defines what its header would."""
+    text = _read("ee_tables.c").replace(_INCLUDE + "\n", "")
+    return re.sub(r"\b(ee|EE)_", lambda m: f"{prefix if m[1] == 'ee' else prefix.upper()}_", text)
+
+
+def loop_files() -> dict[str, str]:
+    """The loop by itself, for float32 tables in RAM and with every activation, by file name."""
+    context = {"name": "ee", "NAME": "EE", "fixed": False, "activations": CODES}
+    return {
+        "ee_tables.h": _read("ee_tables.h"),
+        "ee_tables.c": render("ee_tables.c", loop_source=_read("ee_tables.c"), **context),
+        "ee_activations.c": render("ee_activations.c", functions=functions(CODES, "ee"), **context),
+    }
+
+
+def _read(file: str) -> str:
+    return (_FOLDER / file).read_text(encoding="utf-8")

@@ -1,0 +1,165 @@
+"""The input and action stages in 32-bit integers, with ranges to suit recorded observations."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeevo.core.arrays import Singles
+from edgeevo.core.errors import InputError
+from edgeevo.core.stages import Actuator, Axis, Scaled, Wiring
+from edgeevo.firmware_export.fixed import (
+    CELL,
+    FixedActuator,
+    FixedAxis,
+    FixedFeature,
+    FixedGrid,
+    FixedScaled,
+    to_fixed,
+)
+
+USUAL_BITS = 16
+"""Fraction bits wherever they serve, so that retraining seldom changes a firmware's scales."""
+
+HEADROOM = 4  # an input saturates no sooner than at this many times what was recorded
+# A good controller keeps its plant in a sliver of the range that a push would send it through. So
+# inputs also reach the size that the network expects of them, unless that drowns the recording.
+_EXPECTED_INPUT = 2.0
+_MOST_HEADROOM = 32
+
+_FINEST = 2**13  # counts in an input's reach, an axis's cell or a command's span, at least
+_WIDEST = 2**29  # counts in any bound, at most, so that two can be added or subtracted
+_MOST_BITS = 96
+
+
+class Meaning(NamedTuple):
+    """An integer x, of at most `top` in size, stands for `offset + scale * x`."""
+
+    scale: float
+    top: int
+    offset: float = 0.0
+
+
+class Range(NamedTuple):
+    """What an input resolves, in its observation's units."""
+
+    low: float
+    centre: float
+    high: float
+
+    @property
+    def reach(self) -> float:
+        return max(self.high - self.centre, self.centre - self.low)
+
+
+class InputStage(NamedTuple):
+    bits: tuple[int, ...]  # [observation]
+    features: tuple[FixedFeature, ...]
+    meanings: list[Meaning]  # [feature]
+    spans: list[tuple[int, float, float]]  # observation, low, high: what each reader resolves
+
+
+def input_stage(wiring: Wiring, recorded: Singles, limit: int) -> InputStage:
+    """Features whose values stay within `limit`, for `recorded[step, observation]`."""
+    ranges = {}
+    needs = []  # observation, low, high, and the smallest distance that must be resolved
+    for number, feature in enumerate(wiring.features):
+        if isinstance(feature, Scaled):
+            ranges[number] = each = _range(feature, recorded[:, feature.observation])
+            needs.append((feature.observation, each.low, each.high, each.reach))
+        else:
+            needs += [
+                (a.observation, a.origin, a.origin + a.cells / a.gain, 1 / a.gain)
+                for a in feature.axes
+            ]
+
+    finest, widest = np.full(recorded.shape[1], np.inf), np.zeros(recorded.shape[1])
+    for observation, low, high, distance in needs:
+        finest[observation] = min(finest[observation], distance or np.inf)
+        widest[observation] = max(widest[observation], abs(low), abs(high))
+    largest = HEADROOM * np.abs(recorded).max(axis=0).astype(np.float64)
+    bits = tuple(map(_fraction_bits, finest, widest, largest))
+
+    features: list[FixedFeature] = []
+    meanings = []
+    for number, feature in enumerate(wiring.features):
+        if isinstance(feature, Scaled):
+            fixed, meaning = _scaled(feature, ranges[number], bits[feature.observation], limit)
+            features.append(fixed)
+            meanings.append(meaning)
+        else:
+            features.append(FixedGrid(tuple(_axis(a, bits[a.observation]) for a in feature.axes)))
+            meanings.append(Meaning(1 / CELL, CELL))
+    return InputStage(bits, tuple(features), meanings, [need[:3] for need in needs])
+
+
+def _range(feature: Scaled, recorded: Singles) -> Range:
+    ends = np.array([recorded.min(), recorded.max()], np.float64)
+    least, most = ends.clip(feature.low, feature.high).tolist()
+    # A centre far from the recording would spend the 16 bits on the distance between the two.
+    near = least - (most - least) <= feature.centre <= most + (most - least)
+    centre = min(max(feature.centre, feature.low), feature.high) if near else (least + most) / 2
+    seen = max(most - centre, centre - least)
+    expected = _EXPECTED_INPUT / abs(feature.gain or 1)
+    reach = max(HEADROOM * seen, min(expected, _MOST_HEADROOM * seen)) or expected
+    return Range(max(centre - reach, feature.low), centre, min(centre + reach, feature.high))
+
+
+def _fraction_bits(finest: float, widest: float, largest: float = 0.0) -> int:
+    """Enough to resolve `finest`, but few enough to hold `widest` and, if it can be, `largest`."""
+
+    def most_for(size: float) -> int:
+        return math.floor(math.log2(_WIDEST / size)) if size else _MOST_BITS
+
+    fewest = math.ceil(math.log2(_FINEST / finest)) if finest < math.inf else -_MOST_BITS
+    bits = min(max(min(USUAL_BITS, most_for(largest)), fewest), most_for(widest), _MOST_BITS)
+    return int(bits)
+
+
+def _scaled(feature: Scaled, held: Range, bits: int, limit: int) -> tuple[FixedScaled, Meaning]:
+    low, centre, high = (round(math.ldexp(edge, bits)) for edge in held)
+    reach, shift = max(high - centre, centre - low), 0
+    while (top := (reach + (1 << shift >> 1)) >> shift) > limit:
+        shift += 1
+    origin = centre - (1 << shift >> 1)  # so that the shift rounds to the nearest
+    offset = (math.ldexp(centre, -bits) - feature.centre) * feature.gain
+    meaning = Meaning(math.ldexp(feature.gain, shift - bits), top, offset)
+    return FixedScaled(feature.observation, low, high, origin, shift), meaning
+
+
+def _axis(axis: Axis, bits: int) -> FixedAxis:
+    """Each edge is the least float32 in its cell, so that a count on an edge keeps its side."""
+
+    def nth_float(rank: np.ndarray) -> Singles:
+        size = np.abs(rank).astype(np.int32).view(np.float32)
+        return np.where(rank < 0, -size, size)
+
+    cells = np.arange(1, axis.cells)
+    infinity = int(np.float32(np.inf).view(np.int32))
+    outside, inside = np.full(len(cells), -infinity), np.full(len(cells), infinity)
+    with np.errstate(over="ignore"):
+        for _ in range(32):
+            middle = (outside + inside) // 2
+            reached = (nth_float(middle) - np.float32(axis.origin)) * np.float32(axis.gain) >= cells
+            outside, inside = np.where(reached, outside, middle), np.where(reached, middle, inside)
+    return FixedAxis(axis.observation, tuple(to_fixed(nth_float(inside), bits).tolist()))
+
+
+def fixed_actuator(actuator: Actuator, output: Meaning) -> FixedActuator:
+    swing = abs(actuator.gain) * output.scale * output.top
+    nearest = min(max(actuator.centre, actuator.low), actuator.high)
+    span = min(swing, actuator.high - actuator.low) or 1e-30
+    bits = _fraction_bits(span, max(abs(actuator.centre) + swing, abs(nearest)))
+    # Inwards, so that no command lies outside the user's bounds.
+    low = max(math.ceil(math.ldexp(actuator.low, bits)), -2 * _WIDEST)
+    high = min(math.floor(math.ldexp(actuator.high, bits)), 2 * _WIDEST)
+    if low > high:
+        raise InputError(
+            f"The bounds of {actuator.label.name!r} are too narrow for int16 beside an output "
+            f"that swings by {swing:g}. Export it as float32."
+        )
+    gain, shift = math.ldexp(actuator.gain * output.scale, bits), 0
+    while shift < 30 and abs(gain) * 2 ** (shift + 1) < 2**15:
+        shift += 1
+    centre = round(math.ldexp(actuator.centre, bits))
+    return FixedActuator(bits, low, high, centre, round(gain * 2**shift), shift)

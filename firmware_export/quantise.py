@@ -1,0 +1,229 @@
+"""From a Policy and a recording of its work to a FixedPolicy.
+
+Each node has a scale of its own, which need be no power of two: the weights out of it absorb it.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from edgeevo.core.arrays import Doubles, Ints, Singles
+from edgeevo.core.errors import InputError
+from edgeevo.core.network import Network, Node
+from edgeevo.core.policy import Policy
+from edgeevo.core.stages import Choice, Commands, Label, Scaled, Wiring
+from edgeevo.firmware_export.fixed import INT16_MAX, INT32_MAX, Curve, FixedPolicy
+from edgeevo.firmware_export.fixed_stages import InputStage, Meaning, fixed_actuator, input_stage
+
+_LINEAR = {"identity", "relu"}
+_FLAT_BEYOND = {"tanh": 4.0, "sigmoid": 8.0, "gauss": 4.0, "clamped": 1.0}
+_CURVE_ERROR = 2**-11  # of a curve's largest value
+_MOST_LINES = 1024
+_NODE_HEADROOM = 2
+_SAMPLE_STEPS = 2048
+
+
+class Recording(NamedTuple):
+    """Steps that a policy took."""
+
+    observations: Singles  # [step, observation], finite
+    states: Singles  # [step, state], before the step
+
+
+def quantise(policy: Policy, recording: Recording) -> FixedPolicy:
+    """The policy in int16, with ranges that hold the recording and some way beyond it."""
+    if not len(recording.observations):
+        raise InputError("int16 needs at least one step with finite observations to calibrate on.")
+    wiring, network = policy.wiring, _with_comparable_outputs(policy)
+    limit = _limit(wiring, network)
+    stage = input_stage(wiring, recording.observations, limit)
+    reach = _reach_of_sums(wiring, network, recording, stage)
+    _fit_outputs(wiring, network, reach)
+
+    # A node's unit is what one count of its shifted sum is worth.
+    units, meanings = reach / limit, [Meaning(size / limit, limit) for size in reach]
+    curves = {}
+    for name in sorted(set(network.activations) - _LINEAR):
+        nodes = [node for node, its in enumerate(network.activations) if its == name]
+        # A power of two keeps sums of whole numbers exact, as binary networks need.
+        half_width = _FLAT_BEYOND.get(name) or 2.0 ** math.ceil(math.log2(reach[nodes].max()))
+        if name == "sign":
+            meaning = Meaning(2 / (limit + 1), (limit + 1) // 2)
+        else:
+            curves[name], meaning = _curve(name, half_width, limit)
+        for node in nodes:
+            units[node], meanings[node] = half_width / (INT16_MAX + 1), meaning
+
+    bias, shift, weight = _integers(wiring, network, [*stage.meanings, *meanings * 2], units)
+    outputs = meanings[network.hidden :]
+    actuators = wiring.action.actuators if isinstance(wiring.action, Commands) else ()
+    return FixedPolicy(
+        policy,
+        network,
+        stage.bits,
+        stage.features,
+        limit,
+        bias,
+        shift,
+        weight,
+        curves,
+        tuple(map(fixed_actuator, actuators, outputs)),
+        np.array([output.scale for output in outputs]),
+    )
+
+
+def _with_comparable_outputs(policy: Policy) -> Network:
+    """A choice compares integers, so its outputs need one scale. Copies give them that."""
+    network = policy.network
+    kinds = set(network.activations[network.hidden :])
+    if isinstance(policy.wiring.action, Commands) or len(kinds) == 1 or kinds <= _LINEAR:
+        return network
+    last_step = network.inputs + network.size
+    moved = np.where(network.source < last_step, 0, network.outputs).astype(np.int32)
+    copies = np.arange(network.size, network.size + network.outputs, dtype=np.int32)
+    return Network(
+        network.inputs,
+        network.outputs,
+        network.activations + ("identity",) * network.outputs,
+        np.append(network.bias, np.zeros(len(copies), np.float32)),
+        np.append(network.target, copies),
+        np.append(network.source + moved, copies + network.inputs - network.outputs),
+        np.append(network.weight, np.ones(len(copies), np.float32)),
+    )
+
+
+def _places(wiring: Wiring, network: Network) -> Ints:
+    """For each link, its source's place among features, nodes and last step's nodes."""
+    widths = [feature.width for feature in wiring.features] + [1] * 2 * network.size
+    return np.repeat(np.arange(len(widths)), widths)[network.source]
+
+
+def _links_by_node(network: Network) -> list[Ints]:
+    starts = np.searchsorted(network.target, np.arange(1, network.size))
+    return np.split(np.arange(network.links), starts)
+
+
+def _limit(wiring: Wiring, network: Network) -> int:
+    """Values, weights and terms share the 31 bits of a sum, so wide layers get narrow values."""
+    places = _places(wiring, network)
+    terms = max(len(np.unique(places[links])) for links in _links_by_node(network))
+    bits = min(15, 17 - max(terms - 1, 1).bit_length() // 2)
+    return (1 << bits) - 1
+
+
+def _reach_of_sums(
+    wiring: Wiring, network: Network, recording: Recording, stage: InputStage
+) -> Doubles:
+    """`[node]`: how large its sum must be able to get, above zero.
+
+    That covers the recording with room to spare, and inputs from anywhere in their own ranges.
+    """
+    rng, steps = np.random.default_rng(0), len(recording.observations)
+    extremes = [part.argmin(axis=0) for part in recording] + [p.argmax(axis=0) for p in recording]
+    rows = np.concatenate([*extremes, rng.permutation(steps)[:_SAMPLE_STEPS]])
+    seen, states = recording.observations[rows], recording.states[rows]
+    anywhere = seen.copy()
+    for observation, low, high in stage.spans:
+        anywhere[:, observation] = rng.uniform(low, high, len(rows)).clip(-3e38, 3e38)
+    reach = np.maximum(
+        _NODE_HEADROOM * _largest_sums(wiring, network, seen, states),
+        _largest_sums(wiring, network, anywhere, states),
+    )
+    # Rounded up to a few bits, so that the last bits of a float sum have no say in the digest.
+    fraction, exponent = np.frexp(np.where(reach > 1e-30, reach, 1.0))
+    rounded: Doubles = np.ldexp(np.ceil(fraction * 16 + 1e-3) / 16, exponent)
+    return rounded
+
+
+def _largest_sums(wiring: Wiring, network: Network, seen: Singles, states: Singles) -> Doubles:
+    every_node = msgspec.structs.replace(wiring, action=Choice(network.size, safe=0))
+    nodes = Policy(every_node, replace(network, outputs=network.size)).step(seen, states).values
+    features = len(wiring.features)
+    values = np.zeros((features + 2 * network.size, len(seen)))
+    values[features : features + network.size] = nodes.T
+    values[features + network.size + network.remembered] = states.T
+    is_grid = np.zeros(len(values), np.bool_)
+    for number, feature in enumerate(wiring.features):
+        if isinstance(feature, Scaled):
+            clipped = seen[:, feature.observation].clip(feature.low, feature.high)
+            values[number] = (clipped.astype(np.float64) - feature.centre) * feature.gain
+        else:
+            is_grid[number] = True
+
+    places, largest = _places(wiring, network), np.zeros(network.size)
+    for node, links in enumerate(_links_by_node(network)):
+        plain, cells = links[~is_grid[places[links]]], links[is_grid[places[links]]]
+        sums = network.bias[node] + network.weight[plain] @ values[places[plain]]
+        # A relu that the recording never woke still gets some room.
+        below = -sums.min() / (4 if network.activations[node] == "relu" else 1)
+        # Any cell may be the current one, visited or not.
+        largest[node] = max(sums.max(), below) + _worst(places[cells], network.weight[cells])
+    return largest
+
+
+def _worst(places: Ints, terms: np.ndarray) -> float:
+    """The largest size of a sum of terms, of which those of one grid exclude each other."""
+    if not len(terms):
+        return 0.0
+    starts = np.flatnonzero(np.diff(places, prepend=-1))
+    return float(np.maximum.reduceat(np.abs(terms), starts).sum(dtype=np.float64))
+
+
+def _fit_outputs(wiring: Wiring, network: Network, reach: Doubles) -> None:
+    """A choice's outputs share one range. A command's needs none beyond its actuator's bounds."""
+    if isinstance(wiring.action, Choice):
+        reach[network.hidden :] = reach[network.hidden :].max()
+        return
+    read = (network.source[network.source >= network.inputs] - network.inputs) % network.size
+    for node, actuator in enumerate(wiring.action.actuators, network.hidden):
+        travel = max(actuator.high - actuator.centre, actuator.centre - actuator.low)
+        if network.activations[node] in _LINEAR and node not in read and travel and actuator.gain:
+            reach[node] = min(reach[node], 1.01 * travel / abs(actuator.gain))
+
+
+def _curve(activation: str, half_width: float, limit: int) -> tuple[Curve, Meaning]:
+    """The fewest lines that follow an activation from `-half_width` to `half_width`."""
+    wiring = Wiring((Label("sum"),), (Scaled(0),), Choice(1, safe=0))
+    one_node = Policy(wiring, Network.from_nodes(1, 1, [Node(activation, 0.0, (0,), (1.0,))]))
+    x = np.linspace(-half_width, half_width, 4 * _MOST_LINES + 1)
+    y = one_node.step(x[:, None]).values[:, 0].astype(np.float64)
+    size, lines = np.abs(y).max() or 1.0, 2
+    while True:
+        knots = slice(None, None, (len(x) - 1) // lines)
+        error = np.abs(np.interp(x, x[knots], y[knots]) - y).max()
+        if error <= _CURVE_ERROR * size or lines == _MOST_LINES:
+            break
+        lines *= 2
+    points = np.rint(y[knots] * limit / size).astype(np.int64)
+    return Curve(tuple(points.tolist()), 17 - lines.bit_length()), Meaning(size / limit, limit)
+
+
+def _integers(
+    wiring: Wiring, network: Network, meanings: list[Meaning], units: Doubles
+) -> tuple[Ints, Ints, Ints]:
+    """Biases, shifts and weights: for each node the finest with which no sum can overflow."""
+    places = _places(wiring, network)
+    scale, top, offset = np.array(meanings)[places].reshape(-1, 3).T
+    bias, shifts = np.zeros((2, network.size), np.int64)
+    weight = np.zeros(network.links, np.int64)
+    for node, links in enumerate(_links_by_node(network)):
+        # An input that is pinned to one value has no size, and its offset says it all.
+        real = network.weight[links] * scale[links] * (top[links] > 0) / units[node]
+        start = (
+            math.fsum([network.bias[node], *network.weight[links] * offset[links]]) / units[node]
+        )
+        rounding = 0 if network.activations[node] == "sign" else 0.5
+        # Below zero the sum is shrunk, not shifted: one count of a source would saturate the node.
+        shift = min(30, 31 - math.frexp(abs(start) + _worst(places[links], real * top[links]))[1])
+        while True:
+            whole = np.rint(np.ldexp(real, shift))
+            first = round(math.ldexp(start, shift) + math.ldexp(rounding, shift) * (shift > 0))
+            fits = abs(first) + _worst(places[links], whole * top[links]) <= INT32_MAX
+            if fits and (np.abs(whole) <= INT16_MAX).all():
+                break
+            shift -= 1
+        bias[node], shifts[node], weight[links] = first, max(shift, 0), whole
+    return bias, shifts, weight
