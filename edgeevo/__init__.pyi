@@ -6,6 +6,7 @@ from .core.network import Network as Network
 from .core.policy import Policy as Policy
 from .core.policy_file import load_policy as load_policy
 from .core.policy_file import save_policy as save_policy
+from .firmware_export.calibration import to_int16 as to_int16
 from .hil.device import connect as connect
 from .hil.virtual import virtual_board as virtual_board
 from .methods.neat import Breeding as Breeding
