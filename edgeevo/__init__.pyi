@@ -29,3 +29,4 @@ from .workflows.deploy import deploy as deploy
 from .workflows.export import export_c as export_c
 from .workflows.export import export_onnx as export_onnx
 from .workflows.hil import run_in_the_loop as run_in_the_loop
+from .workflows.importing import import_policy as import_policy

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -24,18 +25,23 @@ the order of a sum decides the answer. Such a step need only be finite and withi
 _SUBJECT = "The ONNX export"
 
 
+def session_for(model: bytes) -> Any:
+    # Unless told otherwise before it is imported, onnxruntime sends reports to its makers.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # starting a pool would take longer than a check
+    options.log_severity_level = 4  # errors are raised, and remarks on a graph are no use here
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
 class OnnxPolicy:
     """A serialised model in onnxruntime. `step` is the Policy's, answered by the model."""
 
     def __init__(self, policy: Policy, model: bytes) -> None:
-        # Unless told otherwise before it is imported, onnxruntime sends reports to its makers.
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # starting a pool would take longer than the check
         self.policy = policy
-        self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        self._session = session_for(model)
 
     def step(self, observations: ArrayLike, state: ArrayLike | None = None) -> Decisions:
         """One step for `observations[batch, n]` from `state[batch, k]`, which is zeros if None."""

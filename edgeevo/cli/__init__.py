@@ -18,6 +18,7 @@ COMMANDS = {
     "resume": ("train:resume", "Go on with a run from its checkpoint."),
     "evaluate": ("evaluate:evaluate", "Score a policy on fresh episodes."),
     "export": ("export:export", "Write a policy as C or ONNX, and check it."),
+    "import": ("importing:import_", "Turn an ONNX or neat-python policy into a policy file."),
     "hil": ("boards:hil", "Test a policy on a board, in the loop with its plant."),
     "board": ("boards:board", "Start a virtual board and print its port."),
     "boards": ("boards:boards", "List the boards."),

@@ -1,0 +1,235 @@
+"""Building a Policy out of somebody else's arithmetic.
+
+An importer works on Sums: affine combinations of observations and nodes. Whatever is linear stays
+a Sum and costs nothing; an activation turns Sums into nodes. An observation that is scaled or
+clipped by itself on its way in becomes part of the input stage.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from edgeevo.core import limits
+from edgeevo.core.arrays import Doubles, Ints, Singles
+from edgeevo.core.errors import InputError
+from edgeevo.core.limits import LARGEST, require_within
+from edgeevo.core.network import Network, Node
+from edgeevo.core.stages import Scaled
+
+# A Sum has a column for each observation, feature, node and value from the last step.
+_FEATURES = limits.OBSERVATIONS
+_NODES = _FEATURES + 8 * limits.OBSERVATIONS
+_MEMORIES = _NODES + limits.NODES
+_COLUMNS = _MEMORIES + limits.NODES
+
+
+@dataclass(frozen=True)
+class Sums:
+    """`weights @ columns + offset`, one row for each value."""
+
+    weights: sparse.csr_array
+    offset: Doubles
+
+    def __len__(self) -> int:
+        return len(self.offset)
+
+    @classmethod
+    def constant(cls, values: ArrayLike) -> Self:
+        offset = np.asarray(values, np.float64).ravel()
+        return cls(sparse.csr_array((len(offset), _COLUMNS)), offset)
+
+    @classmethod
+    def of(cls, columns: ArrayLike) -> Self:
+        count = np.size(columns)
+        rows = np.ones(count), np.asarray(columns, np.int64), np.arange(count + 1)
+        return cls(sparse.csr_array(rows, (count, _COLUMNS)), np.zeros(count))
+
+    @classmethod
+    def join(cls, parts: Sequence["Sums"]) -> Self:
+        weights = sparse.vstack([part.weights for part in parts], "csr")
+        return cls(weights, np.concatenate([part.offset for part in parts]))
+
+    def take(self, rows: ArrayLike) -> "Sums":
+        picked = np.ravel(rows).astype(np.int64)
+        return Sums(self.weights[picked], self.offset[picked])
+
+    def plus(self, other: "Sums") -> "Sums":
+        return Sums(self.weights + other.weights, self.offset + other.offset)
+
+    def scaled(self, gain: ArrayLike, shift: ArrayLike = 0.0) -> "Sums":
+        gains = np.broadcast_to(np.asarray(gain, np.float64), len(self))
+        weights = (sparse.diags_array(gains) @ self.weights).tocsr()
+        return Sums(weights, self.offset * gains + np.asarray(shift, np.float64))
+
+    def single_columns(self) -> Ints:
+        """For each row, the only column that it reads, or else -1."""
+        alone = np.diff(self.weights.indptr) == 1
+        return np.where(alone, np.append(self.weights.indices, 0)[self.weights.indptr[:-1]], -1)
+
+
+class Foreign(NamedTuple):
+    """What an importer makes of a file."""
+
+    assembly: "Assembly"
+    outputs: Sums
+    run: Callable[[Singles], tuple[Doubles, Doubles | float]]
+    """The original itself. From `[step, episode, observation]` it gives `[step, episode, output]`,
+    and how far rounding to float32 may move each of those."""
+    runner: str  # what runs the original, in words
+    chooses: bool = False  # the original picks its largest output
+    notes: tuple[str, ...] = ()
+
+
+class Assembly:
+    """The features and nodes so far."""
+
+    def __init__(self, observations: int) -> None:
+        require_within("The number of observations", observations, 1, limits.OBSERVATIONS)
+        self.observations = Sums.of(np.arange(observations))
+        self._features: dict[Scaled, int] = {}
+        self._nodes: list[Node] = []  # their sources are columns
+        self._links = 0
+        self._remembered: list[int] = []  # the node behind each memory
+
+    def mix(self, matrix: ArrayLike | sparse.csr_array, sums: Sums) -> Sums:
+        """`matrix @ sums`"""
+        # Folded into weights, a large mean would be subtracted only after float32 had rounded it.
+        sums, matrix = self._sensed(sums), sparse.csr_array(matrix, dtype=np.float64)
+        return Sums(matrix @ sums.weights, matrix @ sums.offset)
+
+    def activate(self, activation: str, sums: Sums) -> Sums:
+        sums = self._sensed(sums)
+        raw = np.unique(sums.weights.indices[sums.weights.indices < _FEATURES]).tolist()
+        column = np.arange(_COLUMNS)
+        column[raw] = [self._feature(observation) for observation in raw]
+        rows = sums.weights.data, column[sums.weights.indices], sums.weights.indptr
+        weights = sparse.csr_array(rows, sums.weights.shape, copy=True)
+        weights.sum_duplicates()
+
+        first, self._links = len(self._nodes), self._links + weights.nnz
+        require_within("The number of nodes", first + len(sums), 0, limits.NODES)
+        require_within("The number of links", self._links, 0, limits.LINKS)
+        sources, values = weights.indices.tolist(), weights.data.tolist()
+        for row, bias in enumerate(sums.offset.tolist()):
+            links = slice(*weights.indptr[row : row + 2])
+            self._nodes.append(Node(activation, bias, tuple(sources[links]), tuple(values[links])))
+        return Sums.of(_NODES + np.arange(first, len(self._nodes)))
+
+    def clip(self, sums: Sums, low: ArrayLike, high: ArrayLike) -> Sums:
+        lows, highs = (np.broadcast_to(np.asarray(x, np.float64), len(sums)) for x in (low, high))
+        if self._are_inputs(sums).all():
+            return self._sensed(sums, lows, highs)
+        below, above = lows > -LARGEST, highs < LARGEST
+        if (below & above & (lows < highs)).all():
+            middle, half = (lows + highs) / 2, (highs - lows) / 2
+            return self.activate("clamped", sums.scaled(1 / half, -middle / half)).scaled(
+                half, middle
+            )
+        for bounded, bound, side in ((below, lows, 1), (above, highs, -1)):
+            if bounded.all():
+                sums = self.activate("relu", sums.scaled(side, -side * bound)).scaled(side, bound)
+            elif bounded.any():
+                raise InputError("it bounds only some of a layer's values")
+        return sums
+
+    def leaky_relu(self, sums: Sums, slope: ArrayLike) -> Sums:
+        if np.all(np.asarray(slope, np.float32) == np.float32(0.01)):
+            return self.activate("leaky_relu", sums)
+        return self._bent("identity", sums, slope, 1.0)
+
+    def elu(self, sums: Sums, alpha: float, gain: float = 1.0) -> Sums:
+        if alpha == 1:
+            return self.activate("elu", sums).scaled(gain)
+        return self._bent("elu", sums, alpha, gain)
+
+    def _bent(self, activation: str, sums: Sums, slope: ArrayLike, gain: float) -> Sums:
+        """An activation that is x above zero, with its part below zero times `slope`."""
+        whole = self.activate(activation, sums)
+        above = self.activate("relu", whole)
+        both = whole.scaled(slope).plus(above.scaled(1 - np.asarray(slope, np.float64)))
+        return self.activate("identity", both.scaled(gain))
+
+    def new_memories(self, count: int) -> Sums:
+        """Values from the last step. `remember` then says of what."""
+        require_within("The number of nodes", count, 0, limits.NODES)
+        return Sums.of(_MEMORIES + np.arange(count))
+
+    def remember(self, sums: Sums) -> Sums:
+        """Make these the memories' next values. Returns them as the nodes that they now are."""
+        self._remembered = self._as_nodes(sums)
+        return Sums.of(_NODES + np.array(self._remembered, np.int64))
+
+    def finish(self, outputs: Sums) -> tuple[tuple[Scaled, ...], Network]:
+        last = self._as_nodes(outputs)
+        read = {source - _NODES for node in self._nodes for source in node.sources}
+        if len(set(last)) < len(last) or read & set(last):  # they cannot move to the end
+            last = self._as_nodes(self.activate("identity", Sums.of(_NODES + np.array(last))))
+        order = sorted(set(range(len(self._nodes))) - set(last)) + last
+        features = tuple(self._features) or (Scaled(0),)
+
+        source = np.zeros(_COLUMNS, np.int64)
+        source[_FEATURES : _FEATURES + len(features)] = range(len(features))
+        source[_NODES + np.array(order)] = len(features) + np.arange(len(order))
+        for memory, node in enumerate(self._remembered):
+            source[_MEMORIES + memory] = source[_NODES + node] + len(order)
+        nodes = []
+        for old in (self._nodes[index] for index in order):
+            sources, link = np.unique(source[list(old.sources)], return_inverse=True)
+            weights = np.bincount(link, old.weights, len(sources)).tolist()
+            nodes.append(Node(old.activation, old.bias, tuple(sources.tolist()), tuple(weights)))
+        return features, Network.from_nodes(len(features), len(last), nodes)
+
+    def activations_of(self, sums: Sums) -> set[str]:
+        """Those of the nodes that these are. Any other sum counts as `identity`."""
+        return {self._nodes[n].activation if n >= 0 else "identity" for n in self._plain(sums)}
+
+    def _plain(self, sums: Sums) -> Ints:
+        """For each row, the node whose very value it is, or else -1."""
+        column = sums.single_columns()
+        plain = (sums.weights.sum(axis=1) == 1) & (sums.offset == 0)
+        return np.where(plain & (column >= _NODES) & (column < _MEMORIES), column - _NODES, -1)
+
+    def _as_nodes(self, sums: Sums) -> list[int]:
+        nodes = self._plain(sums)
+        if (others := np.flatnonzero(nodes < 0)).size:
+            nodes[others] = self._plain(self.activate("identity", sums.take(others)))
+        return [int(node) for node in nodes]
+
+    def _are_inputs(self, sums: Sums) -> np.ndarray:
+        column = sums.single_columns()
+        return (column >= 0) & (column < _FEATURES) & (sums.weights.sum(axis=1) != 0)
+
+    def _sensed(self, sums: Sums, low: Doubles | None = None, high: Doubles | None = None) -> Sums:
+        """The same values, with each row that reads one raw observation made a feature."""
+        rows = np.flatnonzero(self._are_inputs(sums))
+        if not rows.size:
+            return sums
+        observations, gains = sums.single_columns(), sums.weights.sum(axis=1)
+        columns = []
+        for row in rows.tolist():
+            bounds = (-np.inf, np.inf) if low is None or high is None else (low[row], high[row])
+            gain, offset = float(gains[row]), float(sums.offset[row])
+            columns.append(self._feature(int(observations[row]), gain, offset, *bounds))
+        order = np.arange(len(sums))
+        order[rows] = len(sums) + np.arange(len(rows))
+        return Sums.join([sums, Sums.of(columns)]).take(order)
+
+    def _feature(
+        self,
+        observation: int,
+        gain: float = 1.0,
+        offset: float = 0.0,
+        low: float = -np.inf,
+        high: float = np.inf,
+    ) -> int:
+        """The column of `clip(gain * observation + offset, low, high)`."""
+        ends = (np.clip([low, high], -LARGEST / 2, LARGEST / 2) - offset) / gain
+        least, most = np.sort(ends).clip(-1e37, 1e37).tolist()
+        feature = Scaled(observation, least, most, 0.0 - offset / gain, gain)
+        column = self._features.setdefault(feature, _FEATURES + len(self._features))
+        require_within("The number of scaled inputs", len(self._features), 1, _NODES - _FEATURES)
+        return column

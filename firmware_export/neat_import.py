@@ -1,0 +1,243 @@
+"""neat-python's JSON export, feed-forward or recurrent.
+
+A node gives `activation(bias + response * aggregate(w * x))`. The file names an activation but not
+the scale that neat-python hides in it: its "tanh" is tanh(2.5 z).
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from edgeevo.core import limits
+from edgeevo.core.arrays import Doubles, Singles
+from edgeevo.core.errors import InputError
+from edgeevo.core.files import read_text
+from edgeevo.firmware_export.assembly import Assembly, Foreign, Sums
+
+_SELU_ALPHA, _SELU_GAIN = 1.6732632423543772, 1.0507009873554805
+_ROUNDING = 5e-7  # of a float32 node, in its own size
+
+
+class _Activation(NamedTuple):
+    exact: Callable[[Doubles], Doubles]  # what neat-python computes, for the check
+    build: Callable[[Assembly, Sums], Sums]
+
+
+def _ours(name: str, before: float = 1.0, after: float = 1.0) -> Callable[[Assembly, Sums], Sums]:
+    return lambda assembly, z: assembly.activate(name, z.scaled(before)).scaled(after)
+
+
+def _elu(z: Doubles, alpha: float = 1.0) -> Doubles:
+    return np.where(z > 0, z, alpha * np.expm1(np.minimum(z, 0)))
+
+
+def _softplus(assembly: Assembly, z: Sums) -> Sums:
+    """neat-python's levels off at z = 12."""
+    rising = assembly.activate("softplus", z.scaled(5))
+    return rising.plus(assembly.activate("relu", rising.scaled(1, -60)).scaled(-1)).scaled(0.2)
+
+
+ACTIVATIONS = {
+    "sigmoid": _Activation(lambda z: 1 / (1 + np.exp(-(5 * z).clip(-60, 60))), _ours("sigmoid", 5)),
+    "tanh": _Activation(lambda z: np.tanh(2.5 * z), _ours("tanh", 2.5)),
+    "sin": _Activation(lambda z: np.sin((5 * z).clip(-60, 60)), _ours("sin", 5)),
+    "gauss": _Activation(lambda z: np.exp(-5 * z**2), _ours("gauss", 5**0.5)),
+    "softplus": _Activation(lambda z: 0.2 * np.logaddexp(0, (5 * z).clip(-60, 60)), _softplus),
+    "relu": _Activation(lambda z: np.maximum(z, 0), _ours("relu")),
+    "elu": _Activation(_elu, _ours("elu")),
+    "lelu": _Activation(lambda z: np.maximum(z, 0.005 * z), lambda a, z: a.leaky_relu(z, 0.005)),
+    "selu": _Activation(
+        lambda z: _SELU_GAIN * _elu(z, _SELU_ALPHA), lambda a, z: a.elu(z, _SELU_ALPHA, _SELU_GAIN)
+    ),
+    "identity": _Activation(lambda z: z, _ours("identity")),
+    "clamped": _Activation(lambda z: z.clip(-1, 1), _ours("clamped")),
+    "abs": _Activation(np.abs, _ours("absolute")),
+    "hat": _Activation(
+        lambda z: np.maximum(0, 1 - np.abs(z)),
+        lambda a, z: a.activate("relu", a.activate("absolute", z).scaled(-1, 1)),
+    ),
+    "square": _Activation(lambda z: z**2, _ours("square")),
+    "cube": _Activation(lambda z: z**3, _ours("cube")),
+}
+
+# What each aggregation makes of no inputs. Of one input, each gives that input.
+_AGGREGATIONS = {"sum": 0, "mean": 0, "max": 0, "min": 0, "maxabs": 0, "median": 0, "product": 1}
+
+
+class _Function(msgspec.Struct):
+    name: str
+    custom: bool = False
+
+
+class _Gene(msgspec.Struct):
+    id: int
+    activation: _Function
+    aggregation: _Function
+    bias: float
+    response: float
+
+
+class _Connection(msgspec.Struct):
+    source: int = msgspec.field(name="from")
+    to: int
+    weight: float
+    enabled: bool
+
+
+class _Topology(msgspec.Struct):
+    input_keys: list[int]
+    output_keys: list[int]
+
+
+class _Kind(msgspec.Struct):
+    format_version: str
+    network_type: str
+
+
+class _File(_Kind):
+    topology: _Topology
+    nodes: list[_Gene]
+    connections: list[_Connection]
+
+
+class _Node(NamedTuple):
+    activation: _Activation
+    bias: float
+    sources: list[int]
+    weights: list[float]
+
+
+def read_neat(path: Path) -> Foreign:
+    text = read_text(path, "neat-python network", limits.POLICY_FILE_BYTES)
+    try:
+        kind = msgspec.json.decode(text, type=_Kind)
+        _require_known(kind, path)
+        file = msgspec.json.decode(text, type=_File)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not a network from neat.export.export_network_json: {error}."
+        ) from None
+    recurrent = file.network_type == "recurrent"
+    inputs, outputs = file.topology.input_keys, file.topology.output_keys
+    limits.require_within("The number of nodes", len(file.nodes) - len(inputs), 0, limits.NODES)
+    limits.require_within("The number of outputs", len(outputs), 1, limits.NODES)
+    nodes = _nodes(file, recurrent, path)
+
+    assembly = Assembly(len(inputs))
+    # A node that is not in the file stays 0, as it does in neat-python.
+    known: dict[int, Sums] = defaultdict(lambda: Sums.constant(0))
+    known |= {key: assembly.observations.take(index) for index, key in enumerate(inputs)}
+    if recurrent:
+        memories = assembly.new_memories(len(nodes))
+        known |= {key: memories.take(index) for index, key in enumerate(nodes)}
+    now = known.copy() if recurrent else known
+    for key, node in nodes.items():
+        total = Sums.constant(node.bias)
+        if node.sources:
+            sources = Sums.join([known[source] for source in node.sources])
+            total = total.plus(assembly.mix([node.weights], sources))
+        now[key] = node.activation.build(assembly, total)
+    if recurrent and nodes:
+        kept = assembly.remember(Sums.join([now[key] for key in nodes]))
+        now |= {key: kept.take(index) for index, key in enumerate(nodes)}
+
+    def run(observations: Singles) -> tuple[Doubles, Doubles]:
+        """Steep weights and feedback amplify rounding. Runs with that much noise show how far."""
+        exact, *noisy = (
+            _simulate(file, nodes, observations, _ROUNDING * (seed > 0), seed) for seed in range(5)
+        )
+        moved = np.abs(np.array(noisy) - exact).max(axis=0)
+        return exact, 4 * (np.maximum.accumulate(moved) if recurrent else moved)
+
+    values = Sums.join([now[key] for key in outputs])
+    return Foreign(assembly, values, run, "neat-python's arithmetic in float64")
+
+
+def _require_known(kind: _Kind, path: Path) -> None:
+    if kind.format_version.partition(".")[0] != "1":
+        raise InputError(
+            f"{path} has neat-python's format {kind.format_version}, and edgeevo reads format 1. "
+            "Export it with neat-python 2.0."
+        )
+    if kind.network_type not in ("feedforward", "recurrent"):
+        raise InputError(
+            f"{path} holds a {kind.network_type!r} network. A Policy can hold a FeedForwardNetwork "
+            "or a RecurrentNetwork."
+        )
+
+
+def _nodes(file: _File, recurrent: bool, path: Path) -> dict[int, _Node]:
+    """Those that can reach an output, in an order in which they can be computed."""
+    inputs = set(file.topology.input_keys)
+    genes = {gene.id: gene for gene in file.nodes if gene.id not in inputs}
+    if len({gene.id for gene in file.nodes}) < len(file.nodes):
+        raise InputError(f"{path} has two nodes with one id. Export it again.")
+    incoming = defaultdict(list)
+    for connection in file.connections:
+        if connection.enabled:
+            incoming[connection.to].append(connection)
+
+    reads: dict[int, list[int]] = {}
+    waiting = list(file.topology.output_keys)
+    while waiting:
+        if (key := waiting.pop()) in genes and key not in reads:
+            reads[key] = [connection.source for connection in incoming[key]]
+            waiting += reads[key]
+        elif key not in genes and incoming[key]:
+            raise InputError(f"{path} has connections into {key}, which is not among its nodes.")
+    try:
+        order = list(reads if recurrent else TopologicalSorter(reads).static_order())
+    except CycleError as error:
+        raise InputError(
+            f"{path} says it is feed-forward, but the nodes {error.args[1]} form a loop."
+        ) from None
+    return {key: _node(genes[key], incoming[key], path) for key in order if key in genes}
+
+
+def _node(gene: _Gene, incoming: list[_Connection], path: Path) -> _Node:
+    activation, aggregation = gene.activation, gene.aggregation
+    if activation.custom or activation.name not in ACTIVATIONS:
+        raise InputError(
+            f"Node {gene.id} of {path} has the {'custom ' * activation.custom}activation "
+            f"{activation.name!r}, which a Policy cannot hold. Evolve with these: "
+            f"{', '.join(ACTIVATIONS)}."
+        )
+    linear = aggregation.name in (("sum", "mean") if len(incoming) > 1 else _AGGREGATIONS)
+    if aggregation.custom or not linear:
+        raise InputError(
+            f"Node {gene.id} of {path} has the {'custom ' * aggregation.custom}aggregation "
+            f"{aggregation.name!r}, which a Policy cannot hold. Evolve with sum or mean."
+        )
+    share = gene.response / (len(incoming) or 1) if aggregation.name == "mean" else gene.response
+    return _Node(
+        ACTIVATIONS[activation.name],
+        gene.bias + (0 if incoming else gene.response * _AGGREGATIONS[aggregation.name]),
+        [connection.source for connection in incoming],
+        [share * connection.weight for connection in incoming],
+    )
+
+
+def _simulate(
+    file: _File, nodes: dict[int, _Node], observations: Singles, noise: float, seed: int
+) -> Doubles:
+    rng, episodes = np.random.default_rng(seed), observations.shape[1]
+    values: dict[int, Doubles] = defaultdict(lambda: np.zeros(episodes))
+    steps = []
+    for seen in observations.astype(np.float64):
+        values |= zip(file.topology.input_keys, seen.T, strict=True)
+        # A recurrent network updates all its nodes at once, from the last call's values.
+        before = values.copy() if file.network_type == "recurrent" else values
+        for key, node in nodes.items():
+            terms = np.array([before[source] for source in node.sources]).reshape(-1, episodes)
+            size = abs(node.bias) + np.abs(node.weights) @ np.abs(terms)
+            total = node.bias + np.array(node.weights) @ terms
+            value = node.activation.exact(total + noise * size * rng.uniform(-1, 1, episodes))
+            value = value + noise * rng.uniform(-1, 1, episodes)
+            values[key] = value.clip(-limits.LARGEST, limits.LARGEST)
+        steps.append([values[key] for key in file.topology.output_keys])
+    return np.transpose(steps, (0, 2, 1))

@@ -1,0 +1,148 @@
+"""A dense ONNX policy: which of its outputs is the action, and the part of the graph behind it."""
+
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
+
+from edgeevo.core import limits
+from edgeevo.core.arrays import Doubles, Singles
+from edgeevo.core.errors import InputError, suggest
+from edgeevo.firmware_export.assembly import Assembly, Foreign
+from edgeevo.firmware_export.onnx_check import session_for
+from edgeevo.firmware_export.onnx_operators import Interpreter, Ranking, Tensor, Value
+
+_NO_ACTION = re.compile(
+    "^v$|value|critic|log_?prob|std|sigma|entropy|state|version|shape|size", re.I
+)
+_NEWEST_IR = 10  # newer files differ in number types that no dense policy has
+_SUM_ROUNDING = 1e-6  # of an output's size: onnxruntime sums in another order
+
+
+def read_onnx(path: Path, output: str | None = None) -> Foreign:
+    model = _load(path)
+    graph = model.graph
+    chosen = _action_output(graph, output, path)
+    nodes, needed = _behind(graph, chosen)
+    constants = {each.name: each for each in graph.initializer if each.name in needed}
+    inputs = [each for each in graph.input if each.name in needed - constants.keys()]
+    if len(inputs) != 1:
+        raise InputError(
+            f"The output {chosen!r} of {path} depends on the inputs {[i.name for i in inputs]}. "
+            "A Policy takes one vector: export a model that has one input and no recurrent state."
+        )
+    shape = _one_row(inputs[0], path)
+
+    assembly = Assembly(math.prod(shape))
+    opset = max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=0)
+    interpreter = Interpreter(assembly, opset)
+    values: dict[str, Value | None] = {
+        "": None,
+        inputs[0].name: Tensor(assembly.observations, shape),
+    }
+    for node in nodes:
+        where = f"the operator {node.op_type} that gives {node.output[0]!r} in {path}"
+        try:
+            for name in set(node.input) & constants.keys() - values.keys():
+                values[name] = numpy_helper.to_array(constants[name])
+            with np.errstate(all="ignore"):  # a weight that is not finite is refused by name
+                results = interpreter.apply(node, [values[name] for name in node.input])
+        except InputError as error:
+            raise InputError(f"Cannot hold {where}: {str(error).rstrip('.')}.") from None
+        except Exception as error:  # onnx and numpy have many ways to say that shapes do not fit
+            raise InputError(
+                f"Cannot follow {where}: {error!r}. Export the model for a batch of one."
+            ) from None
+        values |= zip(node.output, results, strict=False)
+
+    result = values[chosen]
+    tensor, name = result if isinstance(result, Ranking) else (result, chosen)
+    if not isinstance(tensor, Tensor):
+        raise InputError(f"The output {chosen!r} of {path} is no action. Name one with --output.")
+    kind = inputs[0].type.tensor_type.elem_type
+    part = helper.make_graph(
+        _behind(graph, name)[0],
+        "policy",
+        [helper.make_tensor_value_info(inputs[0].name, kind, shape)],
+        [helper.make_empty_tensor_value_info(name)],
+        list(constants.values()),
+    )
+    ir_version = min(max(model.ir_version, 4), _NEWEST_IR)
+    original = helper.make_model(part, ir_version=ir_version, opset_imports=model.opset_import)
+
+    def run(observations: Singles) -> tuple[Doubles, Doubles]:
+        rows = observations.reshape(-1, *shape).astype(helper.tensor_dtype_to_np_dtype(kind))
+        try:
+            session = session_for(original.SerializeToString())
+            found = [session.run(None, {inputs[0].name: row})[0] for row in rows]
+        except Exception as error:  # its errors share no base but this
+            raise InputError(f"onnxruntime cannot run {path}, to check it: {error}") from None
+        exact = np.array(found, np.float64).reshape(*observations.shape[:2], -1)
+        return exact, _SUM_ROUNDING * np.abs(exact)
+
+    dropped = ", ".join(repr(each.name) for each in graph.output if each.name != chosen)
+    notes = (f"took the output {chosen!r}, and dropped {dropped}",) if dropped else ()
+    return Foreign(assembly, tensor.sums, run, "onnxruntime", isinstance(result, Ranking), notes)
+
+
+def _load(path: Path) -> ModelProto:
+    try:
+        if path.stat().st_size > limits.POLICY_FILE_BYTES:
+            raise InputError(f"{path} is past the limit of {limits.POLICY_FILE_BYTES >> 20} MiB.")
+        model = onnx.load(path, "protobuf", load_external_data=False)
+        numbers = sum(math.prod(each.dims) for each in model.graph.initializer)
+        limits.require_within(f"The weights of {path}", numbers, 0, limits.POLICY_FILE_BYTES // 4)
+        onnx.load_external_data_for_model(model, str(path.parent))
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+    except onnx.checker.ValidationError as error:
+        raise InputError(f"{path} needs its file of weights beside it: {error}") from None
+    except DecodeError:
+        model = ModelProto()
+    if not model.graph.output:
+        raise InputError(
+            f"{path} is not an ONNX model, and only a name that ends in .json is read as "
+            "neat-python's. Export the policy with torch.onnx.export or the like."
+        )
+    return model
+
+
+def _action_output(graph: GraphProto, wanted: str | None, path: Path) -> str:
+    """Libraries put the action first, or else give the outputs names that tell them apart."""
+    names: list[str] = [each.name for each in graph.output]
+    if wanted is None:
+        return min(
+            names,
+            key=lambda name: (
+                "determin" not in name.lower(),
+                bool(_NO_ACTION.search(name)) and not name.lower().startswith("q"),
+            ),
+        )
+    if wanted not in names:
+        raise InputError(f"{path} has no output {wanted!r}. {suggest(wanted, names)}")
+    return wanted
+
+
+def _behind(graph: GraphProto, name: str) -> tuple[list[NodeProto], set[str]]:
+    """The operators that a tensor depends on, in order, and the names of all that they read."""
+    nodes, needed = [], {name}
+    for node in reversed(graph.node):
+        if needed.intersection(node.output):
+            nodes.append(node)
+            needed.update(filter(None, node.input))
+    return nodes[::-1], needed
+
+
+def _one_row(observation: ValueInfoProto, path: Path) -> tuple[int, ...]:
+    """The input's shape for one observation. Of several axes, the first is the batch."""
+    sizes = [axis.dim_value for axis in observation.type.tensor_type.shape.dim]
+    if not sizes or sizes[-1] <= 0:
+        raise InputError(
+            f"{path} does not say how many values its input {observation.name!r} has. Export it "
+            "with a fixed size for the last axis."
+        )
+    return (1, *(max(size, 1) for size in sizes[1:])) if len(sizes) > 1 else (sizes[0],)

@@ -1,0 +1,242 @@
+"""ONNX operators, applied to Sums in place of numbers. A constant is a numpy array."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper
+from scipy import sparse
+
+from edgeevo.core import limits
+from edgeevo.core.errors import InputError
+from edgeevo.firmware_export.assembly import Assembly, Sums
+
+
+class Tensor(NamedTuple):
+    """Values that depend on the observation, for a batch of one."""
+
+    sums: Sums  # in C order
+    shape: tuple[int, ...]
+
+    @property
+    def places(self) -> np.ndarray:
+        return np.arange(len(self.sums)).reshape(self.shape)
+
+    def rearranged(self, places: np.ndarray) -> "Tensor":
+        return Tensor(self.sums.take(places), places.shape)
+
+
+class Ranking(NamedTuple):
+    """What keeps no more of a tensor than its order, as a softmax or an argmax does."""
+
+    tensor: Tensor
+    name: str  # the tensor's, in the graph
+
+
+class Normaliser(NamedTuple):
+    """The log of a sum of exponentials, which PyTorch's Categorical takes from its logits."""
+
+
+Value: TypeAlias = np.ndarray | Tensor | Ranking | Normaliser
+
+_ACTIVATIONS = {
+    "Relu": "relu",
+    "Tanh": "tanh",
+    "Sigmoid": "sigmoid",
+    "Softplus": "softplus",
+    "Abs": "absolute",
+}
+_RESHAPING = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
+_MOVING = _RESHAPING | {"Transpose", "Gather", "Slice", "Split", "Expand"}
+_RANKING = {"Softmax", "LogSoftmax", "ArgMax"}
+_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
+_MOST_ELEMENTS = 4 * limits.LINKS
+
+
+class Interpreter:
+    """An InputError from `apply` ends a sentence that begins "cannot hold this operator:"."""
+
+    def __init__(self, assembly: Assembly, opset: int) -> None:
+        self._assembly, self._opset = assembly, opset
+
+    def apply(self, node: NodeProto, inputs: list[Any]) -> list[Value]:
+        """`inputs` has None where an optional one is left out."""
+        operator = node.op_type
+        options = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        varying = [each for each in inputs if isinstance(each, Tensor | Ranking | Normaliser)]
+        if node.domain not in ("", "ai.onnx"):
+            raise InputError(f"it belongs to {node.domain!r}, not to standard ONNX")
+        if not varying:
+            return list(self._evaluate(node, inputs))
+        if operator == "Sub" and [type(each) for each in inputs] == [Tensor, Normaliser]:
+            return [Ranking(inputs[0], node.input[0])]
+        first = varying[0]
+        if isinstance(first, Ranking) and operator in _RESHAPING | _RANKING | {"Cast"}:
+            return [first]
+        if not all(isinstance(each, Tensor) for each in varying):
+            raise InputError("it computes with the result of a softmax or an argmax")
+        assert isinstance(first, Tensor)
+
+        if operator in _RANKING or operator == "ReduceLogSumExp":
+            if "axis" in options and first.shape[options["axis"]] != len(first.sums):
+                raise InputError("it makes several choices, and a Policy makes one")
+            return [Ranking(first, node.input[0]) if operator in _RANKING else Normaliser()]
+        if operator in ("Shape", "Size"):
+            return list(self._evaluate(node, [first.places]))
+        if operator == "Dropout" or (operator == "Cast" and options["to"] in _FLOATS):
+            return [first]
+        if operator == "Concat":
+            return [_concatenate(inputs, options["axis"])]
+        if operator in _MOVING and len(varying) == 1 and first is inputs[0]:
+            moved = self._evaluate(node, [first.places, *inputs[1:]])
+            return [first.rearranged(places) for places in moved]
+        if operator in _ACTIVATIONS:
+            return [
+                first._replace(sums=self._assembly.activate(_ACTIVATIONS[operator], first.sums))
+            ]
+        if operator in _ARITHMETIC:
+            return [_ARITHMETIC[operator](self._assembly, options, *inputs)]
+        raise InputError(
+            "a Policy is dense layers, constant scales, clips and activations. It can hold "
+            + ", ".join(sorted({*_ARITHMETIC, *_ACTIVATIONS, *_RANKING}))
+            + ", and what reshapes"
+        )
+
+    def _evaluate(self, node: NodeProto, inputs: list[Any]) -> list[np.ndarray]:
+        from onnx.reference import ReferenceEvaluator
+
+        if node.op_type in ("Loop", "Scan", "If") or node.op_type.startswith("Random"):
+            raise InputError("a Policy neither branches nor samples. Export the mean or the mode")
+        if node.op_type in ("ConstantOfShape", "Expand"):
+            limits.require_within("its size", math.prod(inputs[-1].tolist()), 0, _MOST_ELEMENTS)
+        feed = {name: value for name, value in zip(node.input, inputs, strict=True) if name}
+        graph = helper.make_graph(
+            [node],
+            "constant",
+            [helper.make_empty_tensor_value_info(name) for name in feed],
+            [helper.make_empty_tensor_value_info(name) for name in node.output],
+        )
+        results = ReferenceEvaluator(graph, opsets={"": self._opset}).run(None, feed)
+        return [np.asarray(result) for result in results]
+
+
+def as_tensor(value: Tensor | np.ndarray) -> Tensor:
+    return value if isinstance(value, Tensor) else Tensor(Sums.constant(value), np.shape(value))
+
+
+def _concatenate(inputs: list[Any], axis: int) -> Tensor:
+    parts = [as_tensor(each) for each in inputs]
+    starts = np.cumsum([0, *(len(part.sums) for part in parts)])
+    places = [start + part.places for start, part in zip(starts, parts, strict=False)]
+    joined = Sums.join([part.sums for part in parts])
+    return Tensor(joined, (len(joined),)).rearranged(np.concatenate(places, axis))
+
+
+def _spread(*values: Any) -> list[Tensor]:
+    """Broadcast against each other."""
+    tensors = [as_tensor(value) for value in values]
+    shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
+    limits.require_within("its size", math.prod(shape), 0, _MOST_ELEMENTS)
+    return [tensor.rearranged(np.broadcast_to(tensor.places, shape)) for tensor in tensors]
+
+
+def _with_constants(function: Callable[..., Sums], x: Any, *constants: Any) -> Tensor:
+    """`function(sums, *arrays)`, element by element."""
+    if any(isinstance(each, Tensor) for each in constants):
+        raise InputError("it combines two values that both depend on the observation")
+    x, *others = _spread(x, *map(np.asarray, constants))
+    return Tensor(function(x.sums, *(other.sums.offset for other in others)), x.shape)
+
+
+def _add(*terms: Any) -> Tensor:
+    total, *others = _spread(*terms)
+    for other in others:
+        total = total._replace(sums=total.sums.plus(other.sums))
+    return total
+
+
+def _varying_first(a: Any, b: Any) -> tuple[Any, Any]:
+    return (a, b) if isinstance(a, Tensor) else (b, a)
+
+
+def _multiply(a: Any, b: Any) -> Tensor:
+    return _with_constants(Sums.scaled, *_varying_first(a, b))
+
+
+def _matrix_product(assembly: Assembly, a: Any, b: Any) -> Tensor:
+    if isinstance(b, Tensor) and not isinstance(a, Tensor):
+        x = b.rearranged(np.swapaxes(b.places, -1, -2)) if len(b.shape) > 1 else b
+        y = _matrix_product(assembly, x, a.T)
+        return y.rearranged(np.swapaxes(y.places, -1, -2)) if len(y.shape) > 1 else y
+    if isinstance(b, Tensor) or b.ndim > 2:
+        raise InputError("it multiplies by something other than one constant matrix")
+    layer = sparse.csr_array(b.reshape(len(b), -1).T.astype(np.float64))
+    rows = math.prod(a.shape[:-1])
+    limits.require_within("its links", rows * layer.nnz, 0, limits.LINKS)
+    matrix = sparse.block_diag([layer] * rows, "csr")
+    return Tensor(assembly.mix(matrix, a.sums), (*a.shape[:-1], *b.shape[1:]))
+
+
+def _gemm(assembly: Assembly, options: dict[str, Any], a: Any, b: Any, c: Any = None) -> Tensor:
+    def turned(x: Any, option: str) -> Any:
+        if not options.get(option):
+            return x
+        return x.rearranged(x.places.T) if isinstance(x, Tensor) else x.T
+
+    product = _matrix_product(assembly, turned(a, "transA"), turned(b, "transB"))
+    product = _multiply(product, options.get("alpha", 1.0))
+    return (
+        product if c is None else _add(product, _multiply(as_tensor(c), options.get("beta", 1.0)))
+    )
+
+
+def _clip(
+    assembly: Assembly, options: dict[str, Any], x: Any, low: Any = None, high: Any = None
+) -> Tensor:
+    """Until opset 11 the bounds were attributes."""
+    low = options.get("min", -np.inf) if low is None else low
+    high = options.get("max", np.inf) if high is None else high
+    return _with_constants(assembly.clip, x, low, high)
+
+
+def _batch_norm(_: Assembly, options: dict[str, Any], x: Tensor, *statistics: Any) -> Tensor:
+    by_channel = (-1, *[1] * (len(x.shape) - 2))
+    scale, bias, mean, variance = (each.astype(float).reshape(by_channel) for each in statistics)
+    gain = scale / np.sqrt(variance + options.get("epsilon", 1e-5))
+    return _with_constants(Sums.scaled, x, gain, bias - mean * gain)
+
+
+def _sign(assembly: Assembly, sums: Sums) -> Sums:
+    """ONNX's is 0 at 0, where ours is 1."""
+    up, down = (assembly.activate("sign", sums.scaled(side)).scaled(side / 2) for side in (1, -1))
+    return up.plus(down)
+
+
+# Each takes the assembly, the attributes, and the inputs. The defaults are the standard's.
+_ARITHMETIC: dict[str, Callable[..., Tensor]] = {
+    "Gemm": _gemm,
+    "MatMul": lambda net, _, a, b: _matrix_product(net, a, b),
+    "Add": lambda _, __, a, b: _add(a, b),
+    "Sum": lambda _, __, *terms: _add(*terms),
+    "Sub": lambda _, __, a, b: _add(a, _multiply(as_tensor(b), -1.0)),
+    "Neg": lambda _, __, x: _multiply(x, -1.0),
+    "Mul": lambda _, __, a, b: _multiply(a, b),
+    "Div": lambda _, __, a, b: _with_constants(lambda x, by: x.scaled(1 / by), a, b),
+    "BatchNormalization": _batch_norm,
+    "Clip": _clip,
+    "Max": lambda net, _, a, b: _clip(net, {}, *_varying_first(a, b)),
+    "Min": lambda net, _, a, b: _with_constants(
+        lambda x, high: net.clip(x, -np.inf, high), *_varying_first(a, b)
+    ),
+    "HardSigmoid": lambda net, o, x: _with_constants(
+        lambda z: net.clip(z.scaled(o.get("alpha", 0.2), o.get("beta", 0.5)), 0, 1), x
+    ),
+    "LeakyRelu": lambda net, o, x: _with_constants(net.leaky_relu, x, o.get("alpha", 0.01)),
+    "PRelu": lambda net, _, x, slope: _with_constants(net.leaky_relu, x, slope),
+    "Elu": lambda net, o, x: _with_constants(lambda z: net.elu(z, o.get("alpha", 1.0)), x),
+    "Selu": lambda net, o, x: _with_constants(
+        lambda z: net.elu(z, o.get("alpha", 1.67326319), o.get("gamma", 1.05070102)), x
+    ),
+    "Sign": lambda net, _, x: _with_constants(lambda z: _sign(net, z), x),
+}
