@@ -3,24 +3,30 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from typing import NoReturn, Self
+from functools import partial
+from typing import Self
 
 import numpy as np
 
-from edgeevo.core.arrays import Indices, Ints, Seeds
-from edgeevo.core.batch import Networks, flatten
-from edgeevo.core.errors import PlantError
+from edgeevo.core.arrays import Bools, Indices, Ints, Seeds, Singles
+from edgeevo.core.batch import Networks, flatten, gather
 from edgeevo.core.limits import require_within
-from edgeevo.core.policy import Policy
-from edgeevo.core.stages import Wiring
+from edgeevo.core.network import Network, Node
+from edgeevo.core.stages import Choice, Wiring
 from edgeevo.core.vectors import LANES
 from edgeevo.sim.compiled_plant import compile_plant
-from edgeevo.sim.evaluator import Episodes
-from edgeevo.sim.rehearsal import rehearse
+from edgeevo.sim.evaluator import Episodes, Transitions
+from edgeevo.sim.faults import explaining
+from edgeevo.sim.lesson import Learned, Lesson, Rule
+from edgeevo.sim.lookup import practise_lookups
+from edgeevo.sim.practice import Practice, new_log, practise_blocks, transitions_in
 from edgeevo.sim.rollout import STOP, Schedule, play_blocks
+from edgeevo.sim.study import Study, study_blocks
 from edgeevo.sim.task import Task
 
-SMALL_JOB = 5_000_000  # steps times links: less is done before another thread could wake
+# In steps times links.
+SMALL_JOB = 5_000_000  # is done before another thread could wake
+BRIEF_JOB = 50_000_000  # is done before anyone misses an answer to Ctrl-C
 BLOCK_EPISODES = 4 * LANES
 
 
@@ -40,67 +46,115 @@ class Lanes:
         self._pool.shutdown()
 
     def play(
-        self, task: Task, wiring: Wiring, networks: Networks, players: Indices, seeds: Seeds
+        self,
+        task: Task,
+        wiring: Wiring,
+        networks: Networks,
+        players: Indices,
+        seeds: Seeds,
+        *,
+        exploration: float = 0.0,
+        record: bool = False,
     ) -> Episodes:
-        plant, stages = compile_plant(task).handle, flatten(wiring)
-        episodes = Episodes.blank(len(seeds))
-        work = len(seeds) * task.max_steps * (40 + len(networks.weight) // networks.size)
-        schedule = self.schedule(players, seeds, work)
-        try:
-            self.run(
-                lambda: play_blocks(plant, stages, networks, schedule, episodes), schedule, work
-            )
-        except Exception as error:
-            suspects = np.flatnonzero(episodes.steps == 0)[: BLOCK_EPISODES * self.threads]
-            explain(task, wiring, networks, schedule, suspects, f"raised {error!r}")
-        if not np.isfinite(episodes.returns.sum()):
-            suspects = np.flatnonzero(~np.isfinite(episodes.returns))[:8]
-            explain(task, wiring, networks, schedule, suspects, "gave a value that is not finite")
-        return episodes
+        count = len(seeds)
+        if exploration or record:
+            chance = np.full(count, exploration * isinstance(wiring.action, Choice), np.float32)
+            lesson = Lesson(Rule(), players, np.arange(count + 1), seeds, 0 * chance, chance)
+            return self.learn(task, wiring, networks, lesson, record)[0]
+        plant, stages, played = compile_plant(task).handle, flatten(wiring), Episodes.blank(count)
+        work = _work(task, networks, count)
+        schedule = Schedule(players, seeds, self._block_size(count, work), _signals())
+        kernel = partial(play_blocks, plant, stages, networks, schedule, played)
+        with explaining(task, wiring, networks, players, seeds, played):
+            self._run(kernel, schedule.signals, -(-count // schedule.block_size), work)
+        return played
 
-    def schedule(self, players: Indices, seeds: Seeds, work: int) -> Schedule:
-        """Blocks of whole lanes, enough of them to keep every thread busy to the end."""
+    def learn(
+        self, task: Task, wiring: Wiring, networks: Networks, lesson: Lesson, record: bool = False
+    ) -> tuple[Episodes, Learned]:
+        """Play episodes in which the networks learn. `networks` itself stays as it is."""
+        courses, count = len(lesson.players), len(lesson.seeds)
+        players = lesson.players.repeat(np.diff(lesson.first))
+        wanted = np.full(count, bool(lesson.rate.any()))
+        work = 3 * _work(task, networks, count)
+        if lesson.rule.lookup:
+            wanted, size = np.isin(np.arange(count), lesson.first[1:] - 1), 1
+        elif count > courses:  # a lane is busy for long, so fewer in a block beat an idle thread
+            size = min(LANES, max(LANES // 4, -(-courses // self.threads)))
+        else:
+            size = self._block_size(count, work)
+        job = Practice(
+            compile_plant(task).handle,
+            flatten(wiring),
+            networks,
+            lesson,
+            size,
+            _signals(),
+            Episodes.blank(count),
+            _room_for(networks, players, wanted),
+            new_log(wiring, count if record else 0, task.max_steps),
+        )
+        kernel = partial(practise_blocks, job)
+        if lesson.rule.lookup:
+            outputs = [Node("identity", 0.0)] * wiring.action.outputs
+            unlinked = gather([Network.from_nodes(wiring.inputs, len(outputs), outputs)])
+            kernel = partial(practise_lookups, job, unlinked)
+        with explaining(task, wiring, networks, players, lesson.seeds, job.played):
+            self._run(kernel, job.signals, -(-courses // size), work)
+        transitions = transitions_in(job.log, job.played.steps) if record else None
+        return job.played._replace(transitions=transitions), job.learned
+
+    def study(
+        self,
+        wiring: Wiring,
+        networks: Networks,
+        players: Indices,
+        rule: Rule,
+        saved: Transitions,
+        rows: Ints,
+        rate: Singles,
+    ) -> Learned:
+        """Each of the players after Q-learning from `saved`, at those `rows` in that order."""
+        learned = _room_for(networks, players, np.ones(len(players), np.bool_))
+        rule, stages = rule._replace(trace=0.0, sarsa=False), flatten(wiring)
+        job = Study(stages, networks, players, rule, saved, rows, rate, _signals(), learned)
+        work = 3 * LANES * len(rows) * len(networks.weight) // networks.size
+        self._run(partial(study_blocks, job), job.signals, -(-len(players) // LANES), work)
+        return learned
+
+    def _block_size(self, episodes: int, work: int) -> int:
+        """Whole sets of lanes, in enough blocks to keep every thread busy to the end."""
         shares = 1 if work < SMALL_JOB or self.threads == 1 else 4 * self.threads
-        size = min(BLOCK_EPISODES, LANES * -(-len(seeds) // (LANES * shares)))
-        return Schedule(players, seeds, size, np.zeros(STOP + 1, np.int64))
+        return min(BLOCK_EPISODES, LANES * -(-episodes // (LANES * shares)))
 
-    def run(self, kernel: Callable[[], None], schedule: Schedule, work: int) -> None:
+    def _run(self, kernel: Callable[[], None], signals: Ints, blocks: int, work: int) -> None:
         """Run a kernel on every thread. This one waits, so that it sees Ctrl-C at once."""
-        if work < SMALL_JOB:
-            return kernel()
-        blocks = -(-len(schedule.seeds) // schedule.block_size)
+        if work < (SMALL_JOB if min(self.threads, blocks) > 1 else BRIEF_JOB):
+            kernel()
+            return
         futures = [self._pool.submit(kernel) for _ in range(min(self.threads, blocks))]
         try:
             wait(futures, return_when=FIRST_EXCEPTION)
         finally:
-            schedule.signals[STOP] = 1
+            signals[STOP] = 1
         for future in futures:
             future.result()
-        return None
+
+
+def _work(task: Task, networks: Networks, episodes: int) -> int:
+    """At most, in steps times links."""
+    return int(episodes * task.max_steps * (40 * task.cost + len(networks.weight) // networks.size))
+
+
+def _signals() -> Ints:
+    return np.zeros(STOP + 1, np.int64)
+
+
+def _room_for(networks: Networks, players: Indices, wanted: Bools) -> Learned:
+    sizes = np.diff(networks.first_node + networks.first_link)[players] * wanted
+    first = np.concatenate([[0], sizes.cumsum()])
+    return Learned(first, np.zeros(first[-1], np.float32))
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def explain(
-    task: Task, wiring: Wiring, networks: Networks, schedule: Schedule, suspects: Ints, fault: str
-) -> NoReturn:
-    """Replay episodes in plain Python, which can point at the line or the value."""
-    budget = 200_000  # steps: some seconds
-    for episode in suspects:
-        policy = Policy(wiring, networks.network(schedule.players[episode]))
-        for _ in rehearse(task, int(schedule.seeds[episode]), _actor(task, policy)):
-            if (budget := budget - 1) <= 0:
-                break
-    raise PlantError(f"The plant {fault}. `edgeevo check` may find where.") from None
-
-
-def _actor(task: Task, policy: Policy) -> Callable[[list[float]], object]:
-    state, several = policy.new_state(), isinstance(task.action.example(), tuple)
-
-    def act(observation: list[float]) -> object:
-        action = np.ravel(policy.act(observation, state)).tolist()
-        return tuple(action) if several else action[0]
-
-    return act

@@ -20,7 +20,7 @@ from edgeevo.sim.compiled_plant import PlantHandle, call_advance, call_begin
 from edgeevo.sim.evaluator import Episodes
 from edgeevo.sim.plant_template import AGE, RUNNING, STATUS, STREAK, TOTAL
 
-NEXT_BLOCK, STOP = 0, 16  # of `signals`, a cache line apart
+STOP = 16  # where `signals` asks threads to stop: a cache line from its count of blocks taken
 
 
 class Schedule(NamedTuple):

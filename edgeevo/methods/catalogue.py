@@ -3,8 +3,21 @@
 from edgeevo.core.errors import InputError, suggest
 from edgeevo.methods.learner import Method
 from edgeevo.methods.neat import Neat
+from edgeevo.sim.task import Task
 
 METHODS: dict[str, type[Method]] = {method.name: method for method in (Neat,)}
+
+
+def require_suitable(method: Method, task: Task) -> None:
+    """Refuse a method whose `unsuitable(task)` gives a reason, and name those that would work."""
+    if reason := _objection(method, task):
+        others = [name for name, other in METHODS.items() if not _objection(other(), task)]
+        names = ", ".join(name for name in others if name != method.name)
+        raise InputError(f"{method.name} cannot train here: {reason}. These can: {names}.")
+
+
+def _objection(method: Method, task: Task) -> str | None:
+    return getattr(method, "unsuitable", lambda _: None)(task)
 
 
 def method_named(name: str) -> type[Method]:

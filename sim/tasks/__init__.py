@@ -15,12 +15,16 @@ BUILT_IN = {
     "mountain-car-continuous": Entry(
         "mountain_car:continuous", "The same on little fuel (MountainCarContinuous-v0)."
     ),
+    "mountain-car-random-start": Entry(
+        "mountain_car:random_start", "The same from anywhere, seen in bins (Whiteson and Stone)."
+    ),
     "acrobot": Entry("acrobot:task", "Swing up two links by their middle joint (Acrobot-v1)."),
     "pendulum": Entry("pendulum:task", "Swing a pendulum up with a weak motor (Pendulum-v1)."),
     "double-pole": Entry("double_pole:task", "Balance two poles on one cart for 100,000 steps."),
     "double-pole-no-velocity": Entry(
         "double_pole:without_velocity", "The same from positions alone, which takes memory."
     ),
+    "cliff-walk": Entry("cliff_walk:task", "Walk along a cliff to a goal (CliffWalking-v1)."),
     "xor": Entry("xor:task", "Exclusive or, which takes a hidden node."),
     "scheduling": Entry("scheduling:task", "Choose which of a server's queued jobs to run next."),
 }

@@ -1,5 +1,6 @@
 """A car too weak to drive straight up its hill (Moore 1990), as Gymnasium has it."""
 
+import dataclasses
 import math
 
 from edgeevo.core.streams import Stream
@@ -44,6 +45,10 @@ def step_continuous(
     return state, (100.0 if arrived else 0.0) - 0.1 * push * push, arrived
 
 
+def start_anywhere(p: Parameters, random: Stream) -> State:
+    return random.uniform(WALL, p.goal), random.uniform(-TOP_SPEED, TOP_SPEED)
+
+
 discrete = Task(
     start_in_valley,
     step_discrete,
@@ -52,6 +57,18 @@ discrete = Task(
     parameters={"power": 0.001, "gravity": 0.0025, "goal": 0.5},
     max_steps=200,
     success=has_arrived,
+)
+
+# As Whiteson and Stone (JMLR 7, 2006) have it. They do not say that the wall stops the car, but
+# without that the optimum is below their scores.
+random_start = dataclasses.replace(
+    discrete,
+    reset=start_anywhere,
+    observations=[
+        Signal("position", "", WALL, 0.5, bins=10),
+        Signal("speed", "", -TOP_SPEED, TOP_SPEED, bins=10),
+    ],
+    max_steps=2500,
 )
 
 continuous = Task(

@@ -1,0 +1,51 @@
+"""Trying other actions than the best."""
+
+import numpy as np
+
+from edgeevo.core.batch import Stages
+from edgeevo.core.block import Block
+from edgeevo.core.jit import inline
+from edgeevo.core.maths import exp
+from edgeevo.core.streams import open_stream
+from edgeevo.sim.lesson import Rule
+
+OWN_STREAM = np.uint64(0x5851F42D4C957F2D)  # sets exploration's key apart from the plant's
+
+
+@inline
+def exploration_draw(seed: np.uint64, age: int) -> float:
+    """The one number that decides the action after `age` steps of an episode."""
+    return float(open_stream(seed ^ OWN_STREAM, age).random())
+
+
+@inline
+def explore(
+    stages: Stages, block: Block, lane: int, greedy: float, amount: float, rule: Rule, draw: float
+) -> float:
+    """A lane's action: epsilon-greedy, or by the softmax of the values at a temperature."""
+    if amount == 0 or not (rule.softmax or draw < amount):
+        return greedy
+    total = 0.0
+    for index in range(block.outputs):
+        total += appeal(stages, block, lane, index, greedy, amount, rule)
+    left = total * (draw if rule.softmax else draw / amount)
+    for index in range(block.outputs):
+        left -= appeal(stages, block, lane, index, greedy, amount, rule)
+        if left < 0:
+            return float(stages.start + index)
+    return greedy
+
+
+@inline
+def appeal(
+    stages: Stages, block: Block, lane: int, index: int, greedy: float, amount: float, rule: Rule
+) -> float:
+    if len(stages.mask) and not block.observation[stages.mask[index], lane] > 0:
+        return 0.0
+    if not rule.softmax:
+        return 1.0
+    first = block.inputs + len(block.bias) - block.outputs
+    behind = (
+        block.value[first + index, lane] - block.value[first + int(greedy) - stages.start, lane]
+    )
+    return exp(behind * rule.scale / amount)

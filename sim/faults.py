@@ -1,0 +1,52 @@
+"""Explaining a fault that a plant met inside a kernel."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from edgeevo.core.arrays import Indices, Seeds
+from edgeevo.core.batch import Networks
+from edgeevo.core.errors import EdgeevoError, PlantError
+from edgeevo.core.policy import Policy
+from edgeevo.core.stages import Wiring
+from edgeevo.sim.evaluator import Episodes
+from edgeevo.sim.rehearsal import rehearse
+from edgeevo.sim.task import Task
+
+REPLAY_STEPS = 200_000  # some seconds
+
+
+@contextlib.contextmanager
+def explaining(
+    task: Task, wiring: Wiring, networks: Networks, players: Indices, seeds: Seeds, played: Episodes
+) -> Iterator[None]:
+    """Replays suspect episodes in plain Python, which can point at the line or the value."""
+    try:
+        yield
+    except (EdgeevoError, MemoryError):
+        raise
+    except Exception as error:
+        suspects, fault = played.steps == 0, f"raised {error!r}"
+    else:
+        if np.isfinite(played.returns.sum()):
+            return
+        suspects, fault = ~np.isfinite(played.returns), "gave a value that is not finite"
+    replays = (
+        rehearse(task, int(seeds[n]), _actor(task, Policy(wiring, networks.network(players[n]))))
+        for n in np.flatnonzero(suspects)
+    )
+    for _ in itertools.islice(itertools.chain.from_iterable(replays), REPLAY_STEPS):
+        pass
+    raise PlantError(f"The plant {fault}. `edgeevo check` may find where.") from None
+
+
+def _actor(task: Task, policy: Policy) -> Callable[[list[float]], object]:
+    state, several = policy.new_state(), isinstance(task.action.example(), tuple)
+
+    def act(observation: list[float]) -> object:
+        action = np.ravel(policy.act(observation, state)).tolist()
+        return tuple(action) if several else action[0]
+
+    return act

@@ -1,0 +1,116 @@
+"""Temporal-difference learning over a table or tiles, where a step touches a few weights of many.
+
+One course runs at a time, in one lane. Acting, exploring and the target are those of `practice`.
+"""
+
+import numpy as np
+
+from edgeevo.core.arrays import Ints, Singles, Words
+from edgeevo.core.batch import Networks, Stages
+from edgeevo.core.block import Block, new_block
+from edgeevo.core.forward import choose, grid_cell
+from edgeevo.core.jit import inline, kernel
+from edgeevo.core.vectors import LANES, new_rows, store
+from edgeevo.sim import td
+from edgeevo.sim.plant_template import RUNNING, STATUS
+from edgeevo.sim.practice import EPISODE, Practice, act, begin, plan
+from edgeevo.sim.rollout import STOP, new_words, record, take_number
+
+FADED = 1e-3  # a smaller trace is dropped
+
+
+@kernel
+def practise_lookups(job: Practice, unlinked: Networks) -> None:
+    """`unlinked` is one network of the same outputs and no links: its block holds the values."""
+    lesson, networks = job.lesson, job.networks
+    block = new_block(job.stages, unlinked, np.zeros(1, np.int32))
+    pupils = td.new_pupils(block, lesson.rule)
+    words, seats = new_words(job.plant), np.zeros((2, LANES), np.int64)
+    grids, size = len(job.stages.grids), networks.inputs * block.outputs
+    cells, next_cells = new_rows(grids), new_rows(grids)
+    trace, traced = np.zeros(size, np.float32), np.zeros(size, np.int64)
+    while not job.signals[STOP]:
+        course = take_number(job.signals)
+        if course >= len(lesson.players):
+            return
+        first = networks.first_link[lesson.players[course]]
+        weights = job.learned.weights[job.learned.first[lesson.first[course + 1] - 1] :]
+        table = weights[block.outputs : block.outputs + size]
+        for index in range(size):
+            table[index] = networks.weight[first + index]
+        for episode in range(lesson.first[course], lesson.first[course + 1]):
+            seats[EPISODE, 0] = episode
+            play(job, block, pupils, words, seats, table, cells, next_cells, trace, traced)
+
+
+@inline
+def play(
+    job: Practice,
+    block: Block,
+    pupils: td.Pupils,
+    words: Words,
+    seats: Ints,
+    table: Singles,
+    cells: Singles,
+    next_cells: Singles,
+    trace: Singles,
+    traced: Ints,
+) -> None:
+    stages, facts, alive = job.stages, pupils.facts, 0
+    begin(job, block, words, 0, seats[EPISODE, 0])
+    locate(stages, block, cells)
+    while np.int64(words[STATUS, 0]) == RUNNING and not job.signals[STOP]:
+        look_up(stages, block, table, cells)
+        store(block.action, 0, choose(stages, block)[0] + stages.start)
+        act(job, block, facts, words, seats, 1)
+        locate(stages, block, next_cells)
+        look_up(stages, pupils.ahead, table, next_cells)
+        plan(job, pupils.ahead, facts, words, seats, 1)
+        store(pupils.slope, 0, td.td_error(stages, block, pupils.ahead, facts, job.lesson.rule))
+
+        alive = fade(trace, traced, alive, facts[td.DECAY, 0])
+        row = (int(block.action[0, 0]) - stages.start) * block.inputs
+        for grid in range(len(cells)):
+            index = row + int(cells[grid, 0])
+            if trace[index] == 0:
+                traced[alive] = index
+                alive += 1
+            trace[index] = 1  # replacing traces: a cell visited again and again gains no more
+        step = facts[td.RATE, 0] * pupils.slope[0, 0] / np.float32(len(cells))
+        for index in traced[:alive]:
+            table[index] += step * trace[index]
+        cells, next_cells = next_cells, cells
+    fade(trace, traced, alive, 0.0)
+    record(job.plant, block, words, 0, job.played, seats[EPISODE, 0])
+
+
+@inline
+def locate(stages: Stages, block: Block, cells: Singles) -> None:
+    for index in range(stages.observations):
+        block.fault[0, 0] += block.observation[index, 0] * np.float32(0)
+    for grid in range(len(cells)):
+        store(cells, grid, grid_cell(stages, block, grid) + stages.grids[grid, 2])
+
+
+@inline
+def look_up(stages: Stages, block: Block, table: Singles, cells: Singles) -> None:
+    for action in range(block.outputs):
+        total = np.float32(0)
+        for grid in range(len(cells)):
+            total += table[action * block.inputs + int(cells[grid, 0])]
+        block.value[block.inputs + action, 0] = total
+
+
+@inline
+def fade(trace: Singles, traced: Ints, alive: int, decay: float) -> int:
+    """Decay the traces of the first `alive` of `traced`, and return how many are left."""
+    kept = 0
+    for position in range(alive):
+        index = traced[position]
+        trace[index] *= np.float32(decay)
+        if trace[index] < FADED:
+            trace[index] = 0
+        else:
+            traced[kept] = index
+            kept += 1
+    return kept

@@ -1,0 +1,187 @@
+"""The lanes kernel for episodes that explore, learn or are recorded.
+
+A lane follows one course: when an episode ends, the next begins in the same lane with the same,
+changed, weights.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeevo.core.arrays import Indices, Ints, Singles, Words
+from edgeevo.core.batch import Networks, Stages
+from edgeevo.core.block import Block, clear_lane, copy_lane, new_block, seat
+from edgeevo.core.forward import choose, decide, propagate, remember, sense
+from edgeevo.core.jit import inline, kernel
+from edgeevo.core.maths import from_bits
+from edgeevo.core.stages import Wiring
+from edgeevo.core.vectors import LANES, store
+from edgeevo.sim import plant_template, td
+from edgeevo.sim.compiled_plant import PlantHandle, call_advance, call_begin
+from edgeevo.sim.evaluator import Episodes, Transitions
+from edgeevo.sim.exploration import exploration_draw, explore
+from edgeevo.sim.lesson import Learned, Lesson
+from edgeevo.sim.plant_template import AGE, RUNNING, SEED, STATUS, TERMINATED
+from edgeevo.sim.rollout import STOP, move_lane, new_words, record, take_number
+from edgeevo.sim.td import DECAY, NEXT_ACTION, ONWARD, RATE, REWARD, Pupils
+
+
+class Log(NamedTuple):
+    """`Transitions` with room for the longest episode in each. It has no episodes if unwanted."""
+
+    observations: Singles  # [episode, step + 1, observation]
+    actions: Singles  # [episode, step + 1, number]
+    rewards: Singles  # [episode, step + 1]
+    status: Indices  # [episode, step + 1]
+
+
+def new_log(wiring: Wiring, episodes: int, max_steps: int) -> Log:
+    """Untouched pages of zeros cost no memory, so short episodes pay only for their own steps."""
+    shape = episodes, max_steps + 1
+    return Log(
+        np.zeros((*shape, len(wiring.observations)), np.float32),
+        np.zeros((*shape, wiring.action.size), np.float32),
+        np.zeros(shape, np.float32),
+        np.zeros(shape, np.int32),
+    )
+
+
+def transitions_in(log: Log, steps: Ints) -> Transitions:
+    episode = np.arange(len(steps)).repeat(steps + 1)
+    age = np.arange(len(episode)) - ((steps + 1).cumsum() - (steps + 1))[episode]
+    return Transitions._make(column[episode, age] for column in log)
+
+
+class Practice(NamedTuple):
+    """All that the threads share."""
+
+    plant: PlantHandle
+    stages: Stages
+    networks: Networks
+    lesson: Lesson
+    block_size: int  # courses
+    signals: Ints
+    played: Episodes
+    learned: Learned  # has no episodes if nothing learns
+    log: Log
+
+
+COURSE, EPISODE = range(2)  # rows of `seats`
+
+
+@kernel
+def practise_blocks(job: Practice) -> None:
+    words, seats = new_words(job.plant), np.zeros((2, LANES), np.int64)
+    while not job.signals[STOP]:
+        first = take_number(job.signals) * job.block_size
+        last = min(first + job.block_size, len(job.lesson.players))
+        if first >= last:
+            return
+        block = new_block(job.stages, job.networks, job.lesson.players[first:last])
+        pupils = td.new_pupils(block, job.lesson.rule)
+        practise_block(job, block, pupils, words, seats, first, last)
+
+
+@inline
+def practise_block(
+    job: Practice, block: Block, pupils: Pupils, words: Words, seats: Ints, waiting: int, last: int
+) -> None:
+    lesson, learning, busy = job.lesson, len(job.learned.weights) > 0, 0
+    while not job.signals[STOP]:
+        while busy < LANES and waiting < last:
+            seat(block, busy, job.networks, lesson.players[waiting])
+            td.enrol(block, pupils, busy, job.networks, lesson.players[waiting])
+            seats[COURSE, busy], seats[EPISODE, busy] = waiting, lesson.first[waiting]
+            begin(job, block, words, busy, lesson.first[waiting])
+            busy, waiting = busy + 1, waiting + 1
+        if not busy:
+            return
+        decide(job.stages, block)
+        remember(block)
+        ended = act(job, block, pupils.facts, words, seats, busy)
+        if learning:
+            sense(job.stages, pupils.ahead)
+            propagate(pupils.ahead)
+            plan(job, pupils.ahead, pupils.facts, words, seats, busy)
+            td.learn(job.stages, block, pupils, lesson.rule)
+        for lane in range(busy - 1 if ended else -1, -1, -1):
+            if words[STATUS, lane] != RUNNING:
+                busy = finish(job, block, pupils, words, seats, lane, busy)
+
+
+@inline
+def begin(job: Practice, block: Block, words: Words, lane: int, episode: int) -> None:
+    seed = job.lesson.seeds[episode]
+    call_begin(job.plant.begin, (words, block.observation, lane, seed, job.plant.parameters))
+    if len(job.log.rewards):
+        for index in range(len(block.observation)):
+            job.log.observations[episode, 0, index] = block.observation[index, lane]
+
+
+@inline
+def act(job: Practice, block: Block, facts: Singles, words: Words, seats: Ints, busy: int) -> int:
+    """Explore, step the plant and note what came of it. Returns how many episodes ended."""
+    lesson, rule = job.lesson, job.lesson.rule
+    for lane in range(busy):
+        age, greedy = np.int64(words[AGE, lane]), block.action[0, lane]
+        amount = lesson.exploration[seats[EPISODE, lane]]
+        if rule.sarsa and age > 0:
+            block.action[0, lane] = facts[NEXT_ACTION, lane]
+        elif amount > 0:
+            draw = exploration_draw(words[SEED, lane], age)
+            block.action[0, lane] = explore(job.stages, block, lane, greedy, amount, rule, draw)
+        # Watkins: what follows an exploring action says nothing about the greedy ones before it.
+        on_policy = (age > 0) & (rule.sarsa | (block.action[0, lane] == greedy))
+        facts[DECAY, lane] = rule.discount * rule.trace * on_policy
+
+    arguments = words, block.observation, block.action, busy, job.plant.max_steps
+    ended: int = call_advance(job.plant.advance, arguments)
+
+    for lane in range(busy):
+        facts[RATE, lane] = lesson.rate[seats[EPISODE, lane]]
+        facts[REWARD, lane] = from_bits(words[plant_template.REWARD, lane])
+        # A time limit is no terminal state: the value beyond it still counts.
+        facts[ONWARD, lane] = rule.discount * (np.int64(words[STATUS, lane]) != TERMINATED)
+    for lane in range(busy if len(job.log.rewards) else 0):
+        episode, age = seats[EPISODE, lane], np.int64(words[AGE, lane])
+        job.log.rewards[episode, age - 1] = facts[REWARD, lane]
+        job.log.status[episode, age] = words[STATUS, lane]
+        for index in range(len(block.action)):
+            job.log.actions[episode, age - 1, index] = block.action[index, lane]
+        for index in range(len(block.observation)):
+            job.log.observations[episode, age, index] = block.observation[index, lane]
+    return ended
+
+
+@inline
+def plan(job: Practice, ahead: Block, facts: Singles, words: Words, seats: Ints, busy: int) -> None:
+    """Sarsa chooses its next action before it learns, and then keeps to it."""
+    if job.lesson.rule.sarsa:
+        store(facts, NEXT_ACTION, choose(job.stages, ahead)[0] + job.stages.start)
+        for lane in range(busy):
+            greedy, amount = facts[NEXT_ACTION, lane], job.lesson.exploration[seats[EPISODE, lane]]
+            draw = exploration_draw(words[SEED, lane], np.int64(words[AGE, lane]))
+            chosen = explore(job.stages, ahead, lane, greedy, amount, job.lesson.rule, draw)
+            facts[NEXT_ACTION, lane] = chosen
+
+
+@inline
+def finish(
+    job: Practice, block: Block, pupils: Pupils, words: Words, seats: Ints, lane: int, busy: int
+) -> int:
+    """End a lane's episode, and return how many lanes are then busy."""
+    course, episode = seats[COURSE, lane], seats[EPISODE, lane]
+    record(job.plant, block, words, lane, job.played, episode)
+    if len(job.learned.weights):
+        into = job.learned.weights[job.learned.first[episode] :]
+        td.copy_out(block, lane, job.networks, job.lesson.players[course], into)
+    if episode + 1 < job.lesson.first[course + 1]:
+        seats[EPISODE, lane] += 1
+        begin(job, block, words, lane, episode + 1)
+        return busy
+    move_lane(block, words, busy - 1, lane)
+    copy_lane(seats, busy - 1, lane)
+    for rows in (pupils.present, pupils.trace, pupils.facts):
+        copy_lane(rows, busy - 1, lane)
+        clear_lane(rows, busy - 1)
+    return busy - 1

@@ -1,0 +1,68 @@
+"""Q-learning from saved transitions, with no plant."""
+
+from typing import NamedTuple
+
+from edgeevo.core.arrays import Indices, Ints, Singles
+from edgeevo.core.batch import Networks, Stages
+from edgeevo.core.block import Block, new_block, seat
+from edgeevo.core.forward import propagate, sense
+from edgeevo.core.jit import inline, kernel
+from edgeevo.core.vectors import LANES, spread, store
+from edgeevo.sim import td
+from edgeevo.sim.evaluator import Transitions
+from edgeevo.sim.lesson import Learned, Rule
+from edgeevo.sim.plant_template import TERMINATED
+from edgeevo.sim.rollout import STOP, take_number
+
+
+class Study(NamedTuple):
+    """Every one of the `players` learns from the same rows, in the same order."""
+
+    stages: Stages
+    networks: Networks
+    players: Indices
+    rule: Rule  # with no traces, and not Sarsa: the rows need not follow one another
+    transitions: Transitions
+    rows: Ints
+    rate: Singles  # for each of the rows
+    signals: Ints
+    learned: Learned  # an entry for each player
+
+
+@kernel
+def study_blocks(job: Study) -> None:
+    while not job.signals[STOP]:
+        first = take_number(job.signals) * LANES
+        players = job.players[first : first + LANES]
+        if not len(players):
+            return
+        block = new_block(job.stages, job.networks, players)
+        pupils = td.new_pupils(block, job.rule)
+        for lane, player in enumerate(players):
+            seat(block, lane, job.networks, player)
+            td.enrol(block, pupils, lane, job.networks, player)
+        study_block(job, block, pupils)
+        for lane, player in enumerate(players):
+            into = job.learned.weights[job.learned.first[first + lane] :]
+            td.copy_out(block, lane, job.networks, player, into)
+
+
+@inline
+def study_block(job: Study, block: Block, pupils: td.Pupils) -> None:
+    saved = job.transitions
+    for position in range(len(job.rows)):
+        if job.signals[STOP]:
+            return
+        row = job.rows[position]
+        for offset in range(2):
+            looking = pupils.ahead if offset else block
+            for index in range(job.stages.observations):
+                store(block.observation, index, spread(saved.observations[row + offset, index]))
+            sense(job.stages, looking)
+            propagate(looking)
+        store(block.action, 0, spread(saved.actions[row, 0]))
+        store(pupils.facts, td.RATE, spread(job.rate[position]))
+        store(pupils.facts, td.REWARD, spread(saved.rewards[row]))
+        onward = job.rule.discount * (saved.status[row + 1] != TERMINATED)
+        store(pupils.facts, td.ONWARD, spread(onward))
+        td.learn(job.stages, block, pupils, job.rule)
