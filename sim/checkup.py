@@ -21,7 +21,7 @@ from edgeevo.sim.task import Task
 WANDER_STEPS = 2000
 UNREPEATABLE = (
     "One seed gave two different episodes. Keep all that changes in the state, and draw only from "
-    "the `random` that reset and step are given."
+    "the `random` that reset and step are given, or from an environment's `np_random`."
 )
 SCALAR_CALL = re.compile(r'call [^@\n]*@"?(?:llvm\.)?(?:numba_)?([a-z][a-z0-9]*)')
 HARMLESS = {"fma", "fabs", "floor", "ceil", "rint", "trunc", "round", "sqrt", "copysign", "abs"}
@@ -42,13 +42,14 @@ def check(task: Task) -> Checkup:
     shape_of(task)
     if not _repeats_in_python(task):
         return Checkup(False, None, None, None, (UNREPEATABLE,))
-    obstacles = _obstacles(task)
+    obstacles = [] if task.herd else _obstacles(task)
+    vectorised = not (obstacles or task.herd)
     try:
         deterministic, speed, advice = _repeats(task), _speed(task), _range_advice(task)
     except PlantError as error:
-        return Checkup(True, False, not obstacles, None, (str(error), *obstacles))
+        return Checkup(True, False, vectorised, None, (str(error), *obstacles))
     advice += [] if deterministic else [UNREPEATABLE]
-    return Checkup(deterministic, True, not obstacles, speed, (*advice, *obstacles))
+    return Checkup(deterministic, True, vectorised, speed, (*advice, *obstacles))
 
 
 def _repeats(task: Task) -> bool:
@@ -92,7 +93,7 @@ def _speed(task: Task) -> float:
     nodes = [Node("identity", 0.0, tuple(range(inputs)), tuple(row)) for row in weights.tolist()]
     networks = Policy(wiring, Network.from_nodes(inputs, outputs, nodes)).networks
     with Lanes(threads=1) as lanes:
-        for episodes in (1, *(64 << doubling for doubling in range(14))):
+        for episodes in (1, *(4 << doubling for doubling in range(18))):
             began, starts = time.perf_counter(), seeds(key, episodes)
             played = lanes.play(task, wiring, networks, np.zeros(episodes, np.int32), starts)
             seconds = time.perf_counter() - began

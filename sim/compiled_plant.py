@@ -1,6 +1,7 @@
 """A Task turned into machine code, and how kernels call it."""
 
 import functools
+import inspect
 import re
 import types
 import warnings
@@ -8,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
+import numpy as np
 from numba import types as numba_types
 from numba.core import errors
 
@@ -17,7 +19,7 @@ from edgeevo.core.errors import PlantError
 from edgeevo.core.fingerprint import fingerprint
 from edgeevo.core.jit import Kernel, intrinsic
 from edgeevo.core.specialise import Freezer, specialise
-from edgeevo.sim import plant_template
+from edgeevo.sim import herd, plant_template
 from edgeevo.sim.rehearsal import shape_of
 from edgeevo.sim.spaces import Signal
 from edgeevo.sim.task import Task
@@ -69,19 +71,32 @@ call_begin, call_advance = _caller(BEGIN), _caller(ADVANCE)
 @functools.lru_cache(maxsize=64)
 def compile_plant(task: Task) -> CompiledPlant:
     """Compile a task, or load it from the cache if nothing that it reaches has changed."""
-    kernels = plant_kernels(task)
+    kernels = (herd.begin, herd.advance) if task.herd else plant_kernels(task)
     shape = shape_of(task)
-    begin, advance = (
-        _COMPILED.get(key := fingerprint(kernel.py_func))
-        or _COMPILED.setdefault(key, compile_kernel(kernel.dispatcher, signature))
-        for kernel, signature in zip(kernels, (BEGIN, ADVANCE), strict=True)
+    begin, advance = _compile_pair(kernels)
+    parameters = task.herd.addresses if task.herd else to_words(task.p)
+    rows = (
+        herd.ROWS if task.herd else plant_template.PARAMETERS + len(parameters) + shape.state_size
     )
-    parameters = to_words(task.p)
-    rows = plant_template.PARAMETERS + len(parameters) + shape.state_size
+    if task.skipping:
+        from edgeevo.sim import frame_skip  # it calls plants as this module says
+
+        inner = [_address(begin), _address(advance), task.frame_skip, task.frames.limit]
+        parameters = np.concatenate([parameters, np.array(inner, np.uint64)])
+        rows += frame_skip.ROWS
+        begin, advance = _compile_pair((frame_skip.begin, frame_skip.advance))
     handle = PlantHandle(
         _address(begin), _address(advance), rows, parameters, task.max_steps, task.hold
     )
     return CompiledPlant(handle, begin, advance, shape.signals)
+
+
+def _compile_pair(kernels: tuple[Kernel[..., Any], Kernel[..., Any]]) -> tuple[Any, ...]:
+    return tuple(
+        _COMPILED.get(key := fingerprint(kernel.py_func))
+        or _COMPILED.setdefault(key, compile_kernel(kernel.dispatcher, signature))
+        for kernel, signature in zip(kernels, (BEGIN, ADVANCE), strict=True)
+    )
 
 
 _COMPILED: dict[str, Any] = {}  # kept for good: handles hold their addresses
@@ -98,6 +113,7 @@ def plant_kernels(task: Task) -> tuple[Kernel[..., Any], Kernel[..., Any]]:
         "step": task.step,
         "observe": observe,
         "reward": separate_reward if given_reward else _reward_from_step,
+        "weigh": task.weigher(),
         "success": task.success or _never,
     }
     plant, freezer = types.ModuleType("plant"), Freezer()
@@ -111,8 +127,12 @@ def plant_kernels(task: Task) -> tuple[Kernel[..., Any], Kernel[..., Any]]:
 
 def plant_hash(task: Task) -> str:
     """Changes when the task's functions, or anything that they reach, or its limits do."""
+    if task.herd:  # what an object reaches cannot be followed, so only its own two methods count
+        number = task.herd.release(task.herd.take())
+        kind = type(task.herd.instances[number].environment.unwrapped)
+        return fingerprint([inspect.unwrap(each).__code__ for each in (kind.reset, kind.step)])
     functions = task.reset, task.step, task.observe, task.reward, task.success
-    return fingerprint(functions, task.max_steps, task.hold)
+    return fingerprint(functions, task.frames.limit, task.hold, *task.reward_terms)
 
 
 def compile_kernel(dispatcher: Any, signature: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Finding a task by its name: a built-in one, or `plant.py[:name]`."""
+"""Finding a task by its name: a built-in one, `plant.py[:name]` or `gym:[module:]Id`."""
 
 import dataclasses
 import importlib
@@ -6,6 +6,8 @@ import sys
 import types
 import warnings
 from pathlib import Path
+
+import cloudpickle
 
 from edgeevo.core.errors import EdgeevoError, InputError, PlantError, suggest
 from edgeevo.core.policy import Origin, Policy
@@ -21,11 +23,15 @@ def load_task(name: str | Path) -> Task:
         module, _, attribute = BUILT_IN[name].location.partition(":")
         task: Task = getattr(importlib.import_module(f"edgeevo.sim.tasks.{module}"), attribute)
         return dataclasses.replace(task, source=name)
+    if name.startswith("gym:"):
+        from edgeevo.sim.gym_task import from_gymnasium
+
+        return from_gymnasium(name.removeprefix("gym:"))
     file, _, attribute = (name, "", "") if name.endswith(".py") else name.rpartition(":")
     if not file.endswith(".py"):
         raise InputError(
             f"Unknown task {name!r}. {suggest(name, BUILT_IN)} A plant of your own is "
-            "plant.py or plant.py:name."
+            "plant.py or plant.py:name, and a Gymnasium environment is gym:Id."
         )
     path = Path(file).resolve()
     tasks = {key: value for key, value in _run_file(path).items() if isinstance(value, Task)}
@@ -48,6 +54,7 @@ def _run_file(path: Path) -> dict[str, object]:
         raise InputError(f"Cannot read the plant {path}: {error.strerror}.") from None
     module = sys.modules["edgeevo_plant"] = types.ModuleType("edgeevo_plant")
     module.__file__ = str(path)
+    cloudpickle.register_pickle_by_value(module)  # no worker could import it
     known, wrote = set(sys.modules), sys.dont_write_bytecode
     sys.path.insert(0, str(path.parent))
     # Python trusts bytecode whose source has the same size and second, which a quick edit keeps.
@@ -77,16 +84,23 @@ def _lies_at(module: object, stem: Path) -> bool:
 def origin_of(task: Task, method: str = "", seed: int | None = None) -> Origin:
     """Built-in plants have no hash: their physics is fixed, however their code is kept."""
     digest = "" if task.source in BUILT_IN else plant_hash(task)
-    return Origin(task.source, digest, dict(task.parameters), task.dt, method, seed)
+    return Origin(
+        task.source, digest, dict(task.parameters), task.dt, method, seed, task.frame_skip
+    )
 
 
 def task_from(origin: Origin) -> Task:
-    """The task that an origin names, with the parameters that it had."""
+    """The task that an origin names, with the parameters and frame skip that it had."""
     if not origin.task:
         raise InputError("This policy names no task that can be loaded. Give one with --task.")
     task = load_task(origin.task)
     kept = {name: value for name, value in origin.parameters.items() if name in task.parameters}
-    return task.with_parameters(**kept)
+    return task.with_parameters(**kept).with_frame_skip(origin.frame_skip)
+
+
+def at_pace_of(origin: Origin, task: Task) -> Task:
+    """A policy goes on acting as seldom as it was trained to, unless the task says otherwise."""
+    return task if task.skipping else task.with_frame_skip(origin.frame_skip)
 
 
 def has_changed(task: Task, origin: Origin) -> bool:
@@ -96,7 +110,7 @@ def has_changed(task: Task, origin: Origin) -> bool:
 def task_of(policy: Policy, name: str | None = None) -> Task:
     """The task called `name`, or else the one that the policy was trained on."""
     if name is not None:
-        return load_task(name)
+        return at_pace_of(policy.origin, load_task(name))
     task = task_from(policy.origin)
     if has_changed(task, policy.origin):
         warnings.warn(f"{task.source} has changed since this policy was trained.", stacklevel=2)

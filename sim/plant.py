@@ -9,7 +9,9 @@ from edgeevo.core.arrays import Bools, Doubles, Ints, Singles
 from edgeevo.core.errors import InputError, PlantError
 from edgeevo.core.vectors import LANES
 from edgeevo.sim.compiled_plant import compile_plant
+from edgeevo.sim.herd import INSTANCE
 from edgeevo.sim.plant_template import AGE, REWARD, RUNNING, STATUS, STREAK, TERMINATED, TOTAL
+from edgeevo.sim.rehearsal import users_traceback
 from edgeevo.sim.task import Task
 
 
@@ -36,12 +38,19 @@ class Plant:
     """
 
     def __init__(self, task: Task) -> None:
-        self._compiled = compile_plant(task)
+        self.tags: list[int] = []
+        """The running episodes, in the order of `observations` and of the actions to give."""
+        self._herd, self._compiled = task.herd, compile_plant(task)
         self._words = np.zeros((self._compiled.handle.rows, LANES), np.uint64)
         self._observation = np.zeros((len(self._compiled.signals), LANES), np.float32)
         self._action = np.zeros((task.action.stage().size, LANES), np.float32)
-        self.tags: list[int] = []
-        """The running episodes, in the order of `observations` and of the actions to give."""
+
+    def __del__(self) -> None:
+        """Episodes that are left unfinished give their Gymnasium environments back."""
+        if self.tags and self._herd:
+            for lane in range(len(self.tags)):
+                if self._words[STATUS, lane] == RUNNING:
+                    self._herd.release(int(self._words[INSTANCE, lane]))
 
     @property
     def observations(self) -> Singles:
@@ -57,7 +66,7 @@ class Plant:
         try:
             self._compiled.begin(self._words, self._observation, lane, np.uint64(seed), parameters)
         except Exception as error:
-            raise PlantError(f"reset raised {error!r}.") from None
+            raise self._fault("reset", error) from None
         self.tags = [*self.tags, tag]
 
     def step(self, actions: ArrayLike) -> Step:
@@ -70,7 +79,7 @@ class Plant:
                 self._words, self._observation, self._action, lanes, handle.max_steps
             )
         except Exception as error:
-            raise PlantError(f"The plant raised {error!r}.") from None
+            raise self._fault("The plant", error) from None
         words = self._words[:, :lanes].copy()
         whole, real = words.view(np.int64), words.view(np.float64)
         step = Step(
@@ -98,3 +107,8 @@ class Plant:
             self._observation[:, : len(going)] = self._observation[:, going]
             self.tags = [self.tags[lane] for lane in going]
         return step
+
+    def _fault(self, who: str, error: Exception) -> PlantError:
+        if self._herd:
+            return PlantError(f"The environment raised:\n{users_traceback(error)}")
+        return PlantError(f"{who} raised {error!r}.")

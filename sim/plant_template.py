@@ -75,7 +75,7 @@ def advance(words: Words, observation: Singles, actions: Singles, lanes: int, li
         action, age = read(actions, lane, plant.action), before.age + 1
         result = plant.step(state, action, p, open_stream(before.seed, age))
         seen = plant.observe(result[0], p)
-        reward = float(plant.reward(state, action, seen, p, result[1]))
+        reward = float(plant.weigh(plant.reward(state, action, seen, p, result[1]), p))
         status = TERMINATED if result[-1] else TRUNCATED if age >= limit else RUNNING
         streak = before.streak + 1 if plant.success(result[0], p) else 0
         after = Progress(before.seed, age, status, streak, reward, before.total + reward)

@@ -6,7 +6,7 @@ Compiled code cannot say which line raised or which value went wrong. This can.
 import inspect
 import numbers
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,8 @@ from edgeevo.core.columns import leaves
 from edgeevo.core.errors import PlantError
 from edgeevo.core.limits import require_within
 from edgeevo.core.streams import Stream
+from edgeevo.sim.herd import REWARD, Herd
+from edgeevo.sim.plant_template import RUNNING
 from edgeevo.sim.spaces import Signal
 from edgeevo.sim.task import State, Task
 
@@ -28,6 +30,9 @@ ARGUMENTS = {
 }
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
+Actor = Callable[[list[float]], Any]
+Moments = Generator[tuple[State, list[float]], None, None]
+
 
 class Shape(NamedTuple):
     state_size: int
@@ -39,6 +44,7 @@ def shape_of(task: Task) -> Shape:
     episode = rehearse(task, 0, lambda _: task.action.example())
     state, observation = next(episode)
     next(episode)
+    episode.close()
     size, count = len(list(leaves(state))), len(observation)
     require_within("The number of state variables", size, 1, limits.STATE_VARIABLES)
     require_within("The number of observations", count, 1, limits.OBSERVATIONS)
@@ -51,15 +57,45 @@ def shape_of(task: Task) -> Shape:
     return Shape(size, tuple(s if isinstance(s, Signal) else Signal(s) for s in declared))
 
 
-def rehearse(
-    task: Task, seed: int, act: Callable[[list[float]], Any]
-) -> Iterator[tuple[State, list[float]]]:
+def rehearse(task: Task, seed: int, act: Actor) -> Moments:
     """Each state of an episode with its observations. Raises PlantError at the first fault."""
+    if task.herd:
+        return _rehearse_environment(task, task.herd, seed, act)
+    return _rehearse_functions(task, seed, act)
+
+
+def _rehearse_environment(task: Task, herd: Herd, seed: int, act: Actor) -> Moments:
+    def call(when: str, method: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return method(*arguments)
+        except Exception as error:
+            raise PlantError(f"The environment raised {when}:\n{users_traceback(error)}") from None
+
+    number = call("as it was made", herd.take)
+    instance = herd.instances[number]
+    try:
+        call("in reset", instance.reset, seed)
+        yield 0, _finite(instance.seen.tolist(), "after reset")
+        for age in range(1, task.frames.limit + 1):
+            if (age - 1) % task.frame_skip == 0:
+                instance.action[:] = act(instance.seen.tolist())
+            when = f"in step {age}, with the action {instance.action.tolist()}"
+            status = call(when, instance.step)
+            _require_reward(float(instance.tray[REWARD]), when)
+            yield age, _finite(instance.seen.tolist(), when)
+            if status != RUNNING:
+                return
+    finally:
+        herd.release(number)
+
+
+def _rehearse_functions(task: Task, seed: int, act: Actor) -> Moments:
     state = _numbers("reset", _call(task, "reset", task.p, Stream(seed)))
     seen = _observe(task, state, "after reset")
     yield state, list(leaves(seen))
-    for age in range(1, task.max_steps + 1):
-        action = act(list(leaves(seen)))
+    for age in range(1, task.frames.limit + 1):
+        if (age - 1) % task.frame_skip == 0:
+            action = act(list(leaves(seen)))
         when = f"in step {age}, from the state {state} with the action {action}"
         result = _call(task, "step", state, action, task.p, Stream(seed, age), when=when)
         wanted = "(state, done)" if task.reward else "(state, reward, done)"
@@ -77,8 +113,8 @@ def rehearse(
         reward = result[1]
         if task.reward:
             reward = _call(task, "reward", before, action, seen, task.p, when=when)
-        if not isinstance(reward, numbers.Real | np.bool_) or not np.isfinite(float(reward)):
-            raise PlantError(f"The reward must be a finite number, but was {reward!r} {when}.")
+        for term in _terms(task, reward):
+            _require_reward(term, when)
         if task.success:
             _call(task, "success", state, task.p, when=when)
         yield state, list(leaves(seen))
@@ -86,11 +122,31 @@ def rehearse(
             return
 
 
+def _terms(task: Task, reward: Any) -> tuple[Any, ...]:
+    if not task.reward_terms:
+        return (reward,)
+    if not isinstance(reward, tuple) or len(reward) != len(task.reward_terms):
+        raise PlantError(
+            f"The reward must be the tuple ({', '.join(task.reward_terms)},), but was {reward!r}."
+        )
+    return reward
+
+
+def _require_reward(reward: Any, when: str) -> None:
+    if not isinstance(reward, numbers.Real | np.bool_) or not np.isfinite(float(reward)):
+        raise PlantError(f"The reward must be a finite number, but was {reward!r} {when}.")
+
+
 def _observe(task: Task, state: State, when: str) -> Any:
     seen = state
     if task.observe:
         seen = _numbers("observe", _call(task, "observe", state, task.p, when=when))
-    for index, value in enumerate(leaves(seen)):
+    _finite(list(leaves(seen)), when)
+    return seen
+
+
+def _finite(seen: list[float], when: str) -> list[float]:
+    for index, value in enumerate(seen):
         if not abs(value) <= LARGEST_FLOAT32:
             raise PlantError(
                 f"Observation {index} became {value} {when}. Clip the state, end the episode "

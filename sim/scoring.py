@@ -1,6 +1,7 @@
 """Scoring a policy on fresh episodes."""
 
 import math
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -15,8 +16,8 @@ from edgeevo.core.stages import Choice, Commands
 from edgeevo.core.streams import Purpose, derive, seeds
 from edgeevo.sim.compiled_plant import compile_plant
 from edgeevo.sim.evaluator import Episodes, Evaluator
-from edgeevo.sim.lanes import Lanes
 from edgeevo.sim.task import Task
+from edgeevo.sim.workers import evaluator_for
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,14 @@ def evaluate(
     episodes: int | None = None,
     seed: int = 0,
     on: Evaluator | None = None,
+    executor: Executor | None = None,
 ) -> Score:
-    """Score a policy on episodes that no training ever plays, on the host or `on` a board."""
+    """Score a policy on episodes that no training ever plays.
+
+    They are played on this machine, by the workers of an `executor`, or `on` a board.
+    """
     if on is None:
-        with Lanes() as lanes:
+        with evaluator_for(task, executor=executor) as lanes:
             return evaluate(policy, task, episodes=episodes, seed=seed, on=lanes)
     require_fit(policy, task)
     starts = scoring_seeds(seed, episodes_for(task, 1000) if episodes is None else episodes)

@@ -15,7 +15,8 @@ from edgeevo.core.stages import Actuator, Choice, Commands, Label
 @dataclass(frozen=True)
 class Signal:
     """An observation. A policy clips it to `low` and `high`; with `bins`, it sees only which of
-    that many equal parts of the range the value is in."""
+    that many equal parts of the range the value is in. Unless `scaled` is false, as suits a flag,
+    it is brought to about -1 to 1."""
 
     name: str
     unit: str = ""
@@ -23,6 +24,7 @@ class Signal:
     high: float = math.inf
     _: KW_ONLY
     bins: int = 0
+    scaled: bool = True
 
     def __post_init__(self) -> None:
         if not self.low < self.high:

@@ -20,15 +20,16 @@ INPUT_REACH = 1e6  # of a scaled input: far past any use, and far from overflow
 
 
 def wander(task: Task, steps: int, seed: int = 0) -> Iterator[tuple[Singles, Singles, Step]]:
-    """LANES episodes of random actions, as (observations, actions, what followed).
+    """Episodes of random actions, as (observations, actions, what followed).
 
     Some episodes change their action every step and some hold it for long, since jitter alone
     moves a heavy plant nowhere.
     """
     plant, stage, key = Plant(task), task.action.stage(), derive(seed, Purpose.SURVEY)
-    for tag, start in enumerate(seeds(key, LANES).tolist()):
+    episodes = LANES if task.herd is None else LANES // 4  # an environment's steps are dear
+    for tag, start in enumerate(seeds(key, episodes).tolist()):
         plant.start(start, tag)
-    holds = np.geomspace(1, min(steps, task.max_steps), LANES).astype(np.int64)
+    holds = np.geomspace(1, min(steps, task.max_steps), episodes).astype(np.int64)
     draws = fractions(derive(key), (steps + LANES) * stage.outputs).reshape(-1, stage.outputs)
     for age in range(steps):
         if not plant.tags:
@@ -64,6 +65,8 @@ def _feature(index: int, signal: Signal, mean: float, deviation: float) -> Featu
         return Grid(
             (Axis(index, signal.low, signal.bins / (signal.high - signal.low), signal.bins),)
         )
+    if not signal.scaled:
+        return Scaled(index, max(signal.low, -LARGEST), min(signal.high, LARGEST))
     declared = (signal.high - signal.low) / 2
     moves = deviation > 1e-6 * abs(mean)
     if signal.bounded and (not moves or 8 * deviation > declared):

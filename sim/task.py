@@ -9,7 +9,7 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cache, cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,19 @@ from edgeevo.core.errors import InputError, suggest
 from edgeevo.core.limits import require_within
 from edgeevo.sim.spaces import Continuous, Discrete, Signal
 
+if TYPE_CHECKING:
+    from edgeevo.sim.herd import Herd
+
 State = Any  # a number, or a tuple of numbers of any depth
 Parameters = Any  # a namedtuple of the task's parameters
+
+
+class Frames(NamedTuple):
+    """A plant's own steps, of which a task with frame skip takes several for each action."""
+
+    skip: int
+    limit: int  # in an episode
+    dt: float | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +59,8 @@ class Task:
         observe: `(state, p) -> observations`. Without it the controller sees the state.
         observations: A name or a Signal for each observation.
         reward: `(observation, action, next_observation, p) -> reward`.
+        reward_terms: Names of parameters. The reward is then given as a tuple with a term for each,
+            and these parameters are the weights of their sum.
         success: `(state, p) -> bool`. An episode succeeds if it was true after each of its last
             `hold` steps.
         target: A score that is good enough: training without a stated budget stops there.
@@ -56,6 +69,7 @@ class Task:
             and numbers of validation episodes shrink by it.
         baselines: Controllers to compare with, as `(task, seeds) -> returns` by name.
         source: The name that `load_task` finds this task under.
+        skipping: Set by `with_frame_skip`.
     """
 
     reset: Callable[..., State]
@@ -68,6 +82,7 @@ class Task:
     observe: Callable[..., Any] | None = None
     observations: Sequence[Signal | str] = ()
     reward: Callable[..., float] | None = None
+    reward_terms: Sequence[str] = ()
     success: Callable[..., bool] | None = None
     hold: int = 1
     target: float | None = None
@@ -75,11 +90,12 @@ class Task:
     cost: float = 1.0
     baselines: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     source: str = ""
+    skipping: Frames | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.action, Discrete | Continuous):
             raise InputError("A task's action must be Discrete(count) or Continuous(low, high).")
-        for name, most in (("max_steps", 10**9), ("hold", self.max_steps)):
+        for name, most in (("max_steps", 10**9), ("hold", self.frames.limit)):
             count = getattr(self, name)
             if not isinstance(count, numbers.Real) or not 1 <= float(count) <= most or count % 1:
                 raise InputError(f"{name} must be a whole number from 1 to {most:,}, not {count}.")
@@ -90,10 +106,35 @@ class Task:
         for name in self.parameters:
             if not str(name).isidentifier() or keyword.iskeyword(name) or name.startswith("_"):
                 raise InputError(f"The parameter {name!r} needs a name that can follow `p.`.")
-        plain = {name: _plain(name, value) for name, value in self.parameters.items()}
+        plain = {
+            name: _plain(name, value, real=name in self.reward_terms)
+            for name, value in self.parameters.items()
+        }
+        for name in self.reward_terms:
+            if not isinstance(plain.get(name), float):
+                raise InputError(
+                    f"The reward term {name!r} needs its weight: parameters={{{name!r}: 1.0}}."
+                )
         object.__setattr__(self, "parameters", plain)
         count = len(list(leaves(self.p)))
         require_within("The number of parameters", count, 0, limits.STATE_VARIABLES)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is cached, which belongs to this process."""
+        return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
+
+    @property
+    def herd(self) -> "Herd | None":
+        """The live instances, if this is a Gymnasium environment and no compiled plant."""
+        return None
+
+    @property
+    def frames(self) -> Frames:
+        return self.skipping or Frames(1, self.max_steps, self.dt)
+
+    @property
+    def frame_skip(self) -> int:
+        return self.frames.skip
 
     @cached_property
     def p(self) -> Parameters:
@@ -103,6 +144,8 @@ class Task:
     @cached_property
     def is_random(self) -> bool:
         """Whether `reset` or `step` touches its random stream. If not, one episode tells all."""
+        if self.herd:
+            return True
         return _uses_argument(self.reset, 1) or _uses_argument(self.step, 3)
 
     def with_parameters(self, **changes: Any) -> "Task":
@@ -118,6 +161,38 @@ class Task:
                 raise InputError(f"The parameter {name!r} must have the form {parameters[name]}.")
             parameters[name] = value
         return dataclasses.replace(self, parameters=parameters)
+
+    def with_frame_skip(self, skip: int) -> "Task":
+        """The same plant with each action held for `skip` of its steps, whose rewards are summed.
+
+        `max_steps` and `dt` then count actions. Episodes last as long as before, so scores compare.
+        """
+        if skip == self.frame_skip:
+            return self
+        before, limit, dt = self.frames
+        if not isinstance(skip, numbers.Integral) or not 1 <= skip <= limit:
+            raise InputError(f"frame_skip must be a whole number from 1 to {limit:,}, not {skip}.")
+        return dataclasses.replace(
+            self,
+            skipping=Frames(int(skip), limit, dt) if skip > 1 else None,
+            max_steps=-(-limit // skip),
+            dt=dt and dt * skip,
+            cost=self.cost * skip / before,
+        )
+
+    def weigher(self) -> Callable[[Any, Parameters], Any]:
+        """`(what step or reward gave, p) -> the reward`, as a function that compiles."""
+        if not self.reward_terms:
+            return lambda reward, p: reward
+        total: Callable[[Any, Parameters], Any] = lambda terms, p: 0.0  # noqa: E731
+        for index, name in enumerate(self.reward_terms):
+            total = _plus_term(total, index, list(self.parameters).index(name))
+        return total
+
+
+def _plus_term(others: Callable[..., Any], term: int, weight: int) -> Callable[..., Any]:
+    # A function for each term, since compiled code indexes mixed tuples by constants only.
+    return lambda terms, p: others(terms, p) + p[weight] * terms[term]
 
 
 def _uses_argument(function: Callable[..., Any], position: int) -> bool:

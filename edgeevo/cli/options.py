@@ -26,7 +26,7 @@ Assignments = Annotated[tuple[str, ...], Parameter(name="--set", n_tokens=1)]
 @dataclass(frozen=True)
 class Options:
     task: str | None = None
-    """A name from `edgeevo tasks`, or plant.py[:name]."""
+    """A name from `edgeevo tasks`, plant.py[:name], or gym:[module:]Id."""
     _: KW_ONLY
     out: Path | None = None
     """The run folder. By default, a new one under runs/."""
@@ -35,7 +35,11 @@ class Options:
     seed: int = 0
     """The same seed and settings give the same policy."""
     threads: int | None = None
-    """By default, one for each core."""
+    """By default, one for each core. For a Gymnasium task they are processes."""
+    scheduler: str | None = None
+    """The address of a Dask scheduler, whose workers then play the episodes."""
+    frame_skip: int | None = None
+    """Hold each action for this many steps of the plant."""
     config: Path | None = None
     """A TOML file of these settings. Flags win over it."""
     assignments: Assignments = ()
@@ -74,7 +78,7 @@ def parse(
         task = load_task(options.task)
         for name in (parameters.keys() - task.parameters.keys()) & known_settings(settings).keys():
             raise InputError(f"{options.config}: the setting {name!r} goes above [parameters].")
-        task = assign(task.with_parameters(**parameters), options.assignments)
+        task = assign(task.with_parameters(**parameters), options.assignments, options.frame_skip)
         return options, Request(task, chosen, budget)
 
     own = Group(f"Settings of {method}", sort_key=2)
@@ -97,7 +101,8 @@ def parse(
     return app(tokens, exit_on_error=False, print_error=False)  # type: ignore[no-any-return]
 
 
-def assign(task: Task, assignments: Sequence[str]) -> Task:
+def assign(task: Task, assignments: Sequence[str], frame_skip: int | None = None) -> Task:
+    """The task as --set and --frame-skip change it."""
     changes = {}
     for assignment in assignments:
         name, _, text = assignment.partition("=")
@@ -107,4 +112,5 @@ def assign(task: Task, assignments: Sequence[str]) -> Task:
             raise InputError(
                 f"--set {assignment} needs the form mass=1.5, or mix=[1,2] for several numbers."
             ) from None
-    return task.with_parameters(**changes)
+    task = task.with_parameters(**changes)
+    return task if frame_skip is None else task.with_frame_skip(frame_skip)

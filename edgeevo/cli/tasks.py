@@ -19,7 +19,7 @@ def check(task: str, /, *, json: Json = False) -> None:
     Parameters
     ----------
     task
-        A name from `edgeevo tasks`, or plant.py[:name].
+        A name from `edgeevo tasks`, plant.py[:name], or gym:[module:]Id.
     """
     from edgeevo.sim import checkup, loading  # here, so that `edgeevo tasks` needs no numba
 

@@ -12,6 +12,7 @@ from edgeevo.cli.progress import watching
 from edgeevo.core.errors import InputError
 from edgeevo.core.policy_file import POLICY_FILE
 from edgeevo.methods.catalogue import METHODS
+from edgeevo.sim.crew import dask_cluster
 from edgeevo.sim.loading import load_task
 from edgeevo.training import loop
 from edgeevo.training.budget import Budget
@@ -36,7 +37,7 @@ def start(options: Options, request: Request) -> Run:
     out = options.out or unused_folder(
         Path("runs"), f"{stem.replace(':', '-')}-{request.method.name}"
     )
-    with _interruptible(out) as watch:
+    with dask_cluster(options.scheduler) as executor, _interruptible(out) as watch:
         return loop.train(
             request.task,
             request.method,
@@ -44,6 +45,7 @@ def start(options: Options, request: Request) -> Run:
             out=out,
             overwrite=options.overwrite,
             threads=options.threads,
+            executor=executor,
             watch=watch,
             **asdict(request.budget),
         )
@@ -57,6 +59,7 @@ def resume(
     task: str | None = None,
     changed_plant: bool = False,
     threads: int | None = None,
+    scheduler: str | None = None,
     json: Json = False,
 ) -> None:
     """Go on with a run from its checkpoint. A new budget counts from the run's start.
@@ -70,14 +73,17 @@ def resume(
     changed_plant
         Go on although the plant is not as it was.
     threads
-        By default, one for each core.
+        By default, one for each core. For a Gymnasium task they are processes.
+    scheduler
+        The address of a Dask scheduler, whose workers then play the episodes.
     """
-    with _interruptible(folder) as watch:
+    with dask_cluster(scheduler) as executor, _interruptible(folder) as watch:
         run = loop.resume(
             folder,
             load_task(task) if task else None,
             changed_plant=changed_plant,
             threads=threads,
+            executor=executor,
             watch=watch,
             **asdict(budget),
         )

@@ -23,12 +23,13 @@ from edgeevo.core.vectors import LANES
 class Origin(Record, frozen=True):
     """What a policy was trained on. It has no say in what the policy does."""
 
-    task: str = ""  # a built-in name, or `path[:name]`; empty for a task that has no file
+    task: str = ""  # a built-in name, `path[:name]` or `gym:Id`; empty if it has none
     plant_hash: str = ""
     parameters: dict[str, Any] = {}  # noqa: RUF012 - msgspec copies it
     dt: float | None = None  # the control period in seconds
     method: str = ""
     seed: int | None = None
+    frame_skip: int = 1  # steps of the plant in one control period
 
 
 class Decisions(NamedTuple):

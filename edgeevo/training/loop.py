@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -15,13 +16,14 @@ from edgeevo.core.errors import EdgeevoError, InputError
 from edgeevo.core.jit import compile_seconds
 from edgeevo.core.limits import require_within
 from edgeevo.core.policy import Policy
+from edgeevo.methods.catalogue import require_suitable
 from edgeevo.methods.learner import Learner, Method
 from edgeevo.methods.neat import Neat
 from edgeevo.sim.evaluator import Evaluator
-from edgeevo.sim.lanes import Lanes
-from edgeevo.sim.loading import has_changed, origin_of, task_from
+from edgeevo.sim.loading import at_pace_of, has_changed, origin_of, task_from
 from edgeevo.sim.scoring import Score, evaluate
 from edgeevo.sim.task import Task
+from edgeevo.sim.workers import evaluator_for
 from edgeevo.training import search
 from edgeevo.training.budget import Budget
 from edgeevo.training.checkpoint import Checkpoint, History
@@ -60,17 +62,20 @@ def train(
     out: str | PathLike[str] | None = None,
     overwrite: bool = False,
     threads: int | None = None,
+    executor: Executor | None = None,
     watch: Watcher | None = None,
 ) -> Run:
     """Find a policy for a task, by NEAT unless another method is given.
 
     `steps`, `seconds`, `generations` and `target` are a `Budget`. With `out`, the run is kept in
-    that folder and can be resumed. `watch` is called after every generation.
+    that folder and can be resumed. `watch` is called after every generation. Episodes are
+    played by `threads` threads (processes, for Gymnasium), or by the workers of an `executor`.
     """
     require_within("seed", seed, 0, limits.SEED)
     budget = Budget(steps=steps, seconds=seconds, generations=generations, target=target)
     method, clock = method or Neat(), _Clock(0.0)
-    with Lanes(threads) as lanes:
+    require_suitable(method, task)
+    with evaluator_for(task, threads, executor) as lanes:
         learner = method.learner(task, seed)
         origin = origin_of(task, method.name, int(seed))
         start = Checkpoint(
@@ -92,6 +97,7 @@ def resume(
     target: float | None = None,
     changed_plant: bool = False,
     threads: int | None = None,
+    executor: Executor | None = None,
     watch: Watcher | None = None,
 ) -> Run:
     """Go on from a run's checkpoint, exactly as if it had never stopped.
@@ -109,17 +115,18 @@ def resume(
             f"The run has already had {getattr(tally, limit):,.0f} {limit}. "
             "A budget counts from the run's start, so give a larger one."
         )
-    task = task or task_from(start.origin)
+    task = at_pace_of(start.origin, task) if task else task_from(start.origin)
     origin = origin_of(task, start.method.name, seed)
     changed = has_changed(task, start.origin) or task.with_parameters(
         **start.origin.parameters
     ).parameters != dict(task.parameters)
+    changed |= task.frame_skip != start.origin.frame_skip
     if changed and not changed_plant:
         raise InputError(
             f"The plant {task.source} has changed since this run began, so it cannot go on "
             "exactly. Undo the change, or accept it with --changed-plant."
         )
-    with Lanes(threads) as lanes:
+    with evaluator_for(task, threads, executor) as lanes:
         clock = _Clock(tally.seconds)
         learner = start.method.learner(task, seed, start.wiring)
         learner.restore(start.learner)

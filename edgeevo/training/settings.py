@@ -18,7 +18,15 @@ from edgeevo.methods.catalogue import METHODS
 from edgeevo.methods.learner import Method
 from edgeevo.training.budget import Budget
 
-GENERAL = {"task": str, "method": str, "seed": int, "threads": int, "parameters": dict[str, Any]}
+GENERAL = {
+    "task": str,
+    "method": str,
+    "seed": int,
+    "frame_skip": int,
+    "threads": int,
+    "scheduler": str,
+    "parameters": dict[str, Any],
+}
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -81,6 +89,7 @@ def settings_text(origin: Origin, method: Method, budget: Budget) -> str:
         "task": origin.task or None,
         "method": method.name,
         "seed": origin.seed,
+        "frame_skip": origin.frame_skip,
         **dataclasses.asdict(budget),
         **dataclasses.asdict(method),
         "parameters": origin.parameters,

@@ -1,0 +1,74 @@
+"""A Task as a Gymnasium environment."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+
+from edgeevo.core.arrays import Singles
+from edgeevo.core.errors import InputError
+from edgeevo.core.stages import Choice
+from edgeevo.sim.compiled_plant import compile_plant
+from edgeevo.sim.plant import Plant
+from edgeevo.sim.task import Task
+
+
+def to_gymnasium(task: Task) -> "TaskEnv":
+    """An environment that steps the same compiled plant as training does.
+
+    Observations are clipped to their Signals, as every policy clips them. `info` holds
+    `action_mask` if the task has a mask, and at the end `is_success` if it says what success is.
+    """
+    return TaskEnv(task)
+
+
+class TaskEnv(gymnasium.Env[Singles, Any]):
+    def __init__(self, task: Task) -> None:
+        self.task, self._stage, self._plant = task, task.action.stage(), Plant(task)
+        bounds = [(signal.low, signal.high) for signal in compile_plant(task).signals]
+        with np.errstate(over="ignore"):  # past float32 is unbounded
+            self._low, self._high = np.array(bounds, np.float32).T
+        self.observation_space = spaces.Box(self._low, self._high)
+        if isinstance(self._stage, Choice):
+            self.action_space = spaces.Discrete(self._stage.count, start=self._stage.start)
+        else:
+            ranges = [(actuator.low, actuator.high) for actuator in self._stage.actuators]
+            self._least, self._most = np.array(ranges, np.float32).T
+            self.action_space = spaces.Box(self._least, self._most)
+        self.spec = EnvSpec(
+            "edgeevo/Task-v0",
+            lambda: TaskEnv(task),  # type: ignore[arg-type]
+            reward_threshold=task.target,
+            max_episode_steps=task.max_steps,
+        )
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Singles, dict[str, Any]]:
+        """A seed from `scoring_seeds` gives the very episode that `evaluate` plays."""
+        super().reset(seed=seed)
+        self._plant = Plant(self.task)
+        start = int(self.np_random.integers(2**63)) if seed is None else seed % 2**64
+        self._plant.start(start, tag=0)
+        return self._show(self._plant.observations[0])
+
+    def step(self, action: Any) -> tuple[Singles, float, bool, bool, dict[str, Any]]:
+        if not self._plant.tags:
+            raise gymnasium.error.ResetNeeded("No episode is running. Call reset first.")
+        if not isinstance(self._stage, Choice):
+            action = np.clip(action, self._least, self._most)
+        elif not self.action_space.contains(action):
+            raise InputError(f"The action {action!r} is not in {self.action_space}.")
+        step = self._plant.step(action)
+        seen, info = self._show(step.observations[0])
+        ended, terminated = bool(step.ended[0]), bool(step.terminated[0])
+        if ended and self.task.success:
+            info["is_success"] = bool(step.succeeded[0])
+        return seen, float(step.rewards[0]), terminated, ended and not terminated, info
+
+    def _show(self, seen: Singles) -> tuple[Singles, dict[str, Any]]:
+        mask = self._stage.mask if isinstance(self._stage, Choice) else ()
+        info = {"action_mask": (seen[list(mask)] > 0).astype(np.int8)} if mask else {}
+        return np.clip(seen, self._low, self._high), info

@@ -1,0 +1,117 @@
+"""Gymnasium's spaces as Signals and actions, and its observations as flat rows of numbers."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from edgeevo.core import limits
+from edgeevo.core.errors import InputError
+from edgeevo.sim.spaces import Continuous, Discrete, Signal
+
+Path = tuple[str | int, ...]  # the keys that lead into a Dict or Tuple
+
+
+class Part(NamedTuple):
+    """An array or a number inside an observation."""
+
+    path: Path
+    space: Any
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.space.shape)
+
+    def pick(self, observation: Any) -> Any:
+        for key in self.path:
+            observation = observation[key]
+        return observation
+
+
+def parts_of(space: Any, path: Path = ()) -> Iterator[Part]:
+    """In the order of the flat row. A Dict's keys are sorted, however it was written."""
+    if isinstance(space, spaces.Dict):
+        for key in sorted(space.spaces, key=str):
+            yield from parts_of(space[key], (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, inner in enumerate(space):
+            yield from parts_of(inner, (*path, index))
+    elif isinstance(
+        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    ):
+        yield Part(path, space)
+    else:
+        raise InputError(
+            f"The environment's {_name(path)!r} is a {type(space).__name__} space, which is no "
+            "fixed row of numbers. Wrap the environment to give Box, Discrete, MultiDiscrete or "
+            "MultiBinary, or a Dict or Tuple of those."
+        )
+
+
+def signals_of(space: Any) -> tuple[Signal, ...]:
+    parts = list(parts_of(space))
+    count = sum(part.size for part in parts)
+    limits.require_within("The number of observations", count, 1, limits.OBSERVATIONS)
+    return tuple(_signal(part, index) for part in parts for index in np.ndindex(part.space.shape))
+
+
+def _signal(part: Part, index: tuple[int, ...]) -> Signal:
+    space, name = part.space, _name(part.path) + (str(list(index)) if index else "")
+    if isinstance(space, spaces.MultiBinary) or space.dtype == np.bool_:
+        return Signal(name, low=0, high=1, scaled=False)
+    if isinstance(space, spaces.Box):
+        low, high = float(space.low[index]), float(space.high[index])
+        if low == high:  # a constant, which needs no clipping
+            return Signal(name)
+        return Signal(
+            name,
+            low=low if low > -limits.LARGEST else -math.inf,
+            high=high if high < limits.LARGEST else math.inf,
+        )
+    # The sensor stays one number, and the policy turns it into an input for each value.
+    count = int(space.n if isinstance(space, spaces.Discrete) else space.nvec[index])
+    low = int(np.asarray(space.start)[index]) - 0.5
+    return Signal(name, low=low, high=low + count, bins=count)
+
+
+def _name(path: Path) -> str:
+    named = path and isinstance(path[0], str)
+    return ".".join(map(str, path if named else ("observation", *path)))
+
+
+def action_of(space: Any) -> Discrete | Continuous:
+    if isinstance(space, spaces.Discrete):
+        return Discrete(int(space.n), start=int(space.start))
+    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
+        return Continuous(space.low.ravel().tolist(), space.high.ravel().tolist())
+    kind = "Box of integers" if isinstance(space, spaces.Box) else type(space).__name__
+    raise InputError(
+        f"The environment's action is a {kind} space, but a policy makes one choice or gives "
+        "real commands. Wrap the environment to take a Discrete, or a Box of floats."
+    )
+
+
+def observation_writer(space: Any, row: Any) -> Callable[[Any], None]:
+    """A function that puts an observation into `row`."""
+    parts = list(parts_of(space))
+    pieces = np.split(row, np.cumsum([part.size for part in parts[:-1]], dtype=int))
+    views = [piece.reshape(part.space.shape) for part, piece in zip(parts, pieces, strict=True)]
+
+    def write_whole(observation: Any) -> None:
+        views[0][...] = observation
+
+    def write_parts(observation: Any) -> None:
+        for part, view in zip(parts, views, strict=True):
+            view[...] = part.pick(observation)
+
+    return write_parts if parts[0].path else write_whole
+
+
+def action_reader(space: Any, row: Any) -> Callable[[], Any]:
+    """A function that gives the action in `row`, as a new object that the environment may keep."""
+    if isinstance(space, spaces.Discrete):
+        return lambda: int(row[0])
+    view, kind = row.reshape(space.shape), space.dtype
+    return lambda: view.astype(kind)

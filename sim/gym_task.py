@@ -1,0 +1,142 @@
+"""A Gymnasium environment as a Task."""
+
+import dataclasses
+import functools
+import importlib
+import inspect
+import math
+import numbers
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from edgeevo.core.errors import InputError, PlantError
+from edgeevo.sim.gym_spaces import action_of, signals_of
+from edgeevo.sim.herd import Herd, Instance
+from edgeevo.sim.rehearsal import users_traceback
+from edgeevo.sim.task import Task
+
+Factory = Callable[..., gymnasium.Env[Any, Any]]
+
+STEP_LIMIT = 1000  # for an environment with none: what Gymnasium gives its own endless ones
+PYTHON_COST = 1000.0  # the lightest environments take 10 us a step, and a compiled plant 10 ns
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GymTask(Task):
+    """Made by `from_gymnasium`. Its `reset` and `step` act on a live instance, not on tuples."""
+
+    factory: Factory
+    given: Mapping[str, Any]  # the fields that the user chose, which no parameter changes
+
+    @functools.cached_property
+    def herd(self) -> Herd:
+        make = functools.partial(self.factory, **self.parameters)
+        return Herd(make, len(self.observations), self.action.stage().size)
+
+    def with_parameters(self, **changes: Any) -> Task:
+        """Described afresh, since an argument may change the spaces, the limit or the period."""
+        parameters = super().with_parameters(**changes).parameters
+        if parameters == self.parameters:
+            return self
+        task = _describe(self.factory, parameters, self.given)
+        return dataclasses.replace(task, source=self.source).with_frame_skip(self.frame_skip)
+
+
+def from_gymnasium(environment: str | Factory, **fields: Any) -> Task:
+    """The Task for `"[module:]Id"`, or for a function or class that makes a new environment.
+
+    Its parameters are the arguments that default to a number. `fields` are those of a Task that
+    should not be read from the environment, such as `max_steps`, `target`, `dt` or `observations`.
+    """
+    if isinstance(environment, str):
+        spec = _registered(environment)
+        limit = spec.max_episode_steps or fields.get("max_steps", STEP_LIMIT)
+        defaults = {**_defaults(_creator(spec)), **spec.kwargs}
+        defaults["max_episode_steps"] = fields.pop("max_steps", limit)
+        # The spec, not its name: a worker's registry lacks what a notebook has registered.
+        factory = functools.partial(gymnasium.make, spec, disable_env_checker=True)
+        return _describe(factory, _numbers(defaults), {"source": f"gym:{environment}", **fields})
+    if not callable(environment):
+        raise InputError(
+            "Many episodes run at once, so give an id or a function that makes a new environment, "
+            f"such as `lambda: MyEnv()`, not a {type(environment).__name__}."
+        )
+    return _describe(environment, _numbers(_defaults(environment)), fields)
+
+
+def _describe(factory: Factory, parameters: Mapping[str, Any], given: Mapping[str, Any]) -> GymTask:
+    try:
+        made = factory(**parameters)
+    except gymnasium.error.Error as error:
+        raise InputError(f"Gymnasium cannot make the environment: {error}") from None
+    except Exception as error:
+        raise PlantError(f"Making the environment raised:\n{users_traceback(error)}") from None
+    if not isinstance(made, gymnasium.Env):
+        raise InputError(f"The factory must return a gymnasium.Env, but returned {made!r}.")
+    with made:
+        dt = getattr(made.unwrapped, "dt", None)
+        found = {
+            "action": action_of(made.action_space),
+            "observations": signals_of(made.observation_space),
+            "max_steps": (made.spec and made.spec.max_episode_steps) or _limit_of(made),
+            "target": made.spec.reward_threshold if made.spec else None,
+            "dt": dt if isinstance(dt, numbers.Real) else None,
+            "cost": PYTHON_COST,
+        }
+    fields: dict[str, Any] = {**found, **given, "parameters": parameters}
+    if len(fields["observations"]) != (count := len(signals_of(made.observation_space))):
+        raise InputError(f"The environment gives {count} observations, so name as many.")
+    return GymTask(Instance.reset, Instance.step, factory=factory, given=given, **fields)
+
+
+def _limit_of(made: Any) -> int:
+    """A TimeLimit that was put on by hand shows in no spec."""
+    timed = made.has_wrapper_attr("_max_episode_steps")
+    return int(made.get_wrapper_attr("_max_episode_steps")) if timed else STEP_LIMIT
+
+
+def _registered(name: str) -> EnvSpec:
+    module, _, identifier = name.rpartition(":")
+    try:
+        if module:
+            if str(Path.cwd()) not in sys.path:  # for good, since worker processes inherit it
+                sys.path.append(str(Path.cwd()))
+            importlib.import_module(module)
+        return gymnasium.spec(identifier)
+    except gymnasium.error.Error as error:
+        raise InputError(
+            f"Unknown Gymnasium environment {identifier!r}. {error} One from another package is "
+            "gym:module:Id, with the module that registers it."
+        ) from None
+    except ModuleNotFoundError as error:
+        raise InputError(f"Cannot load gym:{name}: {error}. Install it.") from None
+    except Exception as error:
+        raise PlantError(f"Importing {module} raised:\n{users_traceback(error)}") from None
+
+
+def _creator(spec: EnvSpec) -> Any:
+    try:
+        point = spec.entry_point
+        return load_env_creator(point) if isinstance(point, str) else point
+    except (gymnasium.error.Error, ImportError) as error:
+        raise InputError(f"Gymnasium cannot make {spec.id}: {error}") from None
+
+
+def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
+    arguments = inspect.signature(function).parameters.values()
+    return {each.name: each.default for each in arguments if each.kind != each.POSITIONAL_ONLY}
+
+
+def _numbers(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Finite ones only, which are what a policy file can record."""
+    return {
+        name: value
+        for name, value in values.items()
+        if isinstance(value, int | float) and math.isfinite(value) and not name.startswith("_")
+    }

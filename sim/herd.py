@@ -1,0 +1,155 @@
+"""The live instances of a Gymnasium environment, and the plant that kernels reach them through.
+
+`begin` and `advance` here have the signatures of a compiled plant's, but call back into Python. So
+every kernel runs an environment as it runs any task, with its networks still in batches. A lane's
+column holds the number of its instance, and can be moved like any other. What Python raises,
+Ctrl-C included, unwinds the kernel and reaches its caller.
+"""
+
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+
+from edgeevo.core.arrays import Singles, Words
+from edgeevo.core.columns import read, write
+from edgeevo.core.jit import inline, intrinsic, kernel
+from edgeevo.sim.plant_template import BLANK, PARAMETERS, RUNNING, TERMINATED, TRUNCATED, Progress
+
+# Rows of `words`: the addresses of three methods of the Herd, then the lane's own instance.
+ON_START, ON_STEP, ON_END, INSTANCE, TRAY, ROWS = range(PARAMETERS, PARAMETERS + 6)
+NUMBER, REWARD, SEEN = range(3)  # places in a tray; the action follows the observations
+
+
+class Instance:
+    """One environment, and the tray of numbers that it shares with compiled code."""
+
+    def __init__(self, environment: Any, observations: int, actions: int) -> None:
+        from edgeevo.sim.gym_spaces import action_reader, observation_writer
+
+        self.environment = environment
+        self.tray = np.zeros(SEEN + observations + actions)
+        self.seen, self.action = np.split(self.tray[SEEN:], [observations])
+        self._see = observation_writer(environment.observation_space, self.seen)
+        self._act = action_reader(environment.action_space, self.action)
+
+    def reset(self, seed: int) -> None:
+        # Many environments hand their seed to a generator that takes 32 bits.
+        self._see(self.environment.reset(seed=seed % 2**32)[0])
+
+    def step(self) -> Any:
+        seen, self.tray[REWARD], terminated, truncated, _ = self.environment.step(self._act())
+        self._see(seen)
+        return TERMINATED if terminated else TRUNCATED if truncated else RUNNING
+
+
+class Herd:
+    """Instances are made when an episode finds none idle, and serve episode after episode."""
+
+    def __init__(self, make: Callable[[], Any], observations: int, actions: int) -> None:
+        self._make, self._sizes = make, (observations, actions)
+        self._numbers = itertools.count()  # safe between threads, as are append and pop
+        self._idle: list[int] = []
+        self.instances: dict[int, Instance] = {}
+        weakref.finalize(self, _close, self.instances)
+        self._callbacks = self._start, self._step, self.release
+        self.addresses = np.array([id(each) for each in self._callbacks], np.uint64)
+
+    def take(self) -> int:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            number, instance = next(self._numbers), Instance(self._make(), *self._sizes)
+            instance.tray[NUMBER] = number
+            self.instances[number] = instance
+            return number
+
+    def release(self, number: int) -> int:
+        self._idle.append(number)
+        return number
+
+    def _start(self, seed: int) -> int:
+        instance = self.instances[self.take()]
+        instance.reset(seed)
+        return instance.tray.ctypes.data
+
+    def _step(self, number: int) -> Any:
+        return self.instances[number].step()
+
+
+def _close(instances: dict[int, Instance]) -> None:
+    for instance in instances.values():
+        instance.environment.close()
+
+
+@intrinsic
+def call_python(_: Any, address: Any, number: Any) -> Any:
+    """`function(number)`, for the address of a Python function from integer to integer."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        python = context.get_python_api(builder)
+        lock = python.gil_ensure()
+        argument = python.long_from_ulonglong(values[1])
+        result = python.call_function_objargs(builder.inttoptr(values[0], python.pyobj), [argument])
+        python.decref(argument)
+        with builder.if_then(cgutils.is_null(builder, result), likely=False):
+            python.gil_release(lock)
+            context.call_conv.return_exc(builder)
+        answer = python.long_as_longlong(result)
+        python.decref(result)
+        python.gil_release(lock)
+        return answer
+
+    return types.int64(types.uint64, types.uint64), emit
+
+
+@intrinsic
+def doubles_at(_: Any, address: Any) -> Any:
+    pointer = types.CPointer(types.float64)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(pointer))
+
+    return pointer(types.uint64), emit
+
+
+@inline
+def show(words: Words, observation: Singles, lane: int) -> None:
+    tray = doubles_at(words[TRAY, lane])
+    for index in range(len(observation)):
+        observation[index, lane] = tray[SEEN + index]
+
+
+@kernel
+def begin(words: Words, observation: Singles, lane: int, seed: np.uint64, values: Words) -> None:
+    for index in range(len(values)):
+        words[PARAMETERS + index, lane] = values[index]
+    words[TRAY, lane] = call_python(words[ON_START, lane], seed)
+    words[INSTANCE, lane] = doubles_at(words[TRAY, lane])[NUMBER]
+    write(words, lane, Progress(seed, 0, RUNNING, 0, 0.0, 0.0), BLANK)
+    show(words, observation, lane)
+
+
+@kernel
+def advance(words: Words, observation: Singles, actions: Singles, lanes: int, limit: int) -> int:
+    ended = 0
+    for lane in range(lanes):
+        before, tray = read(words, lane, BLANK), doubles_at(words[TRAY, lane])
+        for index in range(len(actions)):
+            tray[SEEN + len(observation) + index] = actions[index, lane]
+        status = call_python(words[ON_STEP, lane], words[INSTANCE, lane])
+        age, reward = before.age + 1, tray[REWARD]
+        if status == RUNNING and age >= limit:
+            status = TRUNCATED
+        write(
+            words, lane, Progress(before.seed, age, status, 0, reward, before.total + reward), BLANK
+        )
+        show(words, observation, lane)
+        if status != RUNNING:
+            call_python(words[ON_END, lane], words[INSTANCE, lane])
+            ended += 1
+    return ended
