@@ -1,0 +1,1 @@
+"""Figures of what training and boards have done."""

@@ -1,0 +1,102 @@
+"""Learning curves with confidence bands."""
+
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edgeevo.core.arrays import Doubles
+from edgeevo.core.files import write_whole
+from edgeevo.sim.scoring import mean_and_interval
+
+# Okabe and Ito's palette, which stays distinct to the colour-blind.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999933")
+STYLE = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "text.parse_math": False,  # users' names stay text
+    "axes.formatter.use_mathtext": False,
+    "svg.hashsalt": "edgeevo",  # the same figure gives the same file
+    "svg.fonttype": "none",
+}
+
+
+class Curve(NamedTuple):
+    x: Doubles
+    middle: Doubles
+    low: Doubles
+    high: Doubles
+
+    @classmethod
+    def of(cls, x: ArrayLike, runs: ArrayLike) -> "Curve":
+        """The mean of `runs[run, point]` with its 95% interval. A point with a NaN is left out."""
+        points = map(mean_and_interval, np.asarray(runs, float).T)
+        middle, low, high = np.array([(mean, *interval) for mean, interval in points]).T
+        return cls(np.asarray(x, float), middle, low, high)
+
+
+@dataclass(frozen=True)
+class Panel:
+    curves: Mapping[str, Curve]
+    x_label: str
+    y_label: str
+    title: str = ""
+    levels: Mapping[str, float] = field(default_factory=dict)  # horizontal lines, such as baselines
+    log_x: bool = False
+    y_range: tuple[float, float] | None = None
+
+
+def held(x: ArrayLike, y: ArrayLike, at: ArrayLike) -> Doubles:
+    """The latest `y` at each of the points `at`, so that runs share them. NaN before the first."""
+    values: Doubles = np.concatenate([[np.nan], np.asarray(y, float)])
+    return values[np.searchsorted(np.asarray(x), np.asarray(at), side="right")]
+
+
+def save_curves(panels: Sequence[Panel], path: Path, *, columns: int | None = None) -> Path:
+    """Draw panels in rows of `columns`, as PNG, SVG or PDF. A name has one colour in all."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    columns = columns or len(panels)
+    rows = -(-len(panels) // columns)
+    names = dict.fromkeys(name for panel in panels for name in panel.curves)
+    colours = {name: COLOURS[index % len(COLOURS)] for index, name in enumerate(names)}
+    content, kind = io.BytesIO(), path.suffix.removeprefix(".")
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        figure = Figure(figsize=(4.2 * columns + 1, 3.1 * rows), layout="constrained")
+        lines: dict[str, Any] = {}
+        for index, panel in enumerate(panels):
+            lines |= _draw(figure.add_subplot(rows, columns, index + 1), panel, colours)
+        figure.legend(lines.values(), lines, loc="outside right upper", frameon=False)
+        figure.savefig(
+            content, format=kind, dpi=110, metadata={"Date": None} if kind == "svg" else {}
+        )
+    write_whole(path, content.getvalue())
+    return path
+
+
+def _draw(axes: Any, panel: Panel, colours: Mapping[str, str]) -> dict[str, Any]:
+    from matplotlib.ticker import EngFormatter, NullFormatter
+
+    lines = {}
+    for name, curve in panel.curves.items():
+        axes.fill_between(curve.x, curve.low, curve.high, color=colours[name], alpha=0.15, lw=0)
+        (lines[name],) = axes.plot(curve.x, curve.middle, color=colours[name], lw=1.6)
+    for name, level in panel.levels.items():
+        axes.axhline(level, color="0.45", lw=0.8, ls="--")
+        place = axes.get_yaxis_transform()
+        axes.text(0.01, level, name, transform=place, va="bottom", color="0.35", fontsize=8)
+    axes.set(xlabel=panel.x_label, ylabel=panel.y_label, title=panel.title, ylim=panel.y_range)
+    if panel.log_x:
+        axes.set_xscale("log")
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    large = EngFormatter(sep="")
+    axes.xaxis.set_major_formatter(lambda x, _: large(x) if abs(x) >= 1000 else f"{x:g}")
+    axes.grid(color="0.92")
+    axes.set_axisbelow(True)
+    return lines
