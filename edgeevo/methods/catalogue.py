@@ -1,11 +1,12 @@
 """The methods, by the names that commands and run folders use."""
 
 from edgeevo.core.errors import InputError, suggest
+from edgeevo.methods.gradient import Dqn, Reinforce
 from edgeevo.methods.learner import Method
 from edgeevo.methods.neat import Neat
 from edgeevo.sim.task import Task
 
-METHODS: dict[str, type[Method]] = {method.name: method for method in (Neat,)}
+METHODS: dict[str, type[Method]] = {method.name: method for method in (Neat, Dqn, Reinforce)}
 
 
 def require_suitable(method: Method, task: Task) -> None:

@@ -1,0 +1,255 @@
+"""Training episodes, played side by side by a dense network with noise on its outputs.
+
+The noisy outputs become the biases of a block without links. The features, the mask and the bounds
+are then those of the Policy's own forward pass, and every way to explore is just a kind of noise.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeevo.core.arrays import Doubles, Ints, Singles, Words
+from edgeevo.core.batch import Networks, Stages, flatten, gather
+from edgeevo.core.block import Block, copy_lane, new_block
+from edgeevo.core.errors import EdgeevoError, PlantError
+from edgeevo.core.forward import decide, remember, sense
+from edgeevo.core.jit import compiled, inline, kernel
+from edgeevo.core.maths import from_bits, log
+from edgeevo.core.network import Network, Node
+from edgeevo.core.stages import Wiring
+from edgeevo.core.streams import GOLDEN, Stream, derive, mix, open_stream
+from edgeevo.core.vectors import LANES, load, store
+from edgeevo.methods.dense import Dense
+from edgeevo.methods.gradient.backprop import Passes, forward, stints
+from edgeevo.methods.gradient.experience import AHEAD, CHOSEN, OUTPUTS, REWARD, TERMINAL, Experience
+from edgeevo.sim import plant_template as word
+from edgeevo.sim.compiled_plant import PlantHandle, call_advance, call_begin, compile_plant
+from edgeevo.sim.rollout import move_lane, new_words
+from edgeevo.sim.task import Task
+
+EPSILON_GREEDY, SOFTMAX, GAUSSIAN = range(3)
+TICK_WORK = 500  # what a step in every lane costs besides the network, in parameters
+
+# Rows of `Crew.lanes`: the episode's number, its last row counted from the table's end, and for
+# how many more steps it holds the random action that it took up at which tick.
+EPISODE, LAST_ROW, HOLD, WHIM = range(4)
+BUSY, STARTED, STEPS, TICK = range(4)  # of `Crew.counts`
+
+
+class Exploration(NamedTuple):
+    kind: int
+    deviation: Singles = np.zeros(0, np.float32)  # [output], of Gaussian noise
+    chance: float = 0.0  # that a greedy lane takes up a random action
+    longest_hold: int = 1  # of a random action, in steps
+
+
+def epsilon_greedy(epsilon: float, longest_hold: int) -> Exploration:
+    """A share `epsilon` of the steps is random, and one random action in k lasts k steps or more.
+
+    Jitter alone moves a heavy plant nowhere (Dabney, Ostrovski & Barreto 2021).
+    """
+    mean_hold = float((1 / np.arange(1, longest_hold + 1)).sum())
+    chance = epsilon / (epsilon + mean_hold * (1 - epsilon))
+    return Exploration(EPSILON_GREEDY, chance=chance, longest_hold=longest_hold)
+
+
+class Crew(NamedTuple):
+    """One generation's episodes. New ones start until `quota` steps have been taken."""
+
+    episode_key: np.uint64
+    noise_key: np.uint64
+    size: int  # episodes at once
+    quota: int
+    counts: Ints
+    lanes: Ints
+    returns: Doubles  # [episode]
+
+
+class Actors:
+    """Plays a generation a stretch at a time, so that its method can learn in between.
+
+    actors.begin(key, episodes, quota)
+    while actors.playing:
+        actors.play(parameters, exploration, experience, steps)
+    """
+
+    def __init__(self, task: Task, wiring: Wiring, layout: Dense) -> None:
+        self._plant, self._stages = compile_plant(task).handle, flatten(wiring)
+        self._passes, self._work = Passes.of(layout), layout.size + int(TICK_WORK * task.cost)
+        outputs = [Node("identity", 0.0)] * layout.outputs
+        unlinked = gather([Network.from_nodes(layout.inputs, layout.outputs, outputs)])
+        self._block, self._words = _empty_lanes(self._plant, self._stages, unlinked)
+
+    def begin(self, key: int, episodes: int, quota: int) -> None:
+        keys = np.uint64(derive(key, 0)), np.uint64(derive(key, 1))
+        counts, lanes = np.zeros(TICK + 1, np.int64), np.zeros((WHIM + 1, LANES), np.int64)
+        self._crew = Crew(*keys, episodes, quota, counts, lanes, np.zeros(quota + episodes))
+
+    @property
+    def playing(self) -> bool:
+        return bool(self._crew.counts[BUSY]) or self.steps < self._crew.quota
+
+    @property
+    def steps(self) -> int:
+        return int(self._crew.counts[STEPS])
+
+    @property
+    def returns(self) -> Doubles:
+        return self._crew.returns[: self._crew.counts[STARTED]]
+
+    def play(
+        self, parameters: Singles, exploration: Exploration, into: Experience, steps: int
+    ) -> int:
+        """Take about so many steps, or as many as are left, and say how many."""
+        before, size = self.steps, self._crew.size
+        while self.playing and self.steps < before + steps:
+            _, ticks = next(stints(-(-(before + steps - self.steps) // size), self._work))
+            into.make_room(ticks * size)
+            self._play(parameters, exploration, into, ticks)
+        return self.steps - before
+
+    def _play(
+        self, parameters: Singles, exploration: Exploration, into: Experience, ticks: int
+    ) -> None:
+        lanes = self._plant, self._words, self._stages, self._block, self._crew
+        try:
+            into.end = _play_ticks(
+                *lanes, self._passes, parameters, exploration, into.table, into.end, ticks
+            )
+        except (EdgeevoError, MemoryError):
+            raise
+        except Exception as error:
+            fault = f"raised {error!r}"
+        else:
+            if into.end >= 0:
+                return
+            fault = "gave a value that is not finite"
+        raise PlantError(f"The plant {fault}. `edgeevo check` may find where.")
+
+
+@kernel
+def _empty_lanes(plant: PlantHandle, stages: Stages, unlinked: Networks) -> tuple[Block, Words]:
+    return new_block(stages, unlinked, np.zeros(1, np.int32)), new_words(plant)
+
+
+@kernel
+def _play_ticks(
+    plant: PlantHandle,
+    words: Words,
+    stages: Stages,
+    block: Block,
+    crew: Crew,
+    passes: Passes,
+    parameters: Singles,
+    exploration: Exploration,
+    table: Singles,
+    end: int,
+    ticks: int,
+) -> int:
+    """A tick adds a row for each busy lane. Gives the table's new end, or -1 after a fault."""
+    counts = crew.counts
+    for _ in range(ticks):
+        start_episodes(plant, words, block, crew)
+        if not counts[BUSY]:
+            break
+        sense(stages, block)
+        for index in range(block.inputs):
+            store(passes.value, index, load(block.value, index))
+        forward(passes, parameters)
+        explore(passes.outputs, exploration, crew, block.bias)
+        decide(stages, block)
+        for lane in range(counts[BUSY]):
+            record_state(words, stages, block, passes, lane, table[end + lane])
+            if not math.isfinite(record_step(words, crew, lane, table, end) + block.fault[0, lane]):
+                return -1
+        remember(block)
+        end += counts[BUSY]
+        end_episodes(words, block, crew)
+        if counts[BUSY]:
+            arguments = words, block.observation, block.action, counts[BUSY], plant.max_steps
+            call_advance(plant.advance, arguments)
+        counts[TICK] += 1
+    return end
+
+
+@inline
+def start_episodes(plant: PlantHandle, words: Words, block: Block, crew: Crew) -> None:
+    counts = crew.counts
+    while counts[BUSY] < crew.size and counts[STEPS] < crew.quota:
+        lane, episode = counts[BUSY], counts[STARTED]
+        seed = mix(crew.episode_key + np.uint64(episode + 1) * GOLDEN)
+        call_begin(plant.begin, (words, block.observation, lane, seed, plant.parameters))
+        crew.lanes[EPISODE, lane] = episode
+        crew.lanes[LAST_ROW, lane] = crew.lanes[HOLD, lane] = 0
+        counts[BUSY], counts[STARTED] = lane + 1, episode + 1
+
+
+@compiled
+def explore(outputs: Singles, exploration: Exploration, crew: Crew, noisy: Singles) -> None:
+    tick = crew.counts[TICK]
+    random = open_stream(crew.noise_key, tick)
+    for lane in range(crew.counts[BUSY]):
+        for index in range(len(outputs)):
+            noise = 0.0
+            if exploration.kind == GAUSSIAN:
+                noise = exploration.deviation[index] * random.normal()
+            elif exploration.kind == SOFTMAX:  # the largest after Gumbel's noise is such a draw
+                noise = -log(random.exponential() + 1e-300)
+            noisy[index, lane] = outputs[index, lane] + noise
+        if exploration.kind == EPSILON_GREEDY and is_holding(exploration, crew, lane, random):
+            whim = open_stream(mix(crew.noise_key), crew.lanes[WHIM, lane])
+            for index in range(len(outputs)):
+                noisy[index, lane] = whim.random()
+
+
+@inline
+def is_holding(exploration: Exploration, crew: Crew, lane: int, random: Stream) -> bool:
+    lanes = crew.lanes
+    if not lanes[HOLD, lane] and random.random() < exploration.chance:
+        lanes[HOLD, lane] = min(int(1 / (1 - random.random())), exploration.longest_hold)
+        lanes[WHIM, lane] = crew.counts[TICK] * LANES + lane
+    holding = bool(lanes[HOLD, lane])
+    lanes[HOLD, lane] -= holding
+    return holding
+
+
+@inline
+def record_state(
+    words: Words, stages: Stages, block: Block, passes: Passes, lane: int, row: Singles
+) -> None:
+    row[TERMINAL] = words[word.STATUS, lane] == word.TERMINATED
+    if len(stages.actuators):
+        for index in range(block.outputs):
+            row[OUTPUTS + index] = block.bias[index, lane]
+    else:
+        row[CHOSEN] = block.action[0, lane] - stages.start
+        for index in range(block.outputs):
+            allowed = not len(stages.mask) or block.observation[stages.mask[index], lane] > 0
+            row[OUTPUTS + index] = allowed or index == row[CHOSEN]  # the safe one, if no other
+    for index in range(block.inputs):
+        row[OUTPUTS + block.outputs + index] = passes.value[index, lane]
+
+
+@inline
+def record_step(words: Words, crew: Crew, lane: int, table: Singles, end: int) -> float:
+    """Link a lane's last row to its new one, and give the reward between them."""
+    last = crew.lanes[LAST_ROW, lane]
+    crew.lanes[LAST_ROW, lane] = lane - crew.counts[BUSY]
+    if not last:
+        return 0.0
+    table[end + last, AHEAD] = lane - last
+    table[end + last, REWARD] = from_bits(words[word.REWARD, lane])
+    crew.counts[STEPS] += 1
+    return float(table[end + last, REWARD])
+
+
+@inline
+def end_episodes(words: Words, block: Block, crew: Crew) -> None:
+    for lane in range(crew.counts[BUSY] - 1, -1, -1):
+        if words[word.STATUS, lane] != word.RUNNING:
+            crew.returns[crew.lanes[EPISODE, lane]] = from_bits(words[word.TOTAL, lane])
+            crew.counts[BUSY] -= 1
+            move_lane(block, words, crew.counts[BUSY], lane)
+            copy_lane(block.action, crew.counts[BUSY], lane)
+            copy_lane(crew.lanes, crew.counts[BUSY], lane)

@@ -1,0 +1,167 @@
+"""The forward and backward pass of a dense network, for a sample in every lane.
+
+Unlike a Policy, these passes fuse each product with its sum, which doubles their speed. Every sum
+still has one fixed order, so a result depends neither on threads nor on the width of registers.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from edgeevo.core.activations import CODES, RELU, TANH, activate
+from edgeevo.core.arrays import Ints, Singles
+from edgeevo.core.jit import compiled, inline, intrinsic, kernel
+from edgeevo.core.vectors import LANES, Vector, load, new_rows, spread, store, where
+from edgeevo.methods.dense import Dense
+
+TILE = 64  # rows that stay in the first-level cache while every unit of a layer reads them
+STINT = 4_000_000  # parameters times passes in one call of a kernel: under 50 ms
+
+
+class Passes(NamedTuple):
+    """Room for the passes of one layout. Its parameters are a flat vector, as in `Dense`."""
+
+    widths: Ints  # the inputs, then the units of each layer
+    activation: int  # of the hidden layers
+    value: Singles  # [input or node, lane]
+    error: Singles  # [node, lane]: the slope of the loss in the node's sum
+    outputs: Singles  # the last rows of `value`
+    output_error: Singles  # the last rows of `error`
+
+    @classmethod
+    def of(cls, layout: Dense) -> "Passes":
+        value, error = blank_rows(layout.inputs + layout.nodes), blank_rows(layout.nodes)
+        widths, last = np.array(layout.widths, np.int64), slice(-layout.outputs, None)
+        return cls(widths, CODES[layout.activation], value, error, value[last], error[last])
+
+
+@kernel
+def blank_rows(count: int) -> Singles:
+    return new_rows(count)
+
+
+def stints(count: int, work: int) -> Iterator[tuple[int, int]]:
+    """Ranges of items, each of `work` parameters times passes. Ctrl-C is seen between them."""
+    size = max(1, STINT // work)
+    return ((first, min(first + size, count)) for first in range(0, count, size))
+
+
+def _fuse(builder: Any, *operands: Any) -> Any:
+    kind = operands[0].type
+    function = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(kind, [kind] * 3), f"llvm.fma.v{kind.count}f32"
+    )
+    return builder.call(function, operands)
+
+
+def _split(builder: Any, vector: Any, parts: int) -> list[Any]:
+    size = vector.type.count // parts
+    indices = ir.VectorType(ir.IntType(32), size)
+    return [
+        builder.shuffle_vector(vector, vector, indices(list(range(first, first + size))))
+        for first in range(0, vector.type.count, size)
+    ]
+
+
+@intrinsic
+def multiply_add(_: Any, one: Any, other: Any, total: Any) -> Any:
+    """`one * other + total` of three Vectors, rounded once."""
+    return total(total, total, total), lambda _context, builder, _, values: _fuse(builder, *values)
+
+
+@intrinsic
+def dot(_: Any, one: Any, other: Any) -> Any:
+    """The sum over the lanes of `one * other`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first, *rest = zip(*(_split(builder, vector, 4) for vector in values), strict=True)
+        total = builder.fmul(*first)
+        for pair in rest:
+            total = _fuse(builder, *pair, total)
+        while total.type.count > 1:
+            total = builder.fadd(*_split(builder, total, 2))
+        return builder.extract_element(total, ir.IntType(32)(0))
+
+    return types.float32(one, other), emit
+
+
+@inline
+def add_weighted(total: Vector, weights: Singles, stride: int, rows: Singles) -> Vector:
+    """`total + weights[::stride] @ rows`"""
+    for row in range(len(rows)):
+        # Unsigned, which spares each weight a test for a negative index.
+        total = multiply_add(spread(weights[np.uint64(row * stride)]), load(rows, row), total)
+    return total
+
+
+@compiled
+def forward(passes: Passes, parameters: Singles) -> None:
+    """From the inputs in the first rows of `passes.value` to all of its other rows."""
+    widths, value = passes.widths, passes.value
+    row, link = 0, len(passes.error)
+    for layer in range(1, len(widths)):
+        inputs, units = widths[layer - 1], widths[layer]
+        sums, bias = value[row + inputs :], parameters[row + inputs - widths[0] :]
+        for first in range(0, inputs, TILE):
+            tile = value[row + first : row + min(first + TILE, inputs)]
+            activates = layer < len(widths) - 1 and first + TILE >= inputs
+            for unit in range(units):
+                total = load(sums, unit) if first else spread(bias[unit])
+                total = add_weighted(total, parameters[link + unit * inputs + first :], 1, tile)
+                store(sums, unit, activate(passes.activation, total) if activates else total)
+        row, link = row + inputs, link + units * inputs
+
+
+@compiled
+def backward(passes: Passes, parameters: Singles, gradient: Singles) -> None:
+    """After `forward`, add to `gradient` what `passes.output_error` says, summed over the lanes."""
+    widths, node, link = passes.widths, len(passes.error), len(parameters)
+    for layer in range(len(widths) - 1, 0, -1):
+        inputs, units = widths[layer - 1], widths[layer]
+        node, link = node - units, link - units * inputs
+        error = passes.error[node : node + units]
+        below = passes.value[widths[0] + node - inputs : widths[0] + node]
+        add_slopes(error, below, gradient[node:], gradient[link:])
+        for unit in range(inputs if layer > 1 else 0):
+            total = add_weighted(spread(0.0), parameters[link + unit :], inputs, error)
+            slope = activation_slope(passes.activation, load(below, unit))
+            store(passes.error, node - inputs + unit, total * slope)
+
+
+@inline
+def add_slopes(error: Singles, below: Singles, biases: Singles, weights: Singles) -> None:
+    for unit in range(len(error)):
+        biases[unit] += dot(load(error, unit), spread(1.0))
+    for first in range(0, len(below), TILE):
+        tile = below[first : first + TILE]
+        for unit in range(len(error)):
+            mine, slopes = load(error, unit), weights[unit * len(below) + first :]
+            for row in range(len(tile)):
+                slopes[row] += dot(mine, load(tile, row))
+
+
+@inline
+def activation_slope(code: int, value: Vector) -> Vector:
+    """Of relu, tanh or sigmoid, where it gave this value."""
+    if code == RELU:
+        return where(value > 0.0, 1.0, 0.0)
+    if code == TANH:
+        return 1.0 - value * value
+    return value * (1.0 - value)
+
+
+@inline
+def clear_errors(passes: Passes) -> None:
+    """A lane that holds no sample then adds nothing to the gradient."""
+    for output in range(len(passes.output_error)):
+        store(passes.output_error, output, spread(0.0))
+
+
+@inline
+def batches(samples: int) -> int:
+    """How many passes so many samples take."""
+    return -(-samples // LANES)

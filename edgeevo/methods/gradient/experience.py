@@ -1,0 +1,67 @@
+"""The states that training has met, as one table with a row for each.
+
+Episodes are played side by side, so their rows alternate, and each row says how far ahead the next
+of its episode is. A state is thus stored once, though it ends one transition and begins another.
+"""
+
+import numpy as np
+
+from edgeevo.core.arrays import Ints, Singles
+from edgeevo.core.jit import inline
+from edgeevo.core.stages import Wiring
+from edgeevo.methods.gradient.backprop import Passes
+
+# The columns. The network's inputs are the last ones.
+AHEAD = 0  # rows to the next state; 0 where none has followed
+REWARD = 1  # of the step to the next state
+TERMINAL = 2  # 1 where the plant ended the episode. The step limit does not count.
+CHOSEN = 3  # the index of a discrete action
+OUTPUTS = 4  # one for each: whether that choice was allowed, or the command's output with its noise
+
+
+def row_width(wiring: Wiring) -> int:
+    return OUTPUTS + wiring.action.outputs + wiring.inputs
+
+
+class Experience:
+    """Keeps the latest `capacity` rows.
+
+    Rows are only ever appended, and a full table is left for a new one. So `rows` of finished
+    episodes never change, and serve as a snapshot without being copied.
+    """
+
+    def __init__(self, width: int, capacity: int) -> None:
+        self.capacity = capacity
+        self.table = np.zeros((0, width), np.float32)
+        self.end = 0
+
+    @property
+    def rows(self) -> Singles:
+        return self.table[max(0, self.end - self.capacity) : self.end]
+
+    def make_room(self, count: int) -> None:
+        if self.end + count > len(self.table):
+            self.restore(self.rows, count)
+
+    def restore(self, rows: Singles, room: int = 0) -> None:
+        # Room in proportion, so that each row is copied only a few times.
+        self.table = np.zeros((len(rows) + room + len(rows) // 4, rows.shape[1]), np.float32)
+        self.table[: len(rows)], self.end = rows, len(rows)
+
+
+@inline
+def load_states(passes: Passes, table: Singles, rows: Ints) -> None:
+    """Make these rows the inputs of the first lanes."""
+    for lane in range(len(rows)):
+        inputs = table[rows[lane], table.shape[1] - passes.widths[0] :]
+        for index in range(len(inputs)):
+            passes.value[index, lane] = inputs[index]
+
+
+def reward_unit(rows: Singles) -> float:
+    """The size of a typical reward, or 0 if there has been none.
+
+    It is a power of two, so that scaling by it rounds nothing.
+    """
+    sizes = np.abs(rows[rows[:, REWARD] != 0, REWARD], dtype=np.float64)
+    return float(2 ** np.round(np.log2(sizes.mean()))) if len(sizes) else 0.0

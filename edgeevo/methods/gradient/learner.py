@@ -1,0 +1,125 @@
+"""What DQN and REINFORCE share: settings, and a network that Adam improves."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from edgeevo.core.arrays import Singles
+from edgeevo.core.batch import Networks, gather
+from edgeevo.core.limits import LARGEST, require_within
+from edgeevo.core.stages import Wiring
+from edgeevo.core.streams import Purpose, derive
+from edgeevo.core.vectors import LANES
+from edgeevo.methods.adam import Adam
+from edgeevo.methods.dense import Activation, Dense, checked_layers
+from edgeevo.methods.gradient.actors import Actors
+from edgeevo.methods.learner import Arrays, Generation
+from edgeevo.sim.task import Task
+
+RATE_CUTS = 3  # halvings of the learning rate before a stalled search starts again
+PLANT_LINKS = 60  # what a typical plant's step costs, in links
+PASSES_PER_STEP = 5  # a link of a plain step, whose lanes share no weight, costs so many of ours
+
+
+@dataclass(frozen=True, kw_only=True)
+class Descent:
+    """The settings that both methods have. Each gives its own defaults."""
+
+    hidden: tuple[int, ...]
+    activation: Activation
+    learning_rate: float
+    discount: float
+    episodes: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "hidden", checked_layers(self.hidden, self.activation))
+        require_within("learning_rate", self.learning_rate, 1e-9, 1)
+        require_within("discount", self.discount, 0, 1)
+        require_within("episodes", self.episodes, 1, LANES)
+
+
+@dataclass
+class Progress:
+    generation: int = 0
+    restarts: int = 0
+    steps: int = 0  # since the last restart, as are the next two
+    updates: int = 0
+    rate_cuts: int = 0
+    reward_unit: float = 0.0  # learning sees rewards divided by this, once there has been one
+    loss: float = 0.0  # of the last generation, in that unit squared
+
+
+class GradientLearner:
+    """A subclass gives `advance`, and names in `arrays` all that its learning changes."""
+
+    def __init__(self, settings: Descent, task: Task, seed: int, wiring: Wiring) -> None:
+        self.task, self.wiring, self.seed = task, wiring, seed
+        self.layout = Dense(
+            wiring.inputs, settings.hidden, wiring.action.outputs, settings.activation
+        )
+        self.actors = Actors(task, wiring, self.layout)
+        self.progress = Progress()
+        self._settings = settings
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        raise NotImplementedError
+
+    def arrays(self) -> dict[str, Singles | Adam]:
+        raise NotImplementedError
+
+    def initial(self, layout: Dense, number: int) -> Singles:
+        """Outputs near 0: every action starts as good as any other."""
+        key = derive(self.seed, Purpose.SEARCH, self.progress.restarts, number)
+        return layout.initial(key, output_gain=0.1)
+
+    @property
+    def learning_rate(self) -> float:
+        return float(self._settings.learning_rate * 0.5**self.progress.rate_cuts)
+
+    @property
+    def reward_unit(self) -> float:
+        return self.progress.reward_unit or 1.0
+
+    def begin_generation(self, quota: int) -> None:
+        key = derive(self.seed, Purpose.TRAINING, self.progress.generation)
+        self.actors.begin(key, self._settings.episodes, quota)
+
+    def end_generation(self, passes: int) -> Generation:
+        """`passes` counts each sample's trips through the network, forward or back."""
+        self.progress.generation += 1
+        links = self.layout.links
+        effort = passes / PASSES_PER_STEP * links / (links + PLANT_LINKS * self.task.cost)
+        return Generation(self.actors.returns, self.actors.steps, int(effort))
+
+    def networks(self, *vectors: Singles) -> Networks:
+        return gather([self.layout.network(each.clip(-LARGEST, LARGEST)) for each in vectors])
+
+    def look_closer(self, resolution: float) -> bool:
+        """Smaller steps average over more of the gradient's noise."""
+        self.progress.rate_cuts += 1
+        return self.progress.rate_cuts <= RATE_CUTS
+
+    def restart(self) -> None:
+        old = self.progress
+        self.progress = Progress(old.generation, old.restarts + 1, reward_unit=old.reward_unit)
+        self.start_afresh()
+
+    def snapshot(self) -> dict[str, Any]:
+        arrays = {name: array.copy() for name, array in self._plain_arrays().items()}
+        return {**dataclasses.asdict(self.progress), **arrays}
+
+    def restore(self, snapshot: Arrays) -> None:
+        fields = dataclasses.asdict(self.progress)
+        self.progress = Progress(**{name: np.asarray(snapshot[name]).item() for name in fields})
+        for name, array in self._plain_arrays().items():
+            array[:] = snapshot[name]
+
+    def _plain_arrays(self) -> Arrays:
+        plain: dict[str, Any] = {}
+        for name, held in self.arrays().items():
+            parts = held._asdict() if isinstance(held, Adam) else {"": held}
+            plain |= {f"{name}_{part}".rstrip("_"): array for part, array in parts.items()}
+        return plain

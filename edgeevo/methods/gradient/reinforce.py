@@ -1,0 +1,246 @@
+"""REINFORCE (Williams 1992), with a learned value of each state as its baseline."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from edgeevo.core.arrays import Doubles, Ints, Singles
+from edgeevo.core.batch import Networks
+from edgeevo.core.jit import inline, kernel
+from edgeevo.core.limits import require_within
+from edgeevo.core.maths import exp
+from edgeevo.core.stages import Choice, Wiring
+from edgeevo.core.streams import Purpose, derive, seeds
+from edgeevo.core.vectors import LANES
+from edgeevo.methods.adam import Adam, adam_step, descend
+from edgeevo.methods.dense import Activation, Dense
+from edgeevo.methods.gradient.actors import GAUSSIAN, SOFTMAX, Exploration
+from edgeevo.methods.gradient.backprop import Passes, backward, clear_errors, forward, stints
+from edgeevo.methods.gradient.experience import (
+    AHEAD,
+    CHOSEN,
+    OUTPUTS,
+    REWARD,
+    TERMINAL,
+    Experience,
+    load_states,
+    reward_unit,
+    row_width,
+)
+from edgeevo.methods.gradient.learner import Descent, GradientLearner
+from edgeevo.methods.learner import Generation
+from edgeevo.sim.evaluator import Evaluator
+from edgeevo.sim.survey import wiring_for
+from edgeevo.sim.task import Task
+
+BATCH_NUMBERS = 1 << 22  # of the experience: longer episodes are learnt from in parts
+BASELINE_HIDDEN, BASELINE_RATE = (32,), 3e-3
+LOG_DEVIATIONS = math.log(0.01), math.log(2.0)  # outputs from -1 to 1 span a command's range
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reinforce(Descent):
+    """Make the actions likelier that did better than expected."""
+
+    name: ClassVar[str] = "reinforce"
+
+    hidden: tuple[int, ...] = (16,)
+    """The units of each hidden layer; 0 for none."""
+    activation: Activation = "tanh"
+    """Of the hidden units."""
+    learning_rate: float = 0.02
+    """Adam's, at first. It is halved when progress stalls."""
+    discount: float = 0.99
+    """What a reward is worth one step earlier."""
+    episodes: int = 16
+    """Episodes that are played side by side."""
+    batch: int = 2000
+    """Steps after which an update starts no more episodes."""
+    deviation: float = 0.5
+    """Of continuous commands at first, in halves of their range. It is then learnt."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_within("batch", self.batch, 1, 10**7)
+        require_within("deviation", self.deviation, 0.01, 2)
+
+    def learner(self, task: Task, seed: int, wiring: Wiring | None = None) -> "ReinforceLearner":
+        return ReinforceLearner(self, task, seed, wiring or wiring_for(task))
+
+
+class Baseline(NamedTuple):
+    passes: Passes
+    parameters: Singles
+    adam: Adam
+
+
+class ReinforceLearner(GradientLearner):
+    def __init__(self, settings: Reinforce, task: Task, seed: int, wiring: Wiring) -> None:
+        self.settings, self._discrete = settings, isinstance(wiring.action, Choice)
+        super().__init__(settings, task, seed, wiring)
+        self._passes = Passes.of(self.layout)
+        # The baseline's output is about 1 where every step to come pays the unit of reward.
+        self._horizon = 1 / max(1 - settings.discount, 1 / task.max_steps)
+
+    def start_afresh(self) -> None:
+        commands = 0 if self._discrete else self.layout.outputs
+        logs = np.full(commands, math.log(self.settings.deviation), np.float32)
+        self.parameters = np.concatenate([self.initial(self.layout, 0), logs])
+        self.weights, self.log_deviation = np.split(self.parameters, [self.layout.size])
+        self.adam = Adam.blank(len(self.parameters))
+        layout = Dense(self.layout.inputs, BASELINE_HIDDEN, 1, "relu")
+        self.baseline = Baseline(
+            Passes.of(layout), self.initial(layout, 1), Adam.blank(layout.size)
+        )
+
+    def arrays(self) -> dict[str, Singles | Adam]:
+        return {
+            "parameters": self.parameters,
+            "adam": self.adam,
+            "baseline": self.baseline.parameters,
+            "baseline_adam": self.baseline.adam,
+        }
+
+    def advance(self, evaluator: Evaluator) -> Generation:
+        width = row_width(self.wiring)
+        most = max(BATCH_NUMBERS // width, 16 * LANES)
+        experience = Experience(width, 2 * (most + 2 * LANES))  # every step may bring two rows
+        self.begin_generation(self.settings.batch)
+        while self.actors.playing:
+            noise = Exploration(SOFTMAX if self._discrete else GAUSSIAN, np.exp(self.log_deviation))
+            self.actors.play(self.weights, noise, experience, most)
+            self._learn(experience.rows, noise.deviation)
+            # Episodes that go on need their last rows, and what led to those has been learnt.
+            experience.restore(experience.rows[-LANES:])
+            experience.rows[:, AHEAD] = 0
+        return self.end_generation(7 * self.actors.steps)
+
+    def _learn(self, table: Singles, deviation: Singles) -> None:
+        progress, work = self.progress, 4 * (self.layout.size + len(self.baseline.parameters))
+        rows = np.flatnonzero(table[:, AHEAD])
+        progress.reward_unit = progress.reward_unit or reward_unit(table)
+        values = np.empty(len(table))
+        for first, last in stints(len(table), work // LANES):
+            _estimate(self.baseline, table, first, last, values)
+        unit = self.reward_unit * self._horizon
+        returns = discounted_returns(table, values, float(self.settings.discount), unit)
+        advantages = returns - values
+        progress.loss = float(np.mean(advantages[rows] ** 2)) * self._horizon**2
+        advantages -= advantages[rows].mean()
+        advantages /= (advantages[rows].std() + 1e-12) * len(rows)
+
+        key = derive(self.seed, Purpose.SELECTION, progress.generation, progress.updates)
+        shuffled = rows[seeds(key, len(rows)).argsort()]
+        gradient = np.zeros_like(self.parameters)
+        for first, last in stints(len(rows), work // LANES):
+            some = shuffled[first:last]
+            add_policy_gradient(
+                self._passes, self.weights, deviation, table, some, advantages, gradient
+            )
+            _fit(self.baseline, table, some, returns)
+        adam_step(self.adam, self.parameters, gradient, self.learning_rate)
+        self.log_deviation.clip(*LOG_DEVIATIONS, out=self.log_deviation)
+        progress.updates += 1
+
+    def candidates(self, most: int) -> Networks:
+        """Without its noise, the network takes the likeliest action."""
+        return self.networks(self.weights)
+
+    def metrics(self) -> dict[str, float]:
+        metrics = {
+            "updates": self.progress.updates,
+            "learning_rate": self.learning_rate,
+            "baseline_error": self.reward_unit * math.sqrt(self.progress.loss),
+        }
+        if not self._discrete:
+            metrics["deviation"] = float(np.exp(self.log_deviation).mean())
+        return metrics
+
+
+@kernel
+def _estimate(baseline: Baseline, table: Singles, first: int, last: int, values: Doubles) -> None:
+    for start in range(first, last, LANES):
+        rows = np.arange(start, min(start + LANES, last))
+        load_states(baseline.passes, table, rows)
+        forward(baseline.passes, baseline.parameters)
+        for lane in range(len(rows)):
+            values[start + lane] = baseline.passes.outputs[0, lane]
+
+
+@kernel
+def discounted_returns(table: Singles, values: Doubles, discount: float, unit: float) -> Doubles:
+    """From each row on. Where an episode was only cut short, `values` stand in for its rest."""
+    returns = np.empty(len(table))
+    for row in range(len(table) - 1, -1, -1):
+        ahead = int(table[row, AHEAD])
+        if ahead:
+            returns[row] = table[row, REWARD] / unit + discount * returns[row + ahead]
+        else:
+            returns[row] = 0.0 if table[row, TERMINAL] else values[row]
+    return returns
+
+
+@kernel
+def _fit(baseline: Baseline, table: Singles, rows: Ints, returns: Doubles) -> None:
+    """A step of least squares for each minibatch."""
+    passes, gradient = baseline.passes, np.empty_like(baseline.parameters)
+    for start in range(0, len(rows), LANES):
+        some = rows[start : start + LANES]
+        load_states(passes, table, some)
+        forward(passes, baseline.parameters)
+        clear_errors(passes)
+        for lane in range(len(some)):
+            passes.output_error[0, lane] = (passes.outputs[0, lane] - returns[some[lane]]) / LANES
+        gradient[:] = 0
+        backward(passes, baseline.parameters, gradient)
+        descend(baseline.adam, baseline.parameters, gradient, BASELINE_RATE)
+
+
+@kernel
+def add_policy_gradient(
+    passes: Passes,
+    weights: Singles,
+    deviation: Singles,
+    table: Singles,
+    rows: Ints,
+    advantages: Doubles,
+    gradient: Singles,
+) -> None:
+    """Of the sum of -advantage * log P(action), in the weights and then in the log deviations."""
+    for start in range(0, len(rows), LANES):
+        some = rows[start : start + LANES]
+        load_states(passes, table, some)
+        forward(passes, weights)
+        clear_errors(passes)
+        for lane in range(len(some)):
+            row, advantage = table[some[lane]], advantages[some[lane]]
+            if len(deviation):
+                gaussian_errors(passes, lane, row, advantage, deviation, gradient[len(weights) :])
+            else:
+                softmax_errors(passes, lane, row, advantage)
+        backward(passes, weights, gradient)
+
+
+@inline
+def gaussian_errors(
+    passes: Passes, lane: int, row: Singles, advantage: float, deviation: Singles, slopes: Singles
+) -> None:
+    for index in range(len(deviation)):
+        surprise = (row[OUTPUTS + index] - passes.outputs[index, lane]) / deviation[index]
+        passes.output_error[index, lane] = -advantage * surprise / deviation[index]
+        slopes[index] -= advantage * (surprise * surprise - 1)
+
+
+@inline
+def softmax_errors(passes: Passes, lane: int, row: Singles, advantage: float) -> None:
+    """Forbidden choices have no share."""
+    outputs, errors, highest, total = passes.outputs, passes.output_error, -math.inf, 0.0
+    for index in range(len(outputs)):
+        highest = max(highest, outputs[index, lane] if row[OUTPUTS + index] else -math.inf)
+    for index in range(len(outputs)):
+        errors[index, lane] = exp(outputs[index, lane] - highest) if row[OUTPUTS + index] else 0.0
+        total += errors[index, lane]
+    for index in range(len(outputs)):
+        errors[index, lane] = advantage * (errors[index, lane] / total - (index == row[CHOSEN]))
