@@ -9,10 +9,10 @@ from typing import NamedTuple
 import msgspec
 
 from edgeevo.core.errors import InputError
-from edgeevo.core.policy import Policy
 from edgeevo.firmware_export.agent_sources import agent_sources
 from edgeevo.firmware_export.board import Board, Memory
 from edgeevo.firmware_export.c_text import render
+from edgeevo.firmware_export.fixed import Controller
 from edgeevo.firmware_export.toolchain import write_sources
 from edgeevo.firmware_export.tools import Tool, apt, attempt
 
@@ -31,13 +31,20 @@ _BUILDER = (
 )
 # Link-time optimisation would otherwise fold these into their callers, out of a meter's reach.
 _KEEP = "compiler.c.elf.extra_flags=-Wl,-u,policy_step,-u,policy_reset"
+# Lets firmware that is too big link, so that it can be refused with its size.
+_UNBOUNDED = ",--defsym=__TEXT_REGION_LENGTH__=0x100000,--defsym=__DATA_REGION_LENGTH__=0xff00"
 
 
-def library_files(policy: Policy, board: Board, name: str = "policy") -> dict[str, str]:
+def library_files(policy: Controller, board: Board, name: str = "policy") -> dict[str, str]:
     """All of the library by path, but for the policy's own C, which also belongs in `src/`."""
     period = round(1e6 * (policy.origin.dt or 0))
     context = {"board": board, "digest": policy.digest.hex(), "period": period}
-    paths = ["library.properties", "src/policy_agent.h", "src/policy_agent.cpp"]
+    paths = [
+        "library.properties",
+        "src/policy_agent.h",
+        "src/policy_agent.cpp",
+        "src/policy_period.h",
+    ]
     paths += [f"examples/{example}/{example}.ino" for example in EXAMPLES]
     files = {path: render(f"arduino/{Path(path).name}", **context) for path in paths}
     files |= {f"src/{file}": text for file, text in agent_sources(board, policy.state_size).items()}
@@ -50,9 +57,11 @@ def library_files(policy: Policy, board: Board, name: str = "policy") -> dict[st
         return re.sub(r"\b(policy|POLICY|ee|EE)(?=_|\.h\b)", lambda word: prefixes[word[0]], text)
 
     def notice(path: str) -> str:
-        return f"# {NOTICE}" if path.endswith(".properties") else f"/* {NOTICE} */"
+        return {".properties": f"# {NOTICE}\n", ".ino": ""}.get(
+            Path(path).suffix, f"/* {NOTICE} */\n"
+        )
 
-    return {rename(path): f"{notice(path)}\n{rename(text)}" for path, text in files.items()}
+    return {rename(path): notice(path) + rename(text) for path, text in files.items()}
 
 
 def builders(board: Board) -> tuple[Tool, ...]:
@@ -81,15 +90,16 @@ def build_sketch(library: Mapping[str, str], board: Board, example: str = "Agent
 
 
 def _with_builder(folder: Path, board: Board) -> Sketch:
+    has_limits = bool(board.flash.size and board.ram.size)  # then the caller checks the fit
     command: list[str | Path] = ["arduino-builder", "-compile", "-fqbn", board.fqbn]
     command += ["-hardware", DEBIAN_CORE.parents[1], "-hardware", "/usr/share/arduino-builder"]
     command += ["-tools", folder / "out", "-libraries", folder / "libraries"]
-    command += ["-build-path", folder / "out", "-prefs", _KEEP]
+    command += ["-build-path", folder / "out", "-prefs", _KEEP + _UNBOUNDED * has_limits]
     # Debian's core uses a macro that Debian's avr-gcc does not define for C++.
     command += ["-prefs", "compiler.cpp.extra_flags=-DDECIMAL_DIG=__DECIMAL_DIG__"]
     done = attempt([*command, folder / "firmware" / "firmware.ino"], folder)
     elf = folder / "out" / "firmware.ino.elf"
-    if not elf.exists():  # it fails too if what it linked is too big, which the caller words better
+    if done.returncode and not (has_limits and elf.exists()):
         raise InputError(f"arduino-builder could not build the firmware:\n{done.stderr.strip()}")
     return Sketch(elf.read_bytes(), {}, None)
 

@@ -13,16 +13,18 @@ from elftools.elf.sections import SymbolTableSection
 
 from edgeevo.core.errors import InputError
 from edgeevo.core.files import read_text, write_whole
-from edgeevo.core.policy import Policy
 from edgeevo.firmware_export import arduino
 from edgeevo.firmware_export.agent_sources import AGENT, agent_sources
-from edgeevo.firmware_export.board import Board
-from edgeevo.firmware_export.c_export import c_files
+from edgeevo.firmware_export.board import Board, Memory
+from edgeevo.firmware_export.c_export import Goal, c_files, table_bytes
+from edgeevo.firmware_export.c_text import render
+from edgeevo.firmware_export.fixed import Controller, FixedPolicy
 from edgeevo.firmware_export.toolchain import COMPILERS, CPUS, Toolchain, compile_elf
 from edgeevo.firmware_export.tools import Tool, require
 
 _PORTS = Path(__file__).parent / "ports"
 _AGENT_STACK_BYTES = 256
+_AGENT_FLASH_BYTES = 3072  # on an Uno, with the core's Serial; less elsewhere
 
 
 class TooBigError(InputError):
@@ -60,10 +62,11 @@ class Firmware:
     @property
     def ram_bytes(self) -> int:
         """Variables and buffers, without the stack."""
+        if self.sizes:
+            return self.sizes[1]
         variable = SH_FLAGS.SHF_ALLOC | SH_FLAGS.SHF_WRITE
         sections = self._parsed.iter_sections()
-        sizes = (each["sh_size"] for each in sections if each["sh_flags"] & variable == variable)
-        return self.sizes[1] if self.sizes else sum(sizes)
+        return sum(each["sh_size"] for each in sections if each["sh_flags"] & variable == variable)
 
     def address_of(self, symbol: str) -> int:
         table = cast(SymbolTableSection, self._parsed.get_section_by_name(".symtab"))
@@ -96,26 +99,44 @@ def build_tools(board: Board, toolchain: Toolchain = "zig") -> tuple[Tool, ...]:
     return arduino.builders(board) if board.fqbn else (COMPILERS[toolchain],)
 
 
-def build_firmware(policy: Policy, board: Board, toolchain: Toolchain = "zig") -> Firmware:
+def build_firmware(
+    policy: Controller, board: Board, toolchain: Toolchain = "zig", goal: Goal = "speed"
+) -> Firmware:
     """Firmware that answers the host with `policy`. One that does not fit is refused."""
-    firmware = link_firmware(firmware_sources(policy, board), board, toolchain)
-    needs = (
-        ("flash", firmware.flash_bytes, board.flash.size),
-        ("RAM, stack included", firmware.ram_bytes + stack_allowance(policy), board.ram.size),
-    )
-    for memory, needed, available in needs:
-        if 0 < available < needed:
-            raise TooBigError(
-                f"The firmware needs {needed:,} bytes of {memory}; {board.name} has {available:,}. "
-                f"Train a smaller network than this one of {policy.network.links:,} links, or "
-                "choose a larger board."
-            )
+    _require_room(policy, board, "flash for its weights alone", table_bytes(policy), board.flash)
+    firmware = link_firmware(firmware_sources(policy, board, goal), board, toolchain)
+    if goal == "speed" and 0 < board.flash.size < firmware.flash_bytes:
+        return build_firmware(policy, board, toolchain, "size")  # the exporter only estimates
+    _require_room(policy, board, "flash", firmware.flash_bytes, board.flash)
+    ram = firmware.ram_bytes + stack_allowance(policy)
+    _require_room(policy, board, "RAM, stack included", ram, board.ram)
     return firmware
 
 
-def firmware_sources(policy: Policy, board: Board) -> dict[str, str]:
+def build_without_policy(policy: Controller, board: Board, toolchain: Toolchain) -> Firmware:
+    """The same agent around a policy that does nothing."""
+    empty = {"src/policy.c" if board.fqbn else "policy.c": render("empty_policy.c")}
+    return link_firmware(firmware_sources(policy, board) | empty, board, toolchain)
+
+
+def _require_room(policy: Controller, board: Board, what: str, needed: int, has: Memory) -> None:
+    if 0 < has.size < needed:
+        narrow = "" if isinstance(policy, FixedPolicy) else "Try --precision int16. "
+        raise TooBigError(
+            f"The firmware needs {needed:,} bytes of {what}; {board.name} has {has.size:,}. "
+            f"{narrow}A smaller network than this one of {policy.network.links:,} links, or a "
+            "larger board, would do."
+        )
+
+
+def room_for_policy(board: Board) -> int | None:
+    """The flash that the agent leaves, in bytes, if the board has a limit."""
+    return board.flash.size - _AGENT_FLASH_BYTES if board.flash.size else None
+
+
+def firmware_sources(policy: Controller, board: Board, goal: Goal = "speed") -> dict[str, str]:
     """Every file of the firmware, by name. For an Arduino core they are the library."""
-    own = c_files(policy)
+    own = c_files(policy, goal=goal, flash_bytes=room_for_policy(board))
     if board.fqbn:
         return arduino.library_files(policy, board) | {f"src/{name}": own[name] for name in own}
     sources = own | agent_sources(board, policy.state_size)
@@ -141,7 +162,7 @@ def link_firmware(
     return Firmware(board, compile_elf(sources, CPUS[board.cpu], toolchain))
 
 
-def stack_allowance(policy: Policy) -> int:
+def stack_allowance(policy: Controller) -> int:
     """Room for the agent, and for every value of a step to be spilled twice over."""
     wiring = policy.wiring
     values = len(wiring.observations) + len(wiring.features) + policy.network.size

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from edgeevo.core.arrays import Bools, Singles
 from edgeevo.core.errors import InputError
-from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Choice
+from edgeevo.firmware_export.fixed import Controller
 from edgeevo.hil.frames import FIRST_STEP, IDENTITY_BYTES, Identity, Kind
 from edgeevo.hil.link import Link, LinkError
 
@@ -39,7 +39,7 @@ class Agent:
             ) from None
         self._question, self._answer = np.dtype(identity.question), np.dtype(identity.answer)
 
-    def require(self, policy: Policy) -> None:
+    def require(self, policy: Controller) -> None:
         """Refuse a board that holds another policy."""
         identity, wiring = self.identity, policy.wiring
         if identity.policy_hash != policy.digest:

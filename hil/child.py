@@ -55,9 +55,9 @@ def rows_of(observations: ArrayLike) -> list[bytes]:
 def child(command: Sequence[str | Path], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     """A process that lasts for the block. Each emulator also ends with its standard input, and so
     with this process, however that ends."""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, **options}
     # In a process group of its own the child does not see Ctrl-C, which is the parent's to handle.
-    process = subprocess.Popen(command, start_new_session=True, **pipes | options)
+    process = subprocess.Popen(command, start_new_session=True, **options)
     try:
         yield process
     finally:

@@ -14,12 +14,14 @@ from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Wiring
 from edgeevo.core.vectors import LANES
 from edgeevo.firmware_export.board import Board
+from edgeevo.firmware_export.fixed import Controller, FixedPolicy
 from edgeevo.hil.agent import Agent
 from edgeevo.hil.frames import Identity
 from edgeevo.hil.link import ASSERTED, BAUD, TIMEOUT, Lines, Link
 from edgeevo.hil.referee import Referee, Round, Tally
 from edgeevo.sim.evaluator import Episodes
 from edgeevo.sim.plant import Plant
+from edgeevo.sim.scoring import Score, require_fit, scoring_seeds
 from edgeevo.sim.task import Task
 
 
@@ -55,17 +57,25 @@ class Device:
     ) -> Episodes:
         """Episode i is played from `seeds[i]` by `players[i]`, which the board must hold."""
         episodes = Episodes.blank(len(seeds))
-        # Since the last call, the board may have been reset or flashed.
-        self.agent = Agent(self.agent.link)
         for player in np.unique(players):
             policy = Policy(wiring, networks.network(player))
-            self.agent.require(policy)
             self._play(policy, task, iter(np.flatnonzero(players == player)), seeds, episodes)
         return episodes
 
+    def score(self, policy: Controller, task: Task, *, episodes: int, seed: int = 0) -> Score:
+        """As `evaluate` on this board, for a policy in float32 or in int16."""
+        require_fit(policy.original if isinstance(policy, FixedPolicy) else policy, task)
+        seeds = scoring_seeds(seed, episodes)
+        played = Episodes.blank(episodes)
+        self._play(policy, task, iter(range(episodes)), seeds, played)
+        return Score.of(task, played)
+
     def _play(
-        self, policy: Policy, task: Task, waiting: Iterator[int], seeds: Seeds, into: Episodes
+        self, policy: Controller, task: Task, waiting: Iterator[int], seeds: Seeds, into: Episodes
     ) -> None:
+        # Since the last call, the board may have been reset or flashed.
+        self.agent = Agent(self.agent.link)
+        self.agent.require(policy)
         width = min(LANES, self.identity.slots, self.identity.steps_per_frame)
         plant, referee = Plant(task), Referee(policy, width, self.tally, self.identity.exact)
         episode_in: dict[int, int] = {}  # by slot, which is also the plant's tag

@@ -9,6 +9,7 @@ import numpy as np
 
 from edgeevo.core.arrays import Bools, Ints, Singles
 from edgeevo.core.policy import Decisions, Policy
+from edgeevo.firmware_export.fixed import Controller
 from edgeevo.firmware_export.trials import Trial
 from edgeevo.hil.tolerance import within_tolerance
 
@@ -41,10 +42,10 @@ class Round(NamedTuple):
 class Referee:
     """Follows the board's slots with states of its own, some rounds behind the loop."""
 
-    def __init__(self, policy: Policy, slots: int, tally: Tally, exact: bool = True) -> None:
+    def __init__(self, policy: Controller, slots: int, tally: Tally, exact: bool = True) -> None:
         self._exact = exact
         self._policy = policy
-        self._states = np.zeros((slots, policy.state_size), np.float32)
+        self._states = np.tile(policy.new_state(), (slots, 1))
         self._tally = tally
         self._rounds: list[Round] = []
 
@@ -62,7 +63,7 @@ class Referee:
         every = Round(*map(np.concatenate, zip(*rounds, strict=True)))
         trial = self._decide(rounds if self._policy.state_size else [every])
         action, fault = trial.expected.action, trial.expected.fault
-        if self._exact:
+        if self._exact or not isinstance(self._policy, Policy):  # integers do not round
             wrong = (_bytes(action) != _bytes(every.action)).any(axis=1)
         else:
             wrong = ~within_tolerance(self._policy, trial, every.action, every.next_state)

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from numpy.typing import ArrayLike
 
 from edgeevo.core.errors import InputError
-from edgeevo.core.policy import Policy
 from edgeevo.firmware_export.board import Board, load_board
+from edgeevo.firmware_export.c_export import Goal
 from edgeevo.firmware_export.firmware import Firmware, build_firmware
+from edgeevo.firmware_export.fixed import Controller
 from edgeevo.firmware_export.tools import Tool, require
 from edgeevo.hil.arm import QEMU, UNICORN, boot_cortex_m, boot_pi, measure_arm
 from edgeevo.hil.child import VirtualBoard
@@ -31,10 +32,14 @@ def emulator_tools(board: Board) -> tuple[Tool, ...]:
     )
 
 
+def require_emulator(board: Board) -> None:
+    require(emulator_tools(board), f"The virtual {board.name}")
+
+
 @contextlib.contextmanager
 def boot(firmware: Firmware) -> Iterator[VirtualBoard]:
     """Run `firmware` on the board that it was built for, until the block ends."""
-    require(emulator_tools(firmware.board), f"The virtual {firmware.board.name}")
+    require_emulator(firmware.board)
     start = {"atmega328p": boot_uno, "linux": boot_pi}.get(firmware.board.chip, boot_cortex_m)
     with start(firmware) as board:
         try:
@@ -44,13 +49,15 @@ def boot(firmware: Firmware) -> Iterator[VirtualBoard]:
             raise
 
 
-def virtual_board(name: str, policy: Policy) -> contextlib.AbstractContextManager[VirtualBoard]:
+def virtual_board(
+    name: str, policy: Controller, goal: Goal = "speed"
+) -> contextlib.AbstractContextManager[VirtualBoard]:
     """Build firmware for `policy`, and boot it.
 
     with virtual_board("stm32f4", policy) as virtual, connect(virtual.port) as board:
         print(evaluate(policy, task, on=board))
     """
-    return boot(build_firmware(policy, load_board(name)))
+    return boot(build_firmware(policy, load_board(name), goal=goal))
 
 
 def measure(firmware: Firmware, observations: ArrayLike) -> list[Cost]:

@@ -1,76 +1,120 @@
-"""The commands for boards: `hil`, `board` and `boards`."""
+"""The commands for boards: `flash`, `hil`, `footprint`, `board` and `boards`."""
 
+import contextlib
 import sys
+from dataclasses import asdict
 from pathlib import Path
+from typing import Annotated
 
-from edgeevo.cli.output import Json, show, show_table
+import msgspec
+from cyclopts import Parameter
+
+from edgeevo.cli.export import FLOAT32, Precision
+from edgeevo.cli.output import Json, console, show, show_table
 from edgeevo.core.errors import InputError
 from edgeevo.core.policy_file import load_policy
-from edgeevo.firmware_export.board import board_names, load_board
+from edgeevo.firmware_export.board import Board, board_names, boards_with_usb, load_board
+from edgeevo.firmware_export.c_export import Goal
+from edgeevo.firmware_export.firmware import TooBigError, build_tools
+from edgeevo.firmware_export.flashers import flasher
 from edgeevo.firmware_export.toolchain import Toolchain
+from edgeevo.firmware_export.tools import MissingToolError
 from edgeevo.hil.ports import attached_ports
-from edgeevo.hil.virtual import virtual_board
+from edgeevo.hil.virtual import emulator_tools, virtual_board
 from edgeevo.sim.loading import task_of
+from edgeevo.workflows import flash as flashing
+from edgeevo.workflows import footprint as measuring
+from edgeevo.workflows.footprint import Footprint
 from edgeevo.workflows.hil import LoopResult, run_in_the_loop
+
+_BOARD = "One of `edgeevo boards`, a board's .toml file, or a full Arduino name."
+PolicyFile = Annotated[Path, Parameter(help="A policy file or a run folder.")]
+Calibration = Annotated[
+    str | None, Parameter(help="Where int16 is calibrated. By default, the policy's own task.")
+]
+Aim = Annotated[Goal, Parameter(help="What the C is built for. Too large for speed, it is small.")]
+Keep = Annotated[Path | None, Parameter(help="A folder to keep the firmware in.")]
+Compiler = Annotated[Toolchain, Parameter(help="For a Cortex-M: ziglang, or arm-none-eabi-gcc.")]
+
+
+def flash(
+    policy: PolicyFile,
+    /,
+    *,
+    board: Annotated[str, Parameter(help=_BOARD)],
+    port: Annotated[str, Parameter(help="Its serial port. No other device is touched.")],
+    drive: Annotated[Path | None, Parameter(help="Its USB drive, to flash it by a copy.")] = None,
+    task: Calibration = None,
+    goal: Aim = "speed",
+    out: Keep = None,
+    toolchain: Compiler = "zig",
+    numbers: Precision = FLOAT32,
+    json: Json = False,
+) -> None:
+    """Build firmware, put it on a board, and confirm which policy runs there."""
+    controller = numbers.apply(load_policy(policy), task)
+    with console(stderr=True).status("Building and flashing"):
+        done = flashing.flash(
+            controller, board, port, drive=drive, out=out, goal=goal, toolchain=toolchain
+        )
+    name, cost = done.firmware.board.name, Footprint.of(done.firmware)
+    facts = {"board": name, "port": done.port, "policy_hash": done.policy_hash, "files": done.files}
+    sizes = {"flash_bytes": cost.flash_bytes, "ram_bytes": cost.ram_bytes}
+    rows = [("Board", f"{name} on {done.port}"), ("Policy", f"{done.policy_hash}, by handshake")]
+    show(json, {**facts, **sizes}, [*rows, *_footprint_rows(cost), *_file_rows(done.files)])
 
 
 def hil(
-    policy: Path,
+    policy: PolicyFile,
     /,
     *,
-    board: str | None = None,
+    board: Annotated[str | None, Parameter(help=f"{_BOARD} By default stm32f4.")] = None,
     port: str | None = None,
     task: str | None = None,
     episodes: int | None = None,
     seed: int = 0,
-    out: Path | None = None,
-    toolchain: Toolchain = "zig",
+    goal: Aim = "speed",
+    out: Keep = None,
+    toolchain: Compiler = "zig",
+    numbers: Precision = FLOAT32,
     json: Json = False,
 ) -> None:
     """Test a policy on a board, in the loop with its plant.
 
     Parameters
     ----------
-    policy
-        A policy file or a run folder.
-    board
-        One of `edgeevo boards`. By default stm32f4, or whichever answers on the port.
     port
         The serial port of a board that holds the firmware. Without it, the board is virtual.
     task
-        The plant, if not the one that the policy was trained on.
+        The plant, if not the one that the policy was trained on. int16 is calibrated on it.
     episodes
         By default, as many as take some thousands of steps.
     seed
         Chooses the episodes, as it does for `edgeevo evaluate`.
-    out
-        A folder to keep the firmware in, as ELF, BIN and HEX.
-    toolchain
-        The cross compiler: ziglang, or arm-none-eabi-gcc.
     """
-    controller = load_policy(policy)
+    original = load_policy(policy)
     result = run_in_the_loop(
-        controller,
-        task_of(controller, task),
+        numbers.apply(original, None if numbers.recording else task),
+        task_of(original, task),
         board,
         port=port,
         episodes=episodes,
         seed=seed,
         out=out,
+        goal=goal,
         toolchain=toolchain,
     )
-    rows = [("Score", str(result.score)), *loop_rows(result)]
-    if result.files:
-        rows.append(("Files", ", ".join(map(str, result.files))))
+    rows = [("Score", str(result.score)), *loop_rows(result), *_file_rows(result.files)]
     show(json, loop_facts(result), rows)
     result.require_match()
 
 
 def loop_facts(result: LoopResult) -> dict[str, object]:
     """The result for `--json`."""
-    score = result.score
+    score, facts = result.score, dict(vars(result))
     return {
-        **vars(result),
+        **asdict(facts.pop("footprint")),
+        **facts,
         "score": score.mean,
         "interval": score.interval,
         "episodes": score.episodes,
@@ -81,51 +125,129 @@ def loop_facts(result: LoopResult) -> dict[str, object]:
 def loop_rows(result: LoopResult) -> list[tuple[str, str]]:
     """The result for people, without the score and the files."""
     where = f"{result.board} on {result.port}" if result.port else f"virtual {result.board}"
-    rows = [("Board", f"{where}, {result.steps_per_second:,.0f} steps a second")]
-    if result.flash_bytes is not None:
-        rows.append(("Flash", f"{result.flash_bytes:,} bytes, with the serial agent"))
-        rows.append(("RAM", f"{result.ram_bytes:,} bytes, with the agent's buffers; no stack"))
-    if result.instructions is not None:
-        rows.append(("Instructions", f"{result.instructions:,} a step, the most in a sample"))
-    return [*rows, ("Mismatches", f"{result.mismatches:,} in {result.steps:,} steps")]
+    measure = "" if result.exact else ", within the tolerance of ONNX"
+    return [
+        ("Board", f"{where}, {result.steps_per_second:,.0f} steps a second"),
+        *_footprint_rows(result.footprint),
+        ("Mismatches", f"{result.mismatches:,} in {result.steps:,} steps{measure}"),
+    ]
 
 
-def board(board: str, policy: Path | None = None, /, *, json: Json = False) -> None:
-    """Start a virtual board, print its port, and serve until Ctrl-C.
+def _footprint_rows(cost: Footprint) -> list[tuple[str, str]]:
+    rows = []
+    if cost.flash_bytes is not None:
+        rows.append(("Flash", f"{cost.flash_bytes:,} bytes, with the serial agent"))
+        rows.append(("RAM", f"{cost.ram_bytes:,} bytes, with the agent's buffers; no stack"))
+    if cost.instructions is not None:
+        time = f" ({_time(cost)})" if _time(cost) else ""
+        rows.append(("Stack", f"{cost.stack_bytes:,} bytes in a step"))
+        rows.append(("Instructions", f"{cost.instructions:,} a step{time}, the most in a sample"))
+    return rows
 
-    Parameters
-    ----------
-    board
-        One of `edgeevo boards`.
-    policy
-        The policy file or run folder that its firmware holds.
-    """
+
+def _time(cost: Footprint) -> str:
+    if cost.microseconds:
+        return f"{cost.microseconds:,.0f} us"
+    return f"over {int(cost.least_microseconds):,} us" if cost.least_microseconds else ""
+
+
+def _file_rows(files: tuple[Path, ...]) -> list[tuple[str, str]]:
+    return [("Files", ", ".join(map(str, files)))] if files else []
+
+
+def footprint(
+    policy: PolicyFile,
+    /,
+    *,
+    board: Annotated[str | None, Parameter(help=f"{_BOARD} By default, all.")] = None,
+    task: Calibration = None,
+    goal: Aim = "speed",
+    toolchain: Compiler = "zig",
+    numbers: Precision = FLOAT32,
+    json: Json = False,
+) -> None:
+    """Report a policy's flash, RAM, stack and time a step on each board, without flashing."""
+    controller = numbers.apply(load_policy(policy), task)
+    costs, refusals = {}, {}
+    with console(stderr=True).status("Building and measuring"):
+        for name in [board] if board else board_names():
+            compiler = "zig" if load_board(name).runs_linux and not board else toolchain
+            try:
+                costs[name] = measuring.footprint(controller, name, goal=goal, toolchain=compiler)
+            except (MissingToolError, TooBigError) as error:
+                if board:
+                    raise
+                refusals[name] = str(error)
+    if json:
+        show(json, {"boards": costs, "refused": refusals}, [])
+        return
+    rows = []
+    for name, cost in costs.items():
+        sizes = cost.flash_bytes, cost.policy_flash_bytes, cost.ram_bytes, cost.stack_bytes
+        figures = ("" if each is None else f"{each:,}" for each in (*sizes, cost.instructions))
+        rows.append((name, *figures, _time(cost)))
+    show_table(("Board", "Flash", "Policy's share", "RAM", "Stack", "Instructions", "Time"), rows)
+    for name, reason in refusals.items():
+        print(f"{name}: {reason}")
+
+
+def board(
+    board: Annotated[str, Parameter(help="One of `edgeevo boards`.")],
+    policy: Annotated[Path | None, Parameter(help="The policy that its firmware holds.")] = None,
+    /,
+    *,
+    task: Calibration = None,
+    goal: Aim = "speed",
+    numbers: Precision = FLOAT32,
+    json: Json = False,
+) -> None:
+    """Start a virtual board, print its port, and serve until Ctrl-C."""
     if policy is None:
         raise InputError(
             f"A board's firmware holds one policy. Name it: edgeevo board {board} POLICY"
         )
-    with virtual_board(board, load_policy(policy)) as virtual:
+    with virtual_board(board, numbers.apply(load_policy(policy), task), goal) as virtual:
         show(json, {"port": virtual.port}, [("Port", virtual.port)])
         sys.stdout.flush()  # a script that reads the port from a pipe needs it now
         virtual.wait()
 
 
 def boards(*, json: Json = False) -> None:
-    """List the boards, and the serial ports that are attached."""
-    known, ports = (
-        [load_board(name) for name in board_names()],
-        [p.device for p in attached_ports()],
-    )
+    """List the boards, the tools that they lack here, and the serial ports that are attached."""
+    known = [load_board(name) for name in board_names()]
+    missing = {each.name: _missing(each) for each in known}
+    ports = [{**port._asdict(), "boards": boards_with_usb(port.usb)} for port in attached_ports()]
     if json:
-        show(json, {"boards": known, "ports": ports}, [])
+        listed = [msgspec.structs.asdict(each) | {"missing": missing[each.name]} for each in known]
+        show(json, {"boards": listed, "ports": ports}, [])
         return
-    rows = [
-        (each.name, each.title, _kib(each.flash.size), _kib(each.ram.size), each.tested)
-        for each in known
-    ]
+    rows = [(b.name, b.title, _kib(b.flash.size), _kib(b.ram.size), b.tested) for b in known]
     show_table(("Name", "Board", "Flash", "RAM", "Tested on"), rows)
-    print(f"\nAttached ports: {', '.join(ports) or 'none'}")
+    print("These are emulators: no board has been tested on silicon.")
+    print("\nAttached ports:" + ("" if ports else " none"))
+    for port in ports:
+        guess = f" (looks like {port['boards'][0]})" if port["boards"] else ""
+        print(f"  {port['device']}  {port['description']}{guess}")
+    print("\nMissing tools:" + ("" if any(missing.values()) else " none"))
+    for name, needs in missing.items():
+        for need in needs:
+            print(f"  {name}, to {need['to']}: {need['tools']}. {need['remedy']}")
+
+
+def _missing(board: Board) -> list[dict[str, str]]:
+    """For each job and remedy, the tools that are not here."""
+    jobs = {"build": build_tools(board), "emulate": emulator_tools(board)}
+    with contextlib.suppress(InputError):  # some boards are not flashed
+        jobs["flash"] = (flasher(board),)
+    absent: dict[tuple[str, str], list[str]] = {}
+    for job, tools in jobs.items():
+        for tool in (tool for tool in tools if not tool.present):
+            absent.setdefault((job, tool.remedy), []).append(Path(tool.name).name)
+    return [
+        {"to": job, "tools": ", ".join(names), "remedy": remedy}
+        for (job, remedy), names in absent.items()
+    ]
 
 
 def _kib(size: int) -> str:
-    return f"{size // 1024} KiB"
+    return f"{size / 1024:g} KiB" if size else ""

@@ -15,12 +15,15 @@ from edgeevo.firmware_export.c_export import Goal
 from edgeevo.firmware_export.calibration import MAX_LOSS, read_recording, to_int16
 from edgeevo.firmware_export.fixed import Controller, FixedPolicy
 from edgeevo.sim.loading import load_task
+from edgeevo.workflows.bundles import export_arduino, export_pi
 from edgeevo.workflows.export import Export, export_c, export_onnx
 
 # Each takes a controller, a folder and a name. All but ONNX also take `goal` and `flash_bytes`.
 FORMATS: dict[str, Callable[..., Export]] = {
     "c": export_c,
     "onnx": export_onnx,
+    "arduino": export_arduino,
+    "pi": export_pi,
 }
 
 

@@ -1,15 +1,18 @@
 """`edgeevo run`: the whole job."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from edgeevo.cli.boards import loop_facts, loop_rows
+from edgeevo.cli.export import FLOAT32, Precision
 from edgeevo.cli.options import Options, Token, parse
 from edgeevo.cli.output import console, show
 from edgeevo.cli.train import run_facts, run_rows, start
-from edgeevo.workflows.deploy import deploy, require_tools
+from edgeevo.firmware_export.c_export import Goal
+from edgeevo.workflows.deploy import deploy, require_ready
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +21,13 @@ class RunOptions(Options):
     """How to train. With --help, this lists that method's settings."""
     board: str | None = None
     """One of `edgeevo boards`. By default stm32f4."""
+    port: str | None = None
+    """The serial port of a real board, which is then flashed. Without it, the board is virtual."""
+    drive: Path | None = None
+    """That board's USB drive, to flash it by a copy."""
+    goal: Goal = "speed"
+    """What the C is built for."""
+    numbers: Precision = FLOAT32
 
 
 def run(*tokens: Token, method: str = "neat") -> None:
@@ -25,12 +35,19 @@ def run(*tokens: Token, method: str = "neat") -> None:
     if not parsed:
         return
     options, request = parsed
-    require_tools(options.board)
+    require_ready(options.board, options.port, options.drive)
     trained = start(options, request)
     assert trained.folder
     with console(stderr=True).status("Exporting, building and testing on the board"):
         deployed = deploy(
-            trained.champion, request.task, trained.folder, board=options.board, seed=options.seed
+            options.numbers.apply(trained.champion),
+            request.task,
+            trained.folder,
+            board=options.board,
+            port=options.port,
+            drive=options.drive,
+            goal=options.goal,
+            seed=options.seed,
         )
     facts = {
         **loop_facts(deployed.loop),

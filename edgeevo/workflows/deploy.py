@@ -1,16 +1,19 @@
 """From a trained policy to checked exports and tested firmware."""
 
 from dataclasses import dataclass
-from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 
 from edgeevo.core.errors import InputError
-from edgeevo.core.policy import Policy
 from edgeevo.firmware_export.board import load_board
-from edgeevo.firmware_export.tools import INSTALL_EMULATOR
+from edgeevo.firmware_export.c_export import Goal
+from edgeevo.firmware_export.firmware import build_tools, room_for_policy
+from edgeevo.firmware_export.fixed import Controller, FixedPolicy
+from edgeevo.firmware_export.tools import require
+from edgeevo.hil.virtual import emulator_tools
 from edgeevo.sim.task import Task
 from edgeevo.workflows.export import Export, export_c, export_onnx
+from edgeevo.workflows.flash import flash, require_flashable
 from edgeevo.workflows.hil import DEFAULT_BOARD, LoopResult, run_in_the_loop
 
 
@@ -25,25 +28,43 @@ class Deployment:
         return *self.c.files, *self.onnx.files, *self.loop.files
 
 
-def require_tools(board: str | None = None) -> None:
-    """Refuse an unknown board or a missing extra now, and not after training."""
-    load_board(board or DEFAULT_BOARD)
-    for package in ("ziglang", "unicorn"):
-        if not find_spec(package):
-            raise InputError(f"The virtual board needs {package}. {INSTALL_EMULATOR}")
+def require_ready(
+    board: str | None = None, port: str | None = None, drive: Path | None = None
+) -> None:
+    """Refuse an unknown board, or a missing tool or port, now and not after training."""
+    target = load_board(board or DEFAULT_BOARD)
+    if port is not None and not board:
+        raise InputError(f"The board on {port} would be flashed, so name its kind with --board.")
+    if port is not None:
+        require_flashable(target, port, drive)
+    elif drive:
+        raise InputError("--drive is for flashing a real board. Name its --port too.")
+    else:
+        require([*build_tools(target), *emulator_tools(target)], f"The virtual {target.name}")
 
 
 def deploy(
-    policy: Policy,
+    policy: Controller,
     task: Task,
     out: str | PathLike[str],
     *,
     board: str | None = None,
     port: str | None = None,
+    drive: Path | None = None,
+    goal: Goal = "speed",
     seed: int = 0,
 ) -> Deployment:
-    """Write `c/`, `onnx/` and `firmware/` under `out`, and test the firmware in the loop."""
-    out = Path(out)
-    c, onnx = export_c(policy, out / "c"), export_onnx(policy, out / "onnx")
-    loop = run_in_the_loop(policy, task, board, port=port, seed=seed, out=out / "firmware")
+    """Write `c/`, `onnx/` and `firmware/` under `out`, and test the firmware in the loop.
+
+    The board is a virtual one, or else the one at `port`, which is flashed first.
+    """
+    require_ready(board, port, drive)
+    out, board = Path(out), board or DEFAULT_BOARD
+    c = export_c(policy, out / "c", goal=goal, flash_bytes=room_for_policy(load_board(board)))
+    onnx = export_onnx(policy.original if isinstance(policy, FixedPolicy) else policy, out / "onnx")
+    if port is not None:
+        port = flash(policy, board, port, drive=drive, goal=goal).port
+    loop = run_in_the_loop(
+        policy, task, board, port=port, seed=seed, out=out / "firmware", goal=goal
+    )
     return Deployment(c, onnx, loop)

@@ -6,10 +6,11 @@ from os import PathLike
 from pathlib import Path
 
 from edgeevo.core.errors import CheckError, InputError
-from edgeevo.core.policy import Policy
 from edgeevo.firmware_export import flashers
 from edgeevo.firmware_export.board import Board, boards_with_usb, load_board
+from edgeevo.firmware_export.c_export import Goal
 from edgeevo.firmware_export.firmware import Firmware, build_firmware, build_tools
+from edgeevo.firmware_export.fixed import Controller
 from edgeevo.firmware_export.toolchain import Toolchain
 from edgeevo.firmware_export.tools import require
 from edgeevo.hil import ports
@@ -30,12 +31,13 @@ class Flashed:
 
 
 def flash(
-    policy: Policy,
+    policy: Controller,
     board: str,
     port: str,
     *,
     drive: str | PathLike[str] | None = None,
     out: str | PathLike[str] | None = None,
+    goal: Goal = "speed",
     toolchain: Toolchain = "zig",
 ) -> Flashed:
     """Put `policy` and the agent on the board at `port`, and confirm that they run.
@@ -46,7 +48,7 @@ def flash(
     """
     target, drive = load_board(board), None if drive is None else Path(drive)
     place = require_flashable(target, port, drive, toolchain)
-    firmware = build_firmware(policy, target, toolchain)
+    firmware = build_firmware(policy, target, toolchain, goal)
     files = firmware.save(Path(out)) if out else ()
     if drive:
         flashers.flash_through_drive(firmware, drive)
@@ -77,7 +79,7 @@ def require_flashable(
     return place
 
 
-def _await_policy(policy: Policy, board: Board, place: ports.Port, drive: Path | None) -> str:
+def _await_policy(policy: Controller, board: Board, place: ports.Port, drive: Path | None) -> str:
     """The port that answers with this policy's hash.
 
     Meanwhile anything may happen: no port, one that is not yet permitted, silence, and with a drive

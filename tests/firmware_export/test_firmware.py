@@ -17,12 +17,18 @@ STRICT = "".join(
 )
 
 
-@pytest.mark.parametrize("name", ["stm32f4", "microbit"])
-def test_the_image_starts_with_a_vector_table_and_its_c_has_no_warnings(name):
-    board = load_board(name)
+@pytest.mark.parametrize("name", ["stm32f4", "microbit", "pi", "pi32"])
+def test_the_c_has_no_warnings(name):
+    board = msgspec.structs.replace(load_board(name), buffer_bytes=16 if "pi" in name else 64)
     sources = firmware_sources(POLICY, board)
     sources |= {file: STRICT + text for file, text in sources.items() if file.endswith(".c")}
-    firmware = link_firmware(sources, board)
+    assert link_firmware(sources, board).flash_bytes > 1000
+
+
+@pytest.mark.parametrize("name", ["stm32f4", "microbit"])
+def test_the_image_starts_with_a_vector_table(name):
+    board = load_board(name)
+    firmware = build_firmware(POLICY, board)
     stack, *handlers = struct.unpack_from("<4I", firmware.image)
     assert stack == board.ram.start + board.ram.size
     for handler in handlers:
@@ -41,11 +47,14 @@ def test_initial_values_of_variables_are_in_the_image():
 
 def test_too_big_is_refused_with_the_numbers():
     board = load_board("microbit")
-    needed = build_firmware(POLICY, board).flash_bytes
-    build_firmware(POLICY, msgspec.structs.replace(board, flash=Memory(0, needed)))
+    needed = build_firmware(POLICY, board, goal="size").flash_bytes
+    snug = msgspec.structs.replace(board, flash=Memory(0, needed))
+    assert build_firmware(POLICY, snug).flash_bytes == needed
     message = f"needs {needed:,} bytes of flash; microbit has {needed - 1:,}"
     with pytest.raises(InputError, match=message):
         build_firmware(POLICY, msgspec.structs.replace(board, flash=Memory(0, needed - 1)))
+    with pytest.raises(InputError, match="flash for its weights alone; microbit has 64"):
+        build_firmware(POLICY, msgspec.structs.replace(board, flash=Memory(0, 64)))
     with pytest.raises(InputError, match=r"bytes of RAM, stack included; microbit has 1,024"):
         build_firmware(POLICY, msgspec.structs.replace(board, ram=Memory(board.ram.start, 1024)))
 

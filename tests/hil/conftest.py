@@ -1,8 +1,10 @@
 import contextlib
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from boards import in_int16
 from samples import random_policy
 from serial.urlhandler import protocol_socket
 
@@ -26,9 +28,14 @@ def prompt_close(monkeypatch):
     monkeypatch.setattr(protocol_socket, "time", SimpleNamespace(sleep=lambda seconds: None))
 
 
-@pytest.fixture(params=KINDS)
-def any_policy(request):
-    return random_policy(3, **KINDS[request.param])
+@pytest.fixture(params=itertools.product(KINDS, ["float32", "int16"]), ids="-".join)
+def any_build(request):
+    """A policy, a goal and a toolchain. Each precision meets every pair of the last two."""
+    kind, precision = request.param
+    policy, index = random_policy(3, **KINDS[kind]), list(KINDS).index(kind)
+    if precision == "int16":
+        policy, index = in_int16(policy), 3 - index
+    return policy, ("speed", "size")[index % 2], ("zig", "gcc")[index // 2]
 
 
 @pytest.fixture(params=["stm32f4", "microbit"])
@@ -66,7 +73,7 @@ def wrong_steps():
     def count(port, policy, rounds=12, slots=5):
         rng = np.random.default_rng(0)
         absurd = [0.0, -0.0, 1e-42, 1e30, -1e30, np.inf, -np.inf, np.nan]
-        states = np.zeros((slots, policy.state_size), np.float32)
+        states = np.tile(policy.new_state(), (slots, 1))
         wrong = 0
         with contextlib.closing(Link(port)) as link:
             agent = Agent(link)

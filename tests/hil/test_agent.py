@@ -40,15 +40,34 @@ def host_answers(policy, steps):
     return answers
 
 
-def test_every_kind_of_policy_gives_the_hosts_bits(any_policy, any_board, wrong_steps):
-    with boot(build_firmware(any_policy, any_board)) as board:
-        assert wrong_steps(board.port, any_policy, rounds=40, slots=any_board.slots) == 0
+def test_every_kind_of_policy_gives_the_hosts_bits(any_build, any_board, wrong_steps):
+    policy, goal, _ = any_build
+    with boot(build_firmware(policy, any_board, goal=goal)) as board:
+        assert wrong_steps(board.port, policy, rounds=24, slots=any_board.slots) == 0
 
 
 def test_a_step_larger_than_the_boards_buffer_goes_in_parts(wrong_steps):
     wide = random_policy(0, observations=100, hidden=1, action="commands")
     with virtual_board("microbit", wide) as board:
         assert wrong_steps(board.port, wide, rounds=4) == 0
+
+
+def test_parts_that_do_not_make_one_question_are_refused_and_change_nothing():
+    wide = random_policy(0, observations=100, hidden=1, action="commands")
+    seen = np.random.default_rng(0).normal(size=100).astype("<f4")
+    question, bad = b"\x80" + seen.tobytes(), bytes([Reason.BAD_PAYLOAD])
+    with (
+        virtual_board("microbit", wide) as board,
+        serial.serial_for_url(board.port, timeout=10) as port,
+    ):
+        ask(port, Kind.HELLO, 0)
+        ask(port, Kind.PART, 1, b"left over")
+        ask(port, Kind.HELLO, 0)
+        assert [ask(port, Kind.PART, 1, question[:250]) for _ in "12"] == [Frame(0x83, 1)] * 2
+        assert ask(port, Kind.PART, 2, question[250:]).payload == bad
+        assert ask(port, Kind.STEP, 2, question[249:]).payload == bad
+        assert ask(port, Kind.STEP, 2, question[251:]).payload == bad
+        assert ask(port, Kind.STEP, 2, question[250:]).payload == b"\0" + wide.act(seen).tobytes()
 
 
 def test_the_handshake_names_the_policy_and_the_limits(port, policy):

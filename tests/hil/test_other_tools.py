@@ -1,16 +1,17 @@
 """A second opinion: QEMU's models of the chips, and the GNU toolchain."""
 
 import contextlib
-import os
-import shutil
 import socket
 import subprocess
 
 import pytest
+from boards import need
 from samples import random_policy
 
 from edgeevo.firmware_export.board import load_board
 from edgeevo.firmware_export.firmware import build_firmware
+from edgeevo.firmware_export.toolchain import COMPILERS
+from edgeevo.firmware_export.tools import Tool
 from edgeevo.hil.virtual import boot
 
 # The netduinoplus2 is an STM32F405, whose second serial port is the same USART2.
@@ -19,9 +20,7 @@ MACHINES = {"stm32f4": "-M netduinoplus2 -serial null", "microbit": "-M microbit
 
 @pytest.fixture(autouse=True)
 def tools():
-    for tool in ("qemu-system-arm", "arm-none-eabi-gcc"):
-        if not shutil.which(tool):
-            (pytest.fail if "CI" in os.environ else pytest.skip)(f"{tool} is not installed")
+    need(Tool("qemu-system-arm", ""), COMPILERS["gcc"])
 
 
 @contextlib.contextmanager
@@ -37,11 +36,11 @@ def qemu(board, elf):
                 process.kill()
 
 
-@pytest.mark.parametrize("toolchain", ["zig", "gcc"])
-def test_qemu_gives_the_hosts_bits(any_policy, any_board, toolchain, tmp_path, wrong_steps):
-    elf, _, _ = build_firmware(any_policy, any_board, toolchain).save(tmp_path)
+def test_qemu_gives_the_hosts_bits(any_build, any_board, tmp_path, wrong_steps):
+    policy, goal, toolchain = any_build
+    elf, _, _ = build_firmware(policy, any_board, toolchain, goal).save(tmp_path)
     with qemu(any_board, elf) as port:
-        assert wrong_steps(port, any_policy) == 0
+        assert wrong_steps(port, policy) == 0
 
 
 def test_gccs_firmware_gives_the_hosts_bits_on_the_virtual_board(policy, any_board, wrong_steps):

@@ -1,26 +1,20 @@
 import json
+import re
 
 import msgspec
-import numpy as np
 import pytest
-from samples import random_network, random_policy
+from boards import cartpole_policy, need_board, usb_port
+from commands import facts
+from serial.tools import list_ports
 
 from edgeevo.cli import main
-from edgeevo.core.policy import Origin, Policy
 from edgeevo.core.policy_file import save_policy
-from edgeevo.core.stages import Choice
-from edgeevo.firmware_export.board import load_board
+from edgeevo.firmware_export.board import board_names, load_board
 from edgeevo.firmware_export.firmware import firmware_sources, link_firmware
 from edgeevo.hil.virtual import boot, virtual_board
 from edgeevo.sim.loading import load_task
 from edgeevo.sim.scoring import evaluate
 from edgeevo.workflows.hil import run_in_the_loop
-
-
-def cartpole_policy(seed):
-    wiring = msgspec.structs.replace(random_policy(seed).wiring, action=Choice(2, safe=0))
-    return Policy(wiring, random_network(np.random.default_rng(seed), 4, 2, 3), Origin("cartpole"))
-
 
 POLICY = cartpole_policy(0)
 
@@ -38,8 +32,8 @@ def test_a_virtual_board_scores_as_the_host_does_and_the_firmware_is_kept(tmp_pa
     assert result.score == evaluate(POLICY, task, episodes=40, seed=5)
     assert (result.board, result.steps, result.mismatches) == ("stm32f4", result.score.steps, 0)
     assert [file.name for file in result.files] == ["firmware.elf", "firmware.bin", "firmware.hex"]
-    assert result.flash_bytes == result.files[1].stat().st_size
-    assert 2 * POLICY.network.links < result.instructions < 1000
+    assert result.footprint.flash_bytes == result.files[1].stat().st_size
+    assert 2 * POLICY.network.links < result.footprint.instructions < 1000
 
 
 def test_the_summary_for_people(hil):
@@ -72,12 +66,11 @@ def test_someone_elses_board_is_tested_without_sizes(hil):
     assert "Flash" not in out
 
 
-def test_a_board_with_another_policy_is_told_which_file_to_flash(hil, tmp_path):
+def test_a_board_with_another_policy_is_told_how_to_flash(hil):
     with virtual_board("microbit", cartpole_policy(1)) as virtual:
-        status, _, error = hil("--port", virtual.port, "--out", tmp_path)
+        status, _, error = hil("--port", virtual.port)
     assert status == 2
-    assert f"copy {tmp_path / 'firmware.hex'} to" in error
-    assert (tmp_path / "firmware.hex").exists()
+    assert "`edgeevo flash POLICY" in error
 
 
 def test_a_mismatch_is_printed_and_then_fails(hil):
@@ -92,9 +85,35 @@ def test_a_mismatch_is_printed_and_then_fails(hil):
     assert f"differs from the host in {facts['steps']} of" in error
 
 
-def test_boards_are_listed_with_how_they_were_tested(capsys):
-    assert main(["boards", "--json"]) == 0
-    listed = json.loads(capsys.readouterr().out)["boards"]
-    assert {board["name"] for board in listed} >= {"microbit", "stm32f4"}
+@pytest.mark.parametrize("board", ["microbit", "uno", "pi"])
+def test_int16_is_tested_against_the_hosts_int16(hil, board):
+    need_board(board)
+    flags = "--board", board, "--episodes", 4, "--precision", "int16", "--max-loss", 1
+    status, out, error = hil(*flags, "--goal", "size", "--json")
+    facts = json.loads(out or "{}")
+    assert (status, facts.get("board"), facts.get("mismatches")) == (0, board, 0), error
+    assert facts["steps"] > 30
+    assert (facts["microseconds"] is not None) == (board == "uno")
+
+
+def test_a_missing_emulator_is_named_with_its_install_command(hil, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    for board, package in (("pi", "qemu-user"), ("uno", "libsimavr-dev")):
+        status, _, error = hil("--board", board)
+        assert status == 2
+        assert re.search(f"sudo apt install .*{package}", error)
+
+
+def test_boards_are_listed_with_their_tests_their_ports_and_missing_tools(
+    capsys, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(list_ports, "comports", lambda: [usb_port("/dev/ttyACM7", "2341:0043")])
+    listed = facts(capsys, "boards")
+    assert [board["name"] for board in listed["boards"]] == board_names()
+    assert listed["ports"][0]["boards"] == ["uno"]
     assert main(["boards"]) == 0
-    assert "unicorn, QEMU" in capsys.readouterr().out
+    out = capsys.readouterr().out
+    assert "simavr, with avrdude" in out
+    assert re.search(r"/dev/ttyACM7 .*looks like uno", out)
+    assert "uno, to flash: avrdude. On Debian or Ubuntu: sudo apt install avrdude" in out

@@ -1,0 +1,102 @@
+"""Exports that bring an agent along: the Arduino library, and a folder for a Raspberry Pi."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+from edgeevo.core.errors import InputError
+from edgeevo.core.files import write_whole
+from edgeevo.firmware_export.arduino import ANY_ARDUINO, NOTICE, library_files
+from edgeevo.firmware_export.board import load_board
+from edgeevo.firmware_export.c_export import Goal
+from edgeevo.firmware_export.c_text import render, require_name
+from edgeevo.firmware_export.firmware import build_firmware
+from edgeevo.firmware_export.fixed import Controller, FixedPolicy
+from edgeevo.hil import frames
+from edgeevo.workflows.export import Export, export_c, export_onnx
+
+_HIL = Path(frames.__file__).parent
+_PROGRAMS = {"agent-arm64": "pi", "agent-arm": "pi32"}  # as systemd names the architectures
+_MARKS = NOTICE.encode(), b"\0ee_agent_receive\0"  # in a text; among a program's symbols
+_STARTERS = ".ino", ".service"  # users fill these in, so one that exists is left as it is
+
+
+def export_arduino(
+    policy: Controller,
+    out: str | PathLike[str],
+    name: str = "policy",
+    *,
+    goal: Goal = "speed",
+    flash_bytes: int | None = None,
+) -> Export:
+    """Make the folder `out` a library for Arduino and PlatformIO. The rest is as in `export_c`."""
+    require_name(name)
+    texts = library_files(policy, ANY_ARDUINO, name)
+    files = _claim(Path(out), {path: text.encode() for path, text in texts.items()})
+    c = export_c(policy, Path(out, "src"), name, goal=goal, flash_bytes=flash_bytes)
+    for path, content in files.items():
+        write_whole(path, content)
+    return replace(c, files=(*c.files, *files))
+
+
+def export_pi(
+    policy: Controller,
+    out: str | PathLike[str],
+    name: str = "policy",
+    *,
+    goal: Goal = "speed",
+    flash_bytes: int | None = None,
+) -> Export:
+    """Write both of a Raspberry Pi's agents into `out`, with the C and ONNX exports.
+
+    The static programs have the host's bits. The Python runner has the ONNX model, which is float32
+    even where the programs are int16.
+    """
+    require_name(name)
+    programs = {
+        program: build_firmware(policy, load_board(board), goal=goal).elf
+        for program, board in _PROGRAMS.items()
+    }
+    files = _claim(Path(out), programs | _pi_texts(name))
+    c = export_c(policy, out, name, goal=goal, flash_bytes=flash_bytes)
+    onnx = export_onnx(policy.original if isinstance(policy, FixedPolicy) else policy, out, name)
+    for path, content in files.items():
+        write_whole(path, content)
+        if path.name in programs:
+            path.chmod(0o755)
+    evidence = f"C: {c.evidence}; ONNX: {onnx.evidence}" if c.checked else ""
+    return replace(c, files=(*c.files, *onnx.files, *files), evidence=evidence)
+
+
+def _pi_texts(name: str) -> dict[str, bytes]:
+    runner = (_HIL / "runner.py").read_text(encoding="utf-8")
+    runner = runner.replace("edgeevo.hil.frames", "frames").replace("policy.onnx", f"{name}.onnx")
+    texts = {
+        "runner.py": runner,
+        "frames.py": (_HIL / "frames.py").read_text(encoding="utf-8"),
+        "requirements.txt": "cobs\nnumpy\nonnxruntime\npyserial\n",
+    }
+    files = {file: f"# {NOTICE}\n{text}" for file, text in texts.items()}
+    files["edgeevo-agent.service"] = render("agent.service", onnx=False)
+    files["edgeevo-onnx.service"] = render("agent.service", onnx=True)
+    return {file: text.encode() for file, text in files.items()}
+
+
+def _claim(folder: Path, contents: Mapping[str, bytes]) -> dict[Path, bytes]:
+    """Those of the files that are to be written. Refuses to replace any of the user's own."""
+    files = {}
+    for name, content in contents.items():
+        path = folder / name
+        try:
+            old = path.read_bytes()
+        except FileNotFoundError:
+            old = None
+        except OSError as error:
+            raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+        if old is not None and path.suffix in _STARTERS:
+            continue
+        if old is not None and not any(mark in old for mark in _MARKS):
+            raise InputError(f"{path} is not from an earlier export. Choose another folder.")
+        files[path] = content
+    return files

@@ -1,0 +1,46 @@
+"""What the tests of boards share."""
+
+import os
+
+import msgspec
+import numpy as np
+import pytest
+from samples import random_network, random_policy
+from serial.tools.list_ports_common import ListPortInfo
+
+from edgeevo.core.policy import Origin, Policy
+from edgeevo.core.stages import Choice
+from edgeevo.firmware_export.board import load_board
+from edgeevo.firmware_export.calibration import to_int16
+from edgeevo.firmware_export.firmware import build_tools
+from edgeevo.hil.virtual import emulator_tools
+
+
+def need(*tools):
+    for tool in tools:
+        if not tool.present:
+            (pytest.fail if "CI" in os.environ else pytest.skip)(f"{tool.name} is not installed")
+
+
+def need_board(name):
+    board = load_board(name)
+    need(*build_tools(board), *emulator_tools(board))
+    return board
+
+
+def in_int16(policy):
+    recording = np.random.default_rng(0).normal(size=(400, len(policy.wiring.observations)))
+    return to_int16(policy, recording=recording, max_loss=1e9)
+
+
+def cartpole_policy(seed):
+    wiring = msgspec.structs.replace(random_policy(seed).wiring, action=Choice(2, safe=0))
+    return Policy(wiring, random_network(np.random.default_rng(seed), 4, 2, 3), Origin("cartpole"))
+
+
+def usb_port(device, usb, serial_number=None, location=None):
+    """A port as pyserial lists it."""
+    port = ListPortInfo(str(device), skip_link_detection=True)
+    port.vid, port.pid = (int(number, 16) for number in usb.split(":"))
+    port.serial_number, port.location = serial_number, location
+    return port
