@@ -129,8 +129,9 @@ class Statements:
         kind, number, cell = term.source
         if not isinstance(term, Lookup):
             value = f"state->memory[{number}]" if kind == "memory" else f"{kind}{number}"
-            wide = "(int32_t)" if self._fixed else ""
-            return f"{_sign(term.weight)}= {wide}{self._text(abs(term.weight))} * {value}"
+            if self._fixed:
+                return f"= {self._prefix}_add(sum, {term.weight}, {value})"
+            return f"{_sign(term.weight)}= {literal(abs(term.weight))} * {value}"
         if len(term.weights) == 1:
             size = self._text(abs(term.weights[0]) * (CELL if self._fixed else 1))
             return f"{_sign(term.weights[0])}= cell{number} == {cell}u ? {size} : {self._text(0)}"
@@ -138,7 +139,7 @@ class Statements:
         about = f"What node {node} receives from each cell."
         self.constants.append(constant(about, self.number, name, term.weights))
         weight = f"{self._prefix}_number_at(&{name}[cell{number}])"
-        return f"+= (int32_t){weight} * {CELL}" if self._fixed else f"+= {weight}"
+        return f"= {self._prefix}_add(sum, {weight}, {CELL})" if self._fixed else f"+= {weight}"
 
     def _text(self, value: float) -> str:
         return str(value) if self._fixed else literal(value)

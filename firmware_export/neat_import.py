@@ -181,6 +181,8 @@ def _nodes(file: _File, recurrent: bool, path: Path) -> dict[int, _Node]:
     for connection in file.connections:
         if connection.enabled:
             incoming[connection.to].append(connection)
+    for key in incoming.keys() - genes.keys():
+        raise InputError(f"{path} has connections into {key}, which is not among its nodes.")
 
     reads: dict[int, list[int]] = {}
     waiting = list(file.topology.output_keys)
@@ -188,8 +190,6 @@ def _nodes(file: _File, recurrent: bool, path: Path) -> dict[int, _Node]:
         if (key := waiting.pop()) in genes and key not in reads:
             reads[key] = [connection.source for connection in incoming[key]]
             waiting += reads[key]
-        elif key not in genes and incoming[key]:
-            raise InputError(f"{path} has connections into {key}, which is not among its nodes.")
     try:
         order = list(reads if recurrent else TopologicalSorter(reads).static_order())
     except CycleError as error:

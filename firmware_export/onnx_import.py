@@ -17,7 +17,7 @@ from edgeevo.firmware_export.onnx_check import session_for
 from edgeevo.firmware_export.onnx_operators import Interpreter, Ranking, Tensor, Value
 
 _NO_ACTION = re.compile(
-    "^v$|value|critic|log_?prob|std|sigma|entropy|state|version|shape|size", re.I
+    "^v$|(?<!q)(?<!q_)value|critic|log_?prob|std|sigma|entropy|state|version|shape|size", re.I
 )
 _NEWEST_IR = 10  # newer files differ in number types that no dense policy has
 _SUM_ROUNDING = 1e-6  # of an output's size: onnxruntime sums in another order
@@ -114,17 +114,24 @@ def _load(path: Path) -> ModelProto:
 def _action_output(graph: GraphProto, wanted: str | None, path: Path) -> str:
     """Libraries put the action first, or else give the outputs names that tell them apart."""
     names: list[str] = [each.name for each in graph.output]
-    if wanted is None:
-        return min(
-            names,
-            key=lambda name: (
-                "determin" not in name.lower(),
-                bool(_NO_ACTION.search(name)) and not name.lower().startswith("q"),
-            ),
+    if wanted is not None:
+        if wanted not in names:
+            raise InputError(f"{path} has no output {wanted!r}. {suggest(wanted, names)}")
+        return wanted
+    likely = [each for each in graph.output if not _NO_ACTION.search(each.name)] or graph.output
+    first = next((each for each in likely if "determin" in each.name.lower()), likely[0])
+    is_float = first.type.tensor_type.elem_type == onnx.TensorProto.FLOAT
+    could_be_value = is_float and _width(first) == 1 and "act" not in first.name.lower()
+    if could_be_value and any(_width(each) > 1 for each in likely):
+        raise InputError(
+            f"The first output of {path} is one number, as a value head is. Say which of {names} "
+            "is the action with --output."
         )
-    if wanted not in names:
-        raise InputError(f"{path} has no output {wanted!r}. {suggest(wanted, names)}")
-    return wanted
+    return str(first.name)
+
+
+def _width(tensor: ValueInfoProto) -> int:
+    return math.prod(max(axis.dim_value, 1) for axis in tensor.type.tensor_type.shape.dim)
 
 
 def _behind(graph: GraphProto, name: str) -> tuple[list[NodeProto], set[str]]:

@@ -105,6 +105,10 @@ def dense(sizes, activation, seed=0):
     return policy_of(features, Choice(sizes[-1], safe=0), nodes)
 
 
+def every_precision():
+    return [*every_kind(), *map(in_int16, every_kind())]
+
+
 def in_int16(policy, spread=1.0, centre=0.0):
     """Calibrated on observations of a normal distribution."""
     shape = 200, len(policy.wiring.observations)

@@ -49,9 +49,10 @@ def import_(
     threshold
         A single output makes a choice of two: the second above this value.
     low
-        Each command's lower bound. With no task and no flags, the raw outputs are the action.
+        The lower bound of each command, or of all. With no task and no flags, the raw outputs are
+        the action.
     high
-        Each command's upper bound.
+        The upper bound of each command, or of all.
     safe
         Each command's value when a sensor fails. By default, the nearest to 0.
     mapping

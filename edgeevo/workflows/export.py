@@ -1,7 +1,8 @@
 """Exporting: make the files, check them against the host, and only then write them."""
 
+import functools
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -47,13 +48,18 @@ def export_c(
             f"The weights alone need {needed:,} bytes of flash, and there are {flash_bytes:,}. Use "
             f"a smaller network than this one of {policy.network.links:,} links{halve}."
         )
-    files = c_export.c_files(policy, name, goal=goal, flash_bytes=flash_bytes)
+    files_named = functools.partial(c_export.c_files, policy, goal=goal, flash_bytes=flash_bytes)
+    files = files_named(name)
     contents = {Path(out, file): text.encode() for file, text in files.items()}
     _require_ours(contents, c_export.SIGNATURE)
     obstacles = []
-    for check in (_check_on_this_computer, _check_on_a_virtual_board):
+    checks: list[Callable[[], str]] = [
+        lambda: _check_on_this_computer(policy, name, files),
+        lambda: _check_on_a_virtual_board(policy, files_named("policy")),
+    ]
+    for check in checks:
         try:
-            evidence = check(policy, name, files)
+            evidence = check()
         except InputError as obstacle:  # a missing or broken tool; a mismatch is a CheckError
             obstacles.append(str(obstacle))
         else:
@@ -86,12 +92,18 @@ def _check_on_this_computer(policy: Controller, name: str, files: Mapping[str, s
     return f"the host's bits, built by {shlex.join(compiler)}"
 
 
-def _check_on_a_virtual_board(policy: Controller, _name: str, _files: Mapping[str, str]) -> str:
+def _check_on_a_virtual_board(policy: Controller, files: Mapping[str, str]) -> str:
     """The firmware holds the same C under the default name, and reports actions and faults only."""
+    from edgeevo.firmware_export.board import load_board
+    from edgeevo.firmware_export.firmware import firmware_sources, link_firmware
     from edgeevo.hil.device import connect
-    from edgeevo.hil.virtual import virtual_board
+    from edgeevo.hil.virtual import boot
 
-    with virtual_board(_BOARD, policy) as virtual, connect(virtual.port) as board:
+    target = load_board(_BOARD)
+    firmware = link_firmware({**firmware_sources(policy, target), **files}, target)
+    if firmware.flash_bytes > target.flash.size:
+        raise InputError(f"The policy is too large for a virtual {_BOARD}.")
+    with boot(firmware) as virtual, connect(virtual.port) as board:
         slots = range(board.identity.slots)
         steps = 4 * STEPS  # longer episodes, since a board holds only a few at a time
         for step, trial in enumerate(trials(policy, len(slots), steps)):

@@ -1,6 +1,6 @@
 """Importing: read another library's policy, give it an action stage, and check it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -73,6 +73,8 @@ def import_policy(
             raise InputError(f"--threshold needs a model with one output, not {len(outputs)}.")
         outputs = Sums.join([Sums.constant(threshold), outputs])
 
+    if isinstance(action, Continuous) and np.size(action.low) == 1:  # one bound for every command
+        action = replace(action, low=np.repeat(action.low, len(outputs)))
     chooses = foreign.chooses or threshold is not None
     space = task.action if task else action or ("choice" if chooses else None)
     stage = _stage(space, len(outputs), chooses)
@@ -122,18 +124,16 @@ def _stage(space: Discrete | Continuous | str | None, outputs: int, chooses: boo
     stage = (Discrete(outputs) if isinstance(space, str) else space).stage()
     if isinstance(stage, Commands) and chooses:
         raise InputError("The model makes a choice, but the action is a command between bounds.")
-    if isinstance(space, Continuous) and stage.outputs == 1 and outputs > 1:
-        raise InputError(
-            f"The model has {outputs} outputs, but the action is one command. Give --low and "
-            "--high a bound for each, or pick another output with --output."
-        )
     if stage.outputs != outputs:
         two_way = isinstance(stage, Choice) and (stage.count, outputs) == (2, 1)
+        remedy = (
+            "Say where its output turns from the first action to the second with --threshold."
+            if two_way
+            else "Check the task or the bounds, or pick another output with --output."
+        )
         raise InputError(
-            f"The model has {outputs} outputs, but the action needs {stage.outputs}. "
-            + ("Say where its output turns from the first action to the second with --threshold."
-               if two_way else "Check the task, or pick another output with --output.")
-        )  # fmt: skip
+            f"The model has {outputs} outputs, but the action needs {stage.outputs}. {remedy}"
+        )
     return stage
 
 

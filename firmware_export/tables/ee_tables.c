@@ -32,20 +32,20 @@ void ee_run_tables(const ee_index *layout, const ee_number *numbers, const unsig
                     const unsigned cell = cells[source] - ee_index_at(layout++);
                     count = ee_index_at(layout++);
                     if (cell < count) {
-                        sum += (ee_sum)ee_number_at(numbers + cell) * EE_CELL;
+                        sum = ee_add(sum, ee_number_at(numbers + cell), EE_CELL);
                     }
                     numbers += count;
                     continue;
                 }
                 const ee_number *value = values + source;
                 for (; EE_UNROLLED && count >= 4; count -= 4) {
-                    sum += (ee_sum)ee_number_at(numbers++) * *value++;
-                    sum += (ee_sum)ee_number_at(numbers++) * *value++;
-                    sum += (ee_sum)ee_number_at(numbers++) * *value++;
-                    sum += (ee_sum)ee_number_at(numbers++) * *value++;
+                    sum = ee_add(sum, ee_number_at(numbers++), *value++);
+                    sum = ee_add(sum, ee_number_at(numbers++), *value++);
+                    sum = ee_add(sum, ee_number_at(numbers++), *value++);
+                    sum = ee_add(sum, ee_number_at(numbers++), *value++);
                 }
                 for (; count != 0; count--) {
-                    sum += (ee_sum)ee_number_at(numbers++) * *value++;
+                    sum = ee_add(sum, ee_number_at(numbers++), *value++);
                 }
             }
             *results++ = ee_activate(ee_index_at(group + 1), sum, head);

@@ -21,6 +21,7 @@ typedef float ee_sum;
 #define ee_index_at(address) (*(address))
 #define ee_number_at(address) (*(address))
 #define ee_bias(head) (*(head))
+#define ee_add(sum, weight, value) ((sum) + (weight) * (value))
 
 /* A node's value. ee_activations.c defines this for every activation, by edgeevo's codes. */
 ee_number ee_activate(unsigned activation, ee_sum sum, const ee_number *head);

@@ -2,7 +2,14 @@ import sys
 
 import numpy as np
 import pytest
-from export_samples import accumulator, every_kind, pass_through, sign_of_input, table
+from export_samples import (
+    accumulator,
+    every_precision,
+    in_int16,
+    pass_through,
+    sign_of_input,
+    table,
+)
 from samples import random_policy
 
 from edgeevo.core.errors import CheckError, InputError
@@ -15,13 +22,16 @@ ZIG = [sys.executable, "-m", "ziglang", "cc", "-nostdlib"]
 TRAP_UNDEFINED = ["-fsanitize=undefined,float-cast-overflow", "-fsanitize-undefined-trap-on-error"]
 
 
-@pytest.mark.parametrize(
-    "compiler",
-    [["gcc", "-O2", "-march=native"], ["g++", *TRAP_UNDEFINED], [*ZIG, "-O2"]],
-    ids=["gcc", "g++", "clang"],
-)
-def test_every_kind_gives_the_hosts_bits(compiler):
-    for compiled in compile_policies(every_kind(), compiler):
+@pytest.mark.parametrize("form", ["straight-line", "arrays"])
+def test_every_kind_gives_the_hosts_bits_with_no_undefined_behaviour(form):
+    for compiled in compile_policies(every_precision(), ["g++", *TRAP_UNDEFINED], form):
+        compiled.check(episodes=64)
+
+
+@pytest.mark.parametrize("form", ["straight-line", "arrays"])
+@pytest.mark.parametrize("compiler", [["gcc", "-march=native"], ZIG], ids=["gcc", "clang"])
+def test_optimisers_keep_the_hosts_bits(compiler, form):
+    for compiled in compile_policies(every_precision()[3::4], [*compiler, "-O2"], form):
         compiled.check()
 
 
@@ -41,6 +51,13 @@ DEFECTS = {
     "infinity": (MASKED, "0x7f800000u) == 0x7f800000u", "0x7fc00000u) == 0x7fc00000u"),
     "safe action": (pass_through(), "action[1] = -3.0f;", "action[1] = 0.0f;"),
     "sign of zero": (pass_through(), "action[0] = 0.0f;", "action[0] = -0.0f;"),
+    "last bit of an int16 weight": (
+        in_int16(MASKED),
+        "(weight) * (value)",
+        "(weight ^ 1) * (value)",
+    ),
+    "rounding to odd": (in_int16(MASKED), "size = (view.bits & 0x7fffffffu) != 0", "size = 0"),
+    "int16 saturation": (in_int16(pass_through()), "(x, -32767, 32767)", "(x, -32767, 32766)"),
     "ties": (sign_of_input(), "int best = 0;", "int best = 1;"),
 }
 

@@ -1,3 +1,4 @@
+import itertools
 import platform
 import re
 import subprocess
@@ -9,7 +10,7 @@ import pytest
 from export_samples import (
     accumulator,
     commands,
-    every_kind,
+    every_precision,
     policy_of,
     sign_of_input,
     table,
@@ -33,8 +34,8 @@ COMPILERS = {
 }
 
 
-def write(folder, policy, name="policy"):
-    for file, text in c_files(policy, name).items():
+def write(folder, policy, name="policy", form=None):
+    for file, text in c_files(policy, name, form=form).items():
         (folder / file).write_text(text, encoding="utf-8")
 
 
@@ -46,9 +47,9 @@ def run(folder, *command):
 
 @pytest.mark.parametrize("compiler", COMPILERS.values(), ids=COMPILERS)
 def test_every_kind_compiles_without_warnings(compiler, tmp_path):
-    policies = every_kind()
-    for index, policy in enumerate(policies):
-        write(tmp_path, policy, f"p{index}")
+    policies = list(itertools.product(every_precision(), ["straight-line", "arrays"]))
+    for index, (policy, form) in enumerate(policies):
+        write(tmp_path, policy, f"p{index}", form)
     includes = "".join(f'#include "p{index}.c"\n' for index in range(len(policies)))
     (tmp_path / "all.c").write_text(includes)
     run(tmp_path, *compiler, *WARNINGS, "-ffreestanding", "-c", "all.c", "-o", "all.o")

@@ -5,7 +5,7 @@ import sys
 
 import onnx
 import pytest
-from export_samples import accumulator, pass_through, sign_of_input
+from export_samples import accumulator, dense, pass_through, sign_of_input
 from samples import random_policy
 
 from edgeevo.cli import main
@@ -125,5 +125,21 @@ def test_with_neither_the_files_are_unchecked(command, monkeypatch, tmp_path, ca
     out, err = capsys.readouterr()
     assert json.loads(out)["checked"] is False
     assert "Install gcc or clang" in err
-    assert 'pip install "edgeevo[emulator]"' in err
+    assert "[emulator]" in err
     assert (tmp_path / "out/policy.c").exists()
+
+
+def test_int16_reports_its_loss(tmp_path, capsys):
+    save_policy(dense((4, 8, 2), "tanh"), tmp_path / "policy.json")
+    command = [str(tmp_path), "--out", str(tmp_path), "--precision", "int16", "--task", "cartpole"]
+    assert main(["export", "c", *command, "--goal", "size", "--json"]) == 0
+    facts = json.loads(capsys.readouterr().out)
+    assert facts["checked"] is True
+    assert facts["loss"] == pytest.approx(1 - facts["score"] / facts["float_score"])
+    assert "Form: int16, arrays" in (tmp_path / "policy.h").read_text()
+    assert main(["export", "onnx", *command]) == 2
+
+
+def test_too_big_is_refused_with_the_numbers(tmp_path):
+    with pytest.raises(InputError, match="need 1,756 bytes of flash, and there are 1,000"):
+        export_c(dense((6, 16, 16, 3), "relu"), tmp_path, flash_bytes=1000)

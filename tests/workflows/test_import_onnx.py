@@ -1,0 +1,209 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import edgeevo as ee
+from edgeevo.cli import main
+from edgeevo.core.stages import Choice
+from edgeevo.firmware_export import onnx_operators
+from edgeevo.firmware_export.c_check import compile_policies
+from edgeevo.firmware_export.onnx_check import session_for
+
+SHARED = Path(__file__).parents[3] / "shared" / "user-files" / "onnx"
+RNG = np.random.default_rng(0)
+WEIGHTS = {
+    "w": RNG.normal(size=(4, 6)),
+    "b": RNG.normal(size=6),
+    "v": RNG.normal(size=(2, 6)),
+    "u": RNG.normal(size=(6, 1)),
+    "mean": np.array([101_325, 0, -3, 1]),
+    "std": np.array([10, 0.01, 1, 2]),
+    "positive": RNG.uniform(0.1, 2, 6),
+    "low": np.array(-1.5),
+    "high": np.array(2),
+}
+HIDDEN = "z = Gemm(x, w, b)"
+HEAD = "y = Gemm<transB=1>(h, v)"
+
+
+@pytest.fixture
+def model(tmp_path):
+    """Saves a graph in ONNX's text syntax, with the weights that it names."""
+
+    def save(*lines, inputs="float[N, 4] x", outputs="float[N, ?] y", opset=13, **options):
+        head = f'<ir_version: 8, opset_import: ["": {opset}]> g ({inputs}) => ({outputs})'
+        parsed = onnx.parser.parse_model(head + "{" + "\n".join(lines) + "}")
+        for name in {name for node in parsed.graph.node for name in node.input} & WEIGHTS.keys():
+            parsed.graph.initializer.append(
+                numpy_helper.from_array(WEIGHTS[name].astype("f4"), name)
+            )
+        onnx.save(parsed, tmp_path / "model.onnx", **options)
+        return tmp_path / "model.onnx"
+
+    return save
+
+
+def original(path, seen):
+    session = session_for(onnx.load(path).SerializeToString())
+    first = session.get_inputs()[0]
+    shape = [size if isinstance(size, int) else 1 for size in first.shape]
+    feeds = ({first.name: row.astype("f4").reshape(shape)} for row in seen)
+    return np.array([session.run(None, feed)[0].ravel() for feed in feeds])
+
+
+def assert_same(path, controller, seen):
+    expected = original(path, seen)
+    assert np.abs(controller.step(seen).action - expected).max() <= 1e-5 * np.ptp(expected)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        *(f"h = {name}(z)" for name in ["Relu", "Tanh", "Sigmoid", "Softplus", "Abs", "Elu"]),
+        *(f"h = {name}(z)" for name in ["Selu", "LeakyRelu", "HardSigmoid", "Sign", "Neg"]),
+        "h = Elu<alpha=0.3>(z)",
+        "h = LeakyRelu<alpha=0.2>(z)",
+        "h = PRelu(z, positive)",
+        "h = Clip(z, low, high)",
+        "h = Clip(z, low)",
+        "m = Min(high, z) h = Max(m, b)",
+        "n = BatchNormalization(z, b, b, b, positive) h = Tanh(n)",
+        "t = Tanh(z) s = Sub(b, t) d = Div(s, positive) h = Add(d, z)",
+        "p, q = Split<axis=1>(z) t = Tanh(p) h = Concat<axis=-1>(q, t)",
+        "s = Shape(z) f = Flatten<axis=0>(z) r = Reshape(f, s) h = Relu(r)",
+        "t = Transpose(z) c = MatMul(w, t) d = Transpose(c) h = Gemm<alpha=2.0, beta=0.5>(d, w, b)",
+    ],
+)
+def test_operators(layer, model):
+    path = model(HIDDEN, layer, HEAD)
+    assert_same(path, ee.import_policy(path).policy, RNG.normal(size=(50, 4)))
+
+
+@pytest.mark.parametrize("shape", ["4", "1, 4", "N, 1, 4"])
+def test_inputs_of_any_rank(shape, model):
+    lines = "z = MatMul(x, w) c = Clip<min=-1.0, max=0.5>(z) y = Add(b, c)"
+    path = model(lines, inputs=f"float[{shape}] x", outputs=f"float[{shape[:-1]}6] y", opset=9)
+    assert_same(path, ee.import_policy(path).policy, RNG.normal(size=(50, 4)))
+
+
+def test_a_normaliser_becomes_the_input_stage(model):
+    normalise = "d = Sub(x, mean) n = Div(d, std) c = Clip(n, low, high)"
+    path = model(normalise, "z = Gemm(c, w, b) h = Tanh(z)", HEAD)
+    policy = ee.import_policy(path).policy
+    first = policy.wiring.features[0]
+    assert (first.low, first.centre, first.high) == (101_310, 101_325, 101_345)
+    assert policy.network.hidden == 6
+    assert_same(path, policy, WEIGHTS["mean"] + WEIGHTS["std"] * RNG.normal(size=(50, 4)))
+
+
+def test_the_value_head_is_dropped_with_whatever_it_uses(model):
+    critic = "e = Erf(z) value = MatMul(e, u)"
+    path = model(HIDDEN, critic, "h = Tanh(z)", HEAD, outputs="float[N,1] value, float[N,2] y")
+    result = ee.import_policy(path)
+    assert (result.policy.network.size, result.policy.network.outputs) == (8, 2)
+    assert "dropped 'value'" in result.notes[0]
+    with pytest.raises(ee.InputError, match="operator Erf that gives 'e'"):
+        ee.import_policy(path, output="value")
+
+
+def test_an_unnamed_output_that_may_be_a_value_head_is_not_guessed(model):
+    path = model(HIDDEN, "o = MatMul(z, u)", outputs="float[N,1] o, float[N,6] z")
+    with pytest.raises(ee.InputError, match=r"which of \['o', 'z'\] is the action"):
+        ee.import_policy(path)
+
+
+def test_a_categorical_mode_becomes_a_choice(model):
+    mode = "s = ReduceLogSumExp<axes=[-1]>(z) l = Sub(z, s) p = Softmax(l) y = ArgMax<axis=1>(p)"
+    path, seen = model(HIDDEN, mode, outputs="int64[N, 1] y"), RNG.normal(size=(50, 4))
+    assert (ee.import_policy(path).policy.step(seen).action == original(path, seen)[:, 0]).all()
+
+
+def test_weights_in_a_file_of_their_own(model, tmp_path):
+    path = model("y = Gemm(x, w, b)", save_as_external_data=True, location="data", size_threshold=0)
+    assert ee.import_policy(path).policy.network.links == 24
+    (tmp_path / "data").unlink()
+    with pytest.raises(ee.InputError, match="file of weights"):
+        ee.import_policy(path)
+
+
+@pytest.mark.parametrize(
+    ("lines", "reason"),
+    [
+        ("y = LayerNormalization(z, b)", "operator LayerNormalization .* It can hold Abs"),
+        ("y = Mul(z, z)", "operator Mul .* both depend on the observation"),
+        ("p = Softmax(z) y = MatMul(p, u)", "operator MatMul .* softmax"),
+        ("n = RandomNormal<shape=[1,6]>() y = Add(z, n)", "operator RandomNormal .* the mean"),
+        ("y = MatMul(z, w)", "Cannot follow the operator MatMul"),
+        ("y = Add(z, memory)", r"inputs \['x', 'memory'\]"),
+    ],
+)
+def test_what_cannot_be_held_is_named(lines, reason, model):
+    path = model(HIDDEN, lines, inputs="float[N, 4] x, float[N, 6] memory", opset=17)
+    with pytest.raises(ee.InputError, match=reason):
+        ee.import_policy(path)
+
+
+@pytest.mark.parametrize("content", [b"", b"PK\x03\x04 a zip of weights", b"{}"])
+def test_another_kind_of_file_is_refused(content, tmp_path):
+    (tmp_path / "model.zip").write_bytes(content)
+    with pytest.raises(ee.InputError, match="not an ONNX model"):
+        ee.import_policy(tmp_path / "model.zip")
+
+
+@pytest.mark.parametrize(
+    ("last", "mapping", "command"),
+    [
+        ("Identity", None, lambda y: y.clip(0, 3)),
+        ("Tanh", None, lambda y: 1.5 + 1.5 * y),
+        ("Tanh", "clip", lambda y: y.clip(0, 3)),
+        ("Sigmoid", "unit", lambda y: 3 * y),
+    ],
+)
+def test_outputs_map_onto_bounds(last, mapping, command, model):
+    path, seen = model(HIDDEN, f"s = MatMul(z, u) y = {last}(s)"), RNG.normal(size=(50, 4))
+    policy = ee.import_policy(path, action=ee.Continuous(0, 3), mapping=mapping).policy
+    assert policy.step(seen).action == pytest.approx(command(original(path, seen)), abs=1e-5)
+
+
+def test_the_command_takes_the_stage_from_a_task_or_flags(model, tmp_path, capsys):
+    out = tmp_path / "policy.json"
+    command = ["import", str(model(HIDDEN, "h = Tanh(z)", HEAD)), "--out", str(out)]
+    assert main([*command, "--task", "cartpole", "--json"]) == 0
+    policy = ee.load_policy(out)
+    assert isinstance(policy.wiring.action, Choice)
+    assert (policy.origin.task, policy.wiring.observations[0].unit) == ("cartpole", "m")
+    assert json.loads(capsys.readouterr().out)["score"] > 5
+
+    assert main([*command, "--low", "-1", "-2", "--high", "1", "5"]) == 0
+    bounds = [(a.low, a.high) for a in ee.load_policy(out).wiring.action.actuators]
+    assert bounds == [(-1, 1), (-2, 5)]
+    assert main([*command, "--low", "-1", "--high", "1"]) == 0
+    assert ee.load_policy(out).wiring.action.size == 2
+    assert main([*command, "--task", "acrobot"]) == 2
+    assert "has 2 outputs, but the action needs 3" in capsys.readouterr().err
+
+
+def test_the_model_is_never_overwritten(model):
+    path = model("y = Gemm(x, w, b)")
+    before = path.read_bytes()
+    assert main(["import", str(path), "--out", str(path)]) == 2
+    assert path.read_bytes() == before
+
+
+def test_a_wrong_translation_fails_and_writes_nothing(model, monkeypatch, tmp_path):
+    monkeypatch.setitem(onnx_operators._ACTIVATIONS, "Tanh", "clamped")
+    path = model(HIDDEN, "h = Tanh(z)", HEAD)
+    assert main(["import", str(path), "--out", str(tmp_path / "policy.json")]) == 1
+    assert not (tmp_path / "policy.json").exists()
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="needs other people's files")
+@pytest.mark.parametrize("name", ["hymel_pendulum_policy", "gymgodot_ppo"])
+def test_the_c_of_a_public_policy_matches_it(name):
+    policy = ee.import_policy(SHARED / f"{name}.onnx").policy
+    seen = RNG.normal(size=(100, len(policy.wiring.observations)))
+    assert_same(SHARED / f"{name}.onnx", compile_policies([policy])[0], seen)
