@@ -101,6 +101,11 @@ def parse(
     return app(tokens, exit_on_error=False, print_error=False)  # type: ignore[no-any-return]
 
 
+def stem_of(task: Task) -> str:
+    """The start of a folder's name for runs on this task."""
+    return Path(task.source.rpartition(".py:")[0] or task.source).name.replace(":", "-")
+
+
 def assign(task: Task, assignments: Sequence[str], frame_skip: int | None = None) -> Task:
     """The task as --set and --frame-skip change it."""
     changes = {}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from edgeevo.cli.options import Limits, Options, Request, Token, parse
+from edgeevo.cli.options import Limits, Options, Request, Token, parse, stem_of
 from edgeevo.cli.output import Json, show, show_table
 from edgeevo.cli.progress import watching
 from edgeevo.core.errors import InputError
@@ -33,10 +33,8 @@ def train(*tokens: Token) -> None:
 
 
 def start(options: Options, request: Request) -> Run:
-    stem = Path(request.task.source.rpartition(".py:")[0] or request.task.source).name
-    out = options.out or unused_folder(
-        Path("runs"), f"{stem.replace(':', '-')}-{request.method.name}"
-    )
+    stem = f"{stem_of(request.task)}-{request.method.name}"
+    out = options.out or unused_folder(Path("runs"), stem)
     with dask_cluster(options.scheduler) as executor, _interruptible(out) as watch:
         return loop.train(
             request.task,

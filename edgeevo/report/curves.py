@@ -81,7 +81,7 @@ def save_curves(panels: Sequence[Panel], path: Path, *, columns: int | None = No
 
 
 def _draw(axes: Any, panel: Panel, colours: Mapping[str, str]) -> dict[str, Any]:
-    from matplotlib.ticker import EngFormatter, NullFormatter
+    from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
     lines = {}
     for name, curve in panel.curves.items():
@@ -94,6 +94,9 @@ def _draw(axes: Any, panel: Panel, colours: Mapping[str, str]) -> dict[str, Any]
     axes.set(xlabel=panel.x_label, ylabel=panel.y_label, title=panel.title, ylim=panel.y_range)
     if panel.log_x:
         axes.set_xscale("log")
+        left, right = axes.get_xlim()
+        if right < 100 * left:  # powers of ten alone would be too few
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_minor_formatter(NullFormatter())
     large = EngFormatter(sep="")
     axes.xaxis.set_major_formatter(lambda x, _: large(x) if abs(x) >= 1000 else f"{x:g}")

@@ -43,7 +43,9 @@ def read_settings(path: Path) -> dict[str, Any]:
     return settings
 
 
-def check_settings(settings: Mapping[str, Any], method: type[Method], path: Path) -> dict[str, Any]:
+def check_settings(
+    settings: Mapping[str, Any], method: type[Method], path: Path | str
+) -> dict[str, Any]:
     """The settings in their proper types. Refuses any that the method has no use for."""
     kinds = known_settings(method)
     checked = {}
@@ -65,6 +67,10 @@ def check_settings(settings: Mapping[str, Any], method: type[Method], path: Path
 def known_settings(method: type[Method]) -> dict[str, Any]:
     """The type of each setting that a file for this method may hold."""
     return {**GENERAL, **_kinds(Budget), **_kinds(method)}
+
+
+def method_settings(method: type[Method]) -> list[str]:
+    return list(_kinds(method))
 
 
 def _kinds(settings: type[Any]) -> dict[str, Any]:

@@ -1,0 +1,140 @@
+"""`edgeevo compare`"""
+
+import tomllib
+from itertools import zip_longest
+from pathlib import Path
+
+from rich.progress import Progress
+
+from edgeevo.cli.options import Assignments, assign, stem_of
+from edgeevo.cli.output import Json, console, show
+from edgeevo.core.errors import InputError
+from edgeevo.methods.catalogue import method_named
+from edgeevo.sim.crew import dask_cluster
+from edgeevo.sim.loading import load_task
+from edgeevo.sim.task import Task
+from edgeevo.training.folder import unused_folder
+from edgeevo.training.settings import check_settings, method_settings
+from edgeevo.workflows import compare as workflow
+from edgeevo.workflows.compare import FIGURE, RESULTS, Comparison, Entrant
+
+HEADINGS = "Method", "Score", "95% interval", "Worst", "Success", "Links", "Steps", "Seconds"
+
+
+def compare(
+    task: str,
+    /,
+    *methods: str,
+    seeds: int = 10,
+    first_seed: int = 0,
+    steps: int | None = None,
+    seconds: float | None = None,
+    assignments: Assignments = (),
+    frame_skip: int | None = None,
+    out: Path | None = None,
+    overwrite: bool = False,
+    threads: int | None = None,
+    scheduler: str | None = None,
+    json: Json = False,
+) -> None:
+    """Train several methods from many seeds at an equal budget, and draw their curves.
+
+    Parameters
+    ----------
+    task
+        A name from `edgeevo tasks`, plant.py[:name], or gym:[module:]Id.
+    methods
+        Each is a method, or a variant such as neat:population=50,frame_skip=4. A variant may also
+        set parameters of the task, for its training only.
+    seeds
+        Runs of each method.
+    first_seed
+        The seeds count up from this.
+    steps
+        Steps of the plant for each run. By default 1,000,000, or 100,000 for Gymnasium.
+    seconds
+        Seconds of one core for each run.
+    assignments
+        NAME=VALUE for a parameter of the task. Repeat it for more.
+    frame_skip
+        Hold each action for this many steps of the plant.
+    out
+        The folder for the figures and curves. By default, a new one under runs/.
+    overwrite
+        Replace a comparison that is already in that folder.
+    threads
+        Runs at once. By default, one for each core.
+    scheduler
+        The address of a Dask scheduler, whose workers then make the runs.
+    """
+    plant = assign(load_task(task), assignments, frame_skip)
+    entrants = {text: entrant_from(text, plant) for text in methods}
+    out = out or unused_folder(Path("runs"), f"{stem_of(plant)}-compare")
+    screen = console(stderr=True)
+    progress = Progress(console=screen, transient=True, disable=not screen.is_terminal)
+    with dask_cluster(scheduler) as executor, progress:
+        bar = progress.add_task("Training", total=seeds * len(entrants))
+        comparison = workflow.compare(
+            plant,
+            entrants,
+            seeds=seeds,
+            first_seed=first_seed,
+            steps=steps,
+            seconds=seconds,
+            out=out,
+            overwrite=overwrite,
+            threads=threads,
+            executor=executor,
+            on_trial=lambda: progress.advance(bar),
+        )
+    if not json:
+        print(aligned([HEADINGS, *rows_of(comparison)]), end="\n\n")
+    facts = {**comparison.summary(), "files": [out / RESULTS, out / FIGURE]}
+    show(json, facts, [("Files", f"{out}: {RESULTS}, {FIGURE}")])
+
+
+def entrant_from(text: str, task: Task) -> Entrant:
+    name, _, changes = text.partition(":")
+    method = method_named(name)
+    try:
+        typed = tomllib.loads(f"changes = {{{changes}}}")["changes"]
+    except tomllib.TOMLDecodeError:
+        raise InputError(
+            f"{text} needs the form {name}:setting=1,other=[2,3], with any text in quotes."
+        ) from None
+    values = {key.replace("-", "_"): value for key, value in typed.items()}
+    own = {*method_settings(method), "frame_skip"}
+    parameters = {key: values.pop(key) for key in (values.keys() & task.parameters.keys()) - own}
+    values = check_settings(values, method, text)
+    for key in values.keys() - own:
+        raise InputError(f"{text}: {key} is the same for all in a comparison, so use its flag.")
+    frame_skip = values.pop("frame_skip", None)
+    return Entrant(method(**values), parameters, frame_skip)
+
+
+def rows_of(comparison: Comparison) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [
+        (
+            name,
+            *_scored(result.score, result.interval),
+            f"{result.worst:.5g}",
+            "" if result.success is None else f"{result.success:.0%}",
+            f"{result.links:,.0f}",
+            f"{result.steps:,.0f}",
+            f"{result.seconds:.3g}",
+        )
+        for name, result in comparison.results.items()
+    ]
+    for name, score in comparison.baselines.items():
+        rows.append((f"{name} (baseline)", *_scored(score.mean, score.interval)))
+    return rows
+
+
+def aligned(rows: list[tuple[str, ...]]) -> str:
+    """Never cut to the terminal's width, since variants differ at the ends of their names."""
+    widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _scored(mean: float, interval: tuple[float, float]) -> tuple[str, str]:
+    return f"{mean:.5g}", f"{interval[0]:.4g} to {interval[1]:.4g}"

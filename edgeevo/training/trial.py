@@ -1,0 +1,139 @@
+"""One seed of one method, measured for a fair comparison.
+
+It takes the course that `train` takes, but differs in three ways. The generation that passes the
+budget does not count, since one method's generation may be a thousand of another's. Time is the CPU
+time of one thread, so trials can share a machine. And on the way it notes, free of charge, what
+stopping there would have given.
+"""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeevo.core.batch import Networks
+from edgeevo.core.jit import compile_seconds
+from edgeevo.core.policy import Policy
+from edgeevo.methods.learner import Learner, Method
+from edgeevo.sim.lanes import Lanes
+from edgeevo.sim.loading import origin_of
+from edgeevo.sim.scoring import Score, episodes_for, evaluate
+from edgeevo.sim.survey import wiring_for
+from edgeevo.sim.task import Task
+from edgeevo.training import search
+from edgeevo.training.budget import Budget
+from edgeevo.training.judge import CANDIDATES, Judge
+from edgeevo.training.search import Standing
+
+MILESTONES = np.geomspace(1e-3, 1, 13)  # as shares of the budget
+CURVE_EPISODES = 128
+
+_WARM: set[type] = set()
+
+
+class Point(NamedTuple):
+    steps: int  # of the plant, so that frame skip buys none
+    seconds: float
+    score: float
+
+
+@dataclass(frozen=True)
+class Trial:
+    champion: Policy
+    score: Score
+    curve: tuple[Point, ...]  # the last is the champion's
+
+
+class _Moment(NamedTuple):
+    standing: Standing
+    unjudged: Networks | None
+
+
+def run_trial(task: Task, method: Method, seed: int, budget: Budget, test: Task) -> Trial:
+    """Train on `task` within the budget's steps or seconds, and score on `test`."""
+    clock = _CpuClock()
+    with _ThisThread(threads=1) as lanes:
+        _warm_up(task, method, lanes)
+        with clock.running():
+            learner = method.learner(task, seed)
+        judge, origin = Judge(task, learner.wiring, seed, lanes), origin_of(task, method.name, seed)
+        curve = []
+        for standing, unjudged in _at_milestones(
+            _course(learner, judge, lanes, clock), task, budget
+        ):
+            best = standing.champion
+            if unjudged:
+                leader = judge.challenge(unjudged, standing.leader)[0]
+                best = leader if leader.beats(best) else best
+            assert best
+            champion = Policy(learner.wiring, best.network, origin)
+            episodes = episodes_for(test, CURVE_EPISODES)
+            mean = evaluate(champion, test, episodes=episodes, seed=seed, on=lanes).mean
+            curve.append(
+                Point(standing.tally.steps * task.frame_skip, standing.tally.seconds, mean)
+            )
+        return Trial(champion, evaluate(champion, test, seed=seed, on=lanes), tuple(curve))
+
+
+def _warm_up(task: Task, method: Method, lanes: Lanes) -> None:
+    """Loading kernels takes longer than some whole trials, and only a process's first would pay."""
+    wiring_for(task)
+    if type(method) not in _WARM and not task.herd:
+        learner = method.learner(task, 0)
+        learner.advance(lanes)
+        Judge(task, learner.wiring, 0, lanes).challenge(learner.candidates(1), None)
+        _WARM.add(type(method))
+
+
+def _course(learner: Learner, judge: Judge, lanes: Lanes, clock: "_CpuClock") -> Iterator[_Moment]:
+    standing = Standing()
+    while True:
+        with clock.running():
+            generation = learner.advance(lanes)
+        standing = search.count(standing, generation, clock.seconds)
+        if standing.tally.effort < standing.tally.judge_at:
+            yield _Moment(standing, learner.candidates(CANDIDATES))
+            continue
+        with clock.running():
+            standing = search.meet_stall(search.judge_candidates(standing, learner, judge), learner)
+        yield _Moment(standing, None)
+
+
+def _at_milestones(course: Iterator[_Moment], task: Task, budget: Budget) -> Iterator[_Moment]:
+    """The first generation, and the last one within each milestone."""
+
+    def passed(moment: _Moment) -> int:
+        tally = moment.standing.tally
+        steps = tally.steps * task.frame_skip / (budget.steps or math.inf)
+        return int(
+            np.searchsorted(MILESTONES, max(steps, tally.seconds / (budget.seconds or math.inf)))
+        )
+
+    first = before = next(course)
+    yield first
+    while passed(before) < len(MILESTONES):
+        moment = next(course)
+        if passed(moment) > passed(before) and before is not first:
+            yield before
+        before = moment
+
+
+class _CpuClock:
+    seconds = 0.0
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        began, compiled = time.thread_time(), compile_seconds()
+        yield
+        self.seconds += max(0.0, time.thread_time() - began - (compile_seconds() - compiled))
+
+
+class _ThisThread(Lanes):
+    """Keeps all work on the thread whose time is measured."""
+
+    def _run(self, kernel: Callable[[], None], *_: object, **__: object) -> None:
+        kernel()

@@ -1,0 +1,227 @@
+"""Methods side by side: many seeds each, at an equal budget."""
+
+import statistics
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from edgeevo.core import limits
+from edgeevo.core.errors import InputError
+from edgeevo.core.files import write_whole
+from edgeevo.core.limits import require_within
+from edgeevo.methods.catalogue import require_suitable
+from edgeevo.methods.learner import Method
+from edgeevo.report.curves import Curve, Panel, held, save_curves
+from edgeevo.sim.crew import Crew
+from edgeevo.sim.lanes import usable_cores
+from edgeevo.sim.scoring import Score, baselines, mean_and_interval
+from edgeevo.sim.survey import wiring_for
+from edgeevo.sim.task import Task
+from edgeevo.training.budget import Budget
+from edgeevo.training.trial import Trial, run_trial
+
+RESULTS, FIGURE = "comparison.json", "curves.png"
+MOST_SEEDS = 10_000
+COMPILED_STEPS, ENVIRONMENT_STEPS = 1_000_000, 100_000  # the default budgets
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A method, and what it changes about the task.
+
+    `parameters`, such as the weights of reward terms, hold in training only. Every entrant is
+    scored with the task's own, so a shaped reward is judged by what it does for the real one.
+    """
+
+    method: Method
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    frame_skip: int | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """An entrant over all seeds. Sizes and costs are medians."""
+
+    score: float
+    interval: tuple[float, float]  # 95%, of the mean over seeds
+    median: float
+    worst: float
+    success: float | None
+    hidden_nodes: float
+    links: float
+    steps: float
+    seconds: float
+
+    @classmethod
+    def of(cls, trials: Sequence[Trial]) -> "Result":
+        scores = [trial.score.mean for trial in trials]
+        shares = [trial.score.success for trial in trials if trial.score.success is not None]
+        return cls(
+            *mean_and_interval(np.array(scores)),
+            statistics.median(scores),
+            min(scores),
+            statistics.fmean(shares) if shares else None,
+            statistics.median(trial.champion.network.hidden for trial in trials),
+            statistics.median(trial.champion.network.links for trial in trials),
+            statistics.median(trial.curve[-1].steps for trial in trials),
+            statistics.median(trial.curve[-1].seconds for trial in trials),
+        )
+
+
+@dataclass(frozen=True)
+class Comparison:
+    task: Task
+    budget: Budget
+    trials: Mapping[str, Sequence[Trial]]  # one for each seed
+    baselines: Mapping[str, Score]
+
+    @property
+    def results(self) -> dict[str, Result]:
+        return {name: Result.of(trials) for name, trials in self.trials.items()}
+
+    def summary(self) -> dict[str, object]:
+        return {
+            "task": self.task.source,
+            "budget": {"steps": self.budget.steps, "seconds": self.budget.seconds},
+            "methods": self.results,
+            "baselines": {name: score.mean for name, score in self.baselines.items()},
+        }
+
+    def panels(self) -> list[Panel]:
+        """What stopping would have given, against steps and against seconds."""
+        levels = {name: score.mean for name, score in self.baselines.items()}
+        if self.task.target is not None:
+            levels["target"] = self.task.target
+        return [
+            Panel(
+                {name: _curve(trials, axis) for name, trials in self.trials.items()},
+                label,
+                "score: mean over seeds, 95% band",
+                levels=levels,
+                log_x=True,
+            )
+            for axis, label in enumerate(("training steps of the plant", "seconds of one core"))
+        ]
+
+    def save(self, folder: Path) -> None:
+        runs = {
+            name: [
+                {
+                    "seed": trial.champion.origin.seed,
+                    "score": trial.score.mean,
+                    "curve": [point._asdict() for point in trial.curve],
+                }
+                for trial in trials
+            ]
+            for name, trials in self.trials.items()
+        }
+        text = msgspec.json.encode({**self.summary(), "runs": runs})
+        write_whole(folder / RESULTS, msgspec.json.format(text) + b"\n")
+        save_curves(self.panels(), folder / FIGURE)
+
+
+def _curve(trials: Sequence[Trial], axis: int) -> Curve:
+    """From where every seed has a score to where the last one ends."""
+    runs = [np.array(trial.curve).T for trial in trials]
+    first, last = (max(run[axis, end] for run in runs) for end in (0, -1))
+    grid = np.geomspace(max(first, 1e-6), max(last, 1e-6), 60)
+    return Curve.of(grid, [held(run[axis], run[2], grid) for run in runs])
+
+
+def compare(
+    task: Task,
+    methods: Sequence[Method] | Mapping[str, Method | Entrant],
+    *,
+    seeds: int = 10,
+    first_seed: int = 0,
+    steps: int | None = None,
+    seconds: float | None = None,
+    out: str | PathLike[str] | None = None,
+    overwrite: bool = False,
+    threads: int | None = None,
+    executor: Executor | None = None,
+    on_trial: Callable[[], None] = lambda: None,
+) -> Comparison:
+    """Train each method from each seed, for `steps` of the plant or `seconds` of one core.
+
+    Trials run whole, in `threads` processes or on the workers of an `executor`. With `out`, the
+    figures and the curves are written to that folder. `on_trial` is called as each one ends.
+    """
+    threads = usable_cores() if threads is None else threads
+    require_within("threads", threads, 1, 1024)
+    require_within("seeds", seeds, 1, MOST_SEEDS)
+    require_within("The first seed", first_seed, 0, limits.SEED - seeds)
+    if steps is None and seconds is None:
+        steps = ENVIRONMENT_STEPS if task.herd else COMPILED_STEPS
+    budget, entrants = Budget(steps=steps, seconds=seconds), _named(methods)
+    calls = []
+    for entrant in entrants.values():
+        test = task if entrant.frame_skip is None else task.with_frame_skip(entrant.frame_skip)
+        training = test.with_parameters(**entrant.parameters)
+        require_suitable(entrant.method, training)
+        for seed in range(first_seed, first_seed + seeds):
+            calls.append(partial(run_trial, training, entrant.method, seed, budget, test))
+    wiring_for(task)  # a plant's faults show here, and workers find it compiled
+    if out is not None:
+        _claim(Path(out), overwrite)
+    done = _run(calls, threads, executor, on_trial)
+    trials = {name: done[n * seeds : (n + 1) * seeds] for n, name in enumerate(entrants)}
+    comparison = Comparison(task, budget, trials, baselines(task, seed=first_seed))
+    for name, result in comparison.results.items():
+        if result.steps > (steps or result.steps) or result.seconds > (seconds or result.seconds):
+            warnings.warn(
+                f"One generation of {name} is more than the budget, so it had more than the others. "
+                "Raise the budget, or shrink its population.",
+                stacklevel=2,
+            )
+    if out is not None:
+        comparison.save(Path(out))
+    return comparison
+
+
+def _named(methods: Sequence[Method] | Mapping[str, Method | Entrant]) -> dict[str, Entrant]:
+    named = methods if isinstance(methods, Mapping) else {each.name: each for each in methods}
+    if not named:
+        raise InputError("Name at least one method to compare.")
+    if len(named) < len(methods):
+        raise InputError("A method appears twice. Name each variant: {'small': ..., 'large': ...}.")
+    return {
+        name: each if isinstance(each, Entrant) else Entrant(each) for name, each in named.items()
+    }
+
+
+def _claim(folder: Path, overwrite: bool) -> None:
+    """Before training, so that no result is lost to a folder that cannot take it."""
+    taken = [name for name in (RESULTS, FIGURE) if (folder / name).exists()]
+    if taken and not overwrite:
+        raise InputError(
+            f"{folder} already holds {taken[0]}. Choose another --out, or give --overwrite."
+        )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+
+
+def _run(
+    calls: Sequence[Callable[[], Trial]],
+    threads: int,
+    executor: Executor | None,
+    on_trial: Callable[[], None],
+) -> list[Trial]:
+    if executor or threads > 1:
+        with Crew(min(threads, len(calls)), executor) as crew:
+            return crew.run(calls, on_trial)
+    trials = []
+    for call in calls:
+        trials.append(call())
+        on_trial()
+    return trials
