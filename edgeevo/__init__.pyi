@@ -14,6 +14,10 @@ from .methods.gradient import Reinforce as Reinforce
 from .methods.neat import Breeding as Breeding
 from .methods.neat import Neat as Neat
 from .methods.neat import Population as Population
+from .methods.neat_q import NeatQ as NeatQ
+from .methods.presets import preset as preset
+from .methods.q_learning import QLearning as QLearning
+from .methods.q_learning import Sarsa as Sarsa
 from .sim.checkup import check as check
 from .sim.crew import dask_cluster as dask_cluster
 from .sim.gym_env import to_gymnasium as to_gymnasium

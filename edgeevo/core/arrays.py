@@ -1,4 +1,4 @@
-"""Names for the array types that cross module borders."""
+"""The array types that cross module borders."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,3 +10,10 @@ Seeds = NDArray[np.uint64]
 Words = NDArray[np.uint64]
 Singles = NDArray[np.float32]
 Doubles = NDArray[np.float64]
+
+
+def ragged(first: Ints, lengths: Ints | Indices) -> Ints:
+    """The indices of several stretches of a flat array, end to end."""
+    ends = lengths.cumsum(dtype=np.int64)
+    indices: Ints = (first - ends + lengths).repeat(lengths) + np.arange(lengths.sum())
+    return indices

@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import models, overload_method, register_model
 
 from edgeevo.core import maths
-from edgeevo.core.arrays import Doubles, Seeds
+from edgeevo.core.arrays import Doubles, Ints, Seeds
 from edgeevo.core.jit import inline, intrinsic
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -44,8 +44,12 @@ def mix(word: Any) -> Any:
 
 def seeds(key: int, count: int, first: int = 0) -> Seeds:
     """Independent keys, numbered from `first`, under the given one."""
-    positions = np.arange(first + 1, first + count + 1, dtype=np.uint64)
-    return mix.py_func(positions * GOLDEN + np.uint64(key))  # type: ignore[attr-defined, no-any-return]
+    return seeds_at(key, np.arange(first, first + count, dtype=np.uint64))
+
+
+def seeds_at(key: int, numbers: Ints | Seeds) -> Seeds:
+    counters = numbers.astype(np.uint64) * GOLDEN + np.uint64((key + int(GOLDEN)) % 2**64)
+    return mix.py_func(counters)  # type: ignore[attr-defined, no-any-return]
 
 
 def fractions(key: int, count: int) -> Doubles:

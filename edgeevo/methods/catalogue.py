@@ -4,9 +4,13 @@ from edgeevo.core.errors import InputError, suggest
 from edgeevo.methods.gradient import Dqn, Reinforce
 from edgeevo.methods.learner import Method
 from edgeevo.methods.neat import Neat
+from edgeevo.methods.neat_q import NeatQ
+from edgeevo.methods.q_learning import QLearning, Sarsa
 from edgeevo.sim.task import Task
 
-METHODS: dict[str, type[Method]] = {method.name: method for method in (Neat, Dqn, Reinforce)}
+METHODS: dict[str, type[Method]] = {
+    method.name: method for method in (Neat, NeatQ, QLearning, Sarsa, Dqn, Reinforce)
+}
 
 
 def require_suitable(method: Method, task: Task) -> None:

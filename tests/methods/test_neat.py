@@ -184,5 +184,5 @@ def test_bad_settings_and_fitness_are_refused():
         ee.Neat(add_node=3)
     with pytest.raises(ee.InputError, match="Did you mean 'tanh'"):
         ee.Neat(activation="tahn")
-    with pytest.raises(ee.InputError, match="one fitness for each of the 512"):
+    with pytest.raises(ee.InputError, match="one fitness for each of the 256"):
         ee.Population(2, 1).tell([1, 2])

@@ -19,7 +19,7 @@ CHANCES = (
 
 @dataclass(frozen=True, kw_only=True)
 class Breeding:
-    population: int = 512
+    population: int = 256
     """Networks in a generation."""
     activation: Activation = "tanh"
     """Of the hidden nodes."""
@@ -34,7 +34,7 @@ class Breeding:
     parsimony: float = 0.02
     """A network twice the mean size falls back by this share of the ranking."""
 
-    species: int = 12
+    species: int = 6
     """The number of species that the threshold steers toward."""
     threshold: float = 3.0
     """The distance that parts species at the start."""

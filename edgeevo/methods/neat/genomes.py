@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.core import limits
-from edgeevo.core.arrays import Bools, Indices, Ints, Singles
+from edgeevo.core.arrays import Bools, Indices, Ints, Singles, ragged
+from edgeevo.core.batch import Networks
 from edgeevo.core.jit import inline, kernel
 
 BIAS = 0  # inputs follow, from 1
@@ -31,9 +32,14 @@ class Genomes(NamedTuple):
 
     def subset(self, chosen: Ints) -> "Genomes":
         lengths = self.first[chosen + 1] - self.first[chosen]
-        first = np.concatenate([[0], np.cumsum(lengths)])
-        genes = np.arange(first[-1]) + np.repeat(self.first[chosen] - first[:-1], lengths)
+        first, genes = np.concatenate([[0], lengths.cumsum()]), ragged(self.first[chosen], lengths)
         return Genomes(first, self.marking[genes], self.weight[genes], self.enabled[genes])
+
+    def weighted_as(self, networks: Networks) -> "Genomes":
+        """With the weights of networks that were expressed from these genomes and have learned."""
+        weight, is_bias = self.weight.copy(), self.marking & 0xFFFFFFFF == BIAS
+        weight[is_bias], weight[self.enabled & ~is_bias] = networks.bias, networks.weight
+        return self._replace(weight=weight)
 
 
 @inline

@@ -1,28 +1,32 @@
 """NEAT as policy search on a Task."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from edgeevo.core import limits
+from edgeevo.core.arrays import Doubles, Indices, Ints, Seeds
 from edgeevo.core.batch import Networks
 from edgeevo.core.limits import require_within
 from edgeevo.core.stages import Wiring
-from edgeevo.core.streams import Purpose, derive, seeds
+from edgeevo.core.streams import Purpose, derive, seeds, seeds_at
 from edgeevo.methods.learner import Arrays, Generation
 from edgeevo.methods.neat.breeding import Breeding
 from edgeevo.methods.neat.population import Population
+from edgeevo.methods.online import Outcome, Selecting, Supplied, Supply, play_generation
 from edgeevo.sim.evaluator import Evaluator
+from edgeevo.sim.lesson import Tutor
 from edgeevo.sim.survey import wiring_for
 from edgeevo.sim.task import Task
 
-FEWEST_EPISODES, MOST_EPISODES = 2, 32
+FEWEST_EPISODES, FEWEST_ONLINE, MOST_EPISODES = 2, 8, 32
 
 
 @dataclass(frozen=True, kw_only=True)
-class Neat(Breeding):
+class Neat(Selecting, Breeding):
     """Evolve the weights and the shape of a network."""
 
     name: ClassVar[str] = "neat"
@@ -31,12 +35,28 @@ class Neat(Breeding):
     """Episodes for each network and generation. By default few, and more when progress stalls."""
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        Breeding.__post_init__(self)
+        Selecting.__post_init__(self)
         if self.episodes is not None:
             require_within("episodes", self.episodes, 1, limits.EPISODES // self.population)
 
     def learner(self, task: Task, seed: int, wiring: Wiring | None = None) -> "NeatLearner":
         return NeatLearner(self, task, seed, wiring or wiring_for(task))
+
+
+class Turns:
+    """Hands out the seeds of one generation's episodes: each network's first, second, and so on."""
+
+    def __init__(self, key: int, count: int, own_starts: bool) -> None:
+        self._key, self._stride = key, limits.EPISODES * own_starts
+        self.taken = np.zeros(count, np.int64)
+
+    def take(self, counts: Ints) -> tuple[Indices, Ints, Seeds]:
+        """For each episode: its network, how many that has played before it, and its seed."""
+        players = np.arange(len(counts)).repeat(counts)
+        turn = np.arange(len(players)) + (self.taken - counts.cumsum() + counts)[players]
+        self.taken = self.taken + counts
+        return players.astype(np.int32), turn, seeds_at(self._key, turn + self._stride * players)
 
 
 class NeatLearner:
@@ -45,22 +65,43 @@ class NeatLearner:
             settings = dataclasses.replace(settings, recurrent=task.needs_memory)
         self.settings, self.task, self.wiring = settings, task, wiring
         self.population = Population(wiring.inputs, wiring.action.outputs, settings, seed=seed)
-        self._fewest = settings.episodes or (FEWEST_EPISODES if task.is_random else 1)
+        usual = FEWEST_EPISODES if settings.selection == "equal" else FEWEST_ONLINE
+        self._fewest = settings.episodes or (usual if task.is_random else 1)
         self.episodes = self._fewest
+        self._noise = math.nan  # of the last generation's returns
         self._key = derive(seed, Purpose.TRAINING)
+        self._selection_key = derive(seed, Purpose.SELECTION)
 
     def advance(self, evaluator: Evaluator) -> Generation:
-        """Every network meets the same starts, so that luck favours none of them."""
+        networks, turns = self.population.networks, self.turns()
+
+        def supply(counts: Ints) -> Supplied:
+            players, _, starts = turns.take(counts)
+            played = evaluator.play(self.task, self.wiring, networks, players, starts)
+            return Supplied(played.returns, played.steps, np.zeros(len(players), np.bool_))
+
+        outcome = self.play(supply, evaluator)
+        self.population.tell(outcome.fitness)
+        return Generation(outcome.returns, outcome.steps)
+
+    def turns(self) -> Turns:
+        key = int(seeds(self._key, 1, self.population.generation)[0])
+        return Turns(key, self.settings.population, self.settings.own_starts)
+
+    def play(self, supply: Supply, evaluator: Evaluator) -> Outcome:
         count = self.settings.population
-        starts = seeds(self._key, self.episodes, self.population.generation * limits.EPISODES)
-        players = np.arange(count, dtype=np.int32).repeat(self.episodes)
-        everyones = starts[None].repeat(count, axis=0).ravel()
-        played = evaluator.play(
-            self.task, self.wiring, self.population.networks, players, everyones
+        self._outcome = play_generation(
+            self.settings,
+            supply,
+            count,
+            count * self.episodes,
+            int(seeds(self._selection_key, 1, self.population.generation)[0]),
+            noise=None if math.isnan(self._noise) else self._noise,
+            # An episode that may go unused is cheap only in the host's own lanes.
+            look_ahead=isinstance(evaluator, Tutor) and self.task.cost < 10,
         )
-        self._returns = played.returns.reshape(count, self.episodes)
-        self.population.tell(self._returns.sum(axis=1) / self.episodes)
-        return Generation(played.returns, int(played.steps.sum()))
+        self._noise = self._outcome.noise
+        return self._outcome
 
     def candidates(self, most: int) -> Networks:
         return self.population.fittest(most)
@@ -68,18 +109,23 @@ class NeatLearner:
     def look_closer(self, resolution: float) -> bool:
         if self.settings.episodes or not 1 < self.episodes < MOST_EPISODES:
             return False
-        parents = max(2, int(self.settings.survival * len(self._returns)))
-        best = self._returns[self._returns.sum(axis=1).argsort(kind="stable")[-parents:]]
-        # A start that is hard for all alike changes no ranking, so it is not noise.
-        noise = (best - best.mean(axis=0)).std(axis=1, ddof=1).mean() / self.episodes**0.5
-        if noise < resolution:
+        if self._ranking_noise() / self.episodes**0.5 < resolution:
             return False
         self.episodes *= 4
         return True
 
+    def _ranking_noise(self) -> float:
+        """A start that is hard for all alike changes no ranking, so it is not counted."""
+        if self.settings.selection != "equal" or self.settings.own_starts:
+            return self._noise
+        returns: Doubles = self._outcome.returns.reshape(self.episodes, -1)
+        parents = max(2, int(self.settings.survival * self.settings.population))
+        best = returns[:, returns.sum(axis=0).argsort(kind="stable")[-parents:]]
+        return float((best - best.mean(axis=1, keepdims=True)).std(axis=0, ddof=1).mean())
+
     def restart(self) -> None:
         self.population.restart()
-        self.episodes = self._fewest
+        self.episodes, self._noise = self._fewest, math.nan
 
     def metrics(self) -> dict[str, float]:
         networks = self.population.networks
@@ -91,8 +137,8 @@ class NeatLearner:
         }
 
     def snapshot(self) -> dict[str, Any]:
-        return {**self.population.snapshot(), "episodes": self.episodes}
+        return {**self.population.snapshot(), "episodes": self.episodes, "noise": self._noise}
 
     def restore(self, snapshot: Arrays) -> None:
         self.population.restore(snapshot)
-        self.episodes = int(snapshot["episodes"])
+        self.episodes, self._noise = int(snapshot["episodes"]), float(snapshot["noise"])

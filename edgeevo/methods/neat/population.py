@@ -60,17 +60,21 @@ class Population:
         genomes = found(self.settings.population, self._rates, key)
         nobody = np.zeros(0, np.int64)
         self.species = Species(nobody, nobody, np.zeros(0), nobody)
-        self._parents, self._merit = genomes, np.zeros(self.settings.population)
+        self._parents, self._lived_weight = genomes, genomes.weight
+        self._merit = np.zeros(self.settings.population)
         self._admit(genomes, np.zeros(self.settings.population, np.int64), nobody)
 
     def ask(self) -> Controllers:
         """This generation's networks: call them on inputs to get `[network, output]`."""
         return Controllers(self._bare_wiring, self.networks)
 
-    def tell(self, fitness: ArrayLike, genomes: Genomes | None = None) -> None:
+    def tell(
+        self, fitness: ArrayLike, learned: Networks | None = None, *, inherit: bool = False
+    ) -> None:
         """Breed from a fitness for each network; higher is better, and NaN is the worst.
 
-        `genomes` stands in for the generation's own, if they have changed in their lifetime.
+        `learned` is `networks` with the weights that they learned in their lifetime. `best` gives
+        those weights, and with `inherit` so do the parents.
         """
         fitness = np.asarray(fitness, np.float64)
         if fitness.shape != (self.settings.population,):
@@ -82,7 +86,9 @@ class Population:
         ends = self.networks.first_link + self.networks.first_node
         merit = standing(fitness, ends[1:] - ends[:-1], self.settings.parsimony)
         brood, self.species = select(fitness, merit, self.species, self.generation, self.settings)
-        self._parents, self._merit = genomes or self.genomes, merit
+        lived = self.genomes.weighted_as(learned) if learned else self.genomes
+        self._parents = lived if inherit else self.genomes
+        self._lived_weight, self._merit = lived.weight, merit
         self.generation += 1
         key = seeds(self._key, 1, self.generation)[0]
         children, family = reproduce(self._parents, brood, self._rates, key)
@@ -105,7 +111,8 @@ class Population:
 
     def fittest(self, count: int) -> Networks:
         """The best of the generation last told, best first."""
-        return self.express(self._parents.subset((-self._merit).argsort(kind="stable")[:count]))
+        lived = self._parents._replace(weight=self._lived_weight)
+        return self.express(lived.subset((-self._merit).argsort(kind="stable")[:count]))
 
     def express(self, genomes: Genomes) -> Networks:
         arrays = express(genomes, self._rates.inputs)
@@ -139,6 +146,7 @@ class Population:
             "threshold": self.threshold,
             "species_made": self._species_made,
             "merit": self._merit,
+            "lived_weight": self._lived_weight,
             **{
                 f"{name}.{k}": v
                 for name, group in groups.items()
@@ -150,7 +158,7 @@ class Population:
         self.generation = int(snapshot["generation"])
         self.threshold = float(snapshot["threshold"])
         self._species_made = int(snapshot["species_made"])
-        self._merit = snapshot["merit"]
+        self._merit, self._lived_weight = snapshot["merit"], snapshot["lived_weight"]
         self.genomes = Genomes(*(snapshot[f"genomes.{field}"] for field in Genomes._fields))
         self._parents = Genomes(*(snapshot[f"parents.{field}"] for field in Genomes._fields))
         self.species = Species(*(snapshot[f"species.{field}"] for field in Species._fields))

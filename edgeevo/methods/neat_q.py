@@ -1,0 +1,127 @@
+"""NEAT+Q (Whiteson and Stone 2006): evolution finds the shape, and each network learns its values.
+
+With `replay`, it is their sample-efficient variant (AAAI 2006): offspring first learn from the
+transitions that earlier generations met, which costs no episode.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from edgeevo.core import limits
+from edgeevo.core.limits import require_within
+from edgeevo.core.stages import Wiring
+from edgeevo.core.streams import Purpose, derive, fractions
+from edgeevo.methods.learner import Arrays, Generation
+from edgeevo.methods.lifetimes import Lifetimes
+from edgeevo.methods.neat.breeding import Activation
+from edgeevo.methods.neat.learner import Neat, NeatLearner
+from edgeevo.methods.online.settings import Selection
+from edgeevo.methods.values import LEARNING_EFFORT, Learning, choosing_by, input_energy
+from edgeevo.sim.evaluator import Evaluator, Transitions
+from edgeevo.sim.plant_template import RUNNING
+from edgeevo.sim.survey import wiring_for
+from edgeevo.sim.task import Task
+
+RATE = 0.1  # over the inputs' energy, by default
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeatQ(Learning, Neat):
+    """Evolve networks that learn action values while they play."""
+
+    name: ClassVar[str] = "neat-q"
+
+    lamarckian: bool = False
+    """Offspring inherit the weights that their parents learned, not those they were born with."""
+    replay: int = 0
+    """Saved transitions that each network learns from before its first episode."""
+    memory: int = 100_000
+    """How many of the latest transitions are kept for that."""
+    learn_after: bool = False
+    """Learn after each episode, from its transitions. On a board this is always so."""
+
+    population: int = 100
+    selection: Selection = "softmax"
+    species: int = 3
+    output_activation: Activation = "identity"
+    initial_spread: float = 0.5
+    weight_power: float = 0.5
+    anneal: int = 20
+
+    def __post_init__(self) -> None:
+        Neat.__post_init__(self)
+        Learning.__post_init__(self)
+        require_within("replay", self.replay, 0, 10 * limits.EPISODES)
+        require_within("memory", self.memory, 2, limits.EPISODES)
+
+    def unsuitable(self, task: Task) -> str | None:
+        if self.recurrent or (self.recurrent is None and task.needs_memory):
+            return "it cannot learn through recurrent links"
+        return super().unsuitable(task)
+
+    def learner(self, task: Task, seed: int, wiring: Wiring | None = None) -> "NeatQLearner":
+        return NeatQLearner(self, task, seed, wiring)
+
+
+class NeatQLearner(NeatLearner):
+    def __init__(self, settings: NeatQ, task: Task, seed: int, wiring: Wiring | None) -> None:
+        self._scale = settings.scale_for(task)
+        wiring = wiring or choosing_by(wiring_for(task), self._scale)
+        if settings.rate is None:
+            rate = RATE / input_energy(task, wiring, settings.discount)
+            settings = dataclasses.replace(settings, rate=rate)
+        super().__init__(settings, task, seed, wiring)
+        self._learning, self._replay_key = settings, derive(seed, Purpose.SEARCH, 0, 0)
+        self._saved: Transitions | None = None
+        self._diverged = 0
+
+    def advance(self, evaluator: Evaluator) -> Generation:
+        settings = self._learning
+        lives = Lifetimes(
+            evaluator,
+            self.task,
+            self.wiring,
+            self.population.networks,
+            settings,
+            settings.rule(self._scale),
+            self.turns(),
+            learn_after=settings.learn_after,
+            record=settings.replay > 0,
+        )
+        studied = self._replay(lives) if self._saved else 0
+        outcome = self.play(lives.supply, evaluator)
+        if settings.replay:
+            met = [*filter(None, [self._saved]), lives.transitions(outcome.order)]
+            self._saved = Transitions.join(met).rows(slice(-settings.memory, None))
+        self._diverged = int(np.count_nonzero(np.isnan(outcome.fitness) & (outcome.played > 0)))
+        learned = lives.networks_after(outcome.played)
+        self.population.tell(outcome.fitness, learned, inherit=settings.lamarckian)
+        effort = LEARNING_EFFORT * (outcome.steps + studied) / self.task.cost
+        return Generation(outcome.returns, outcome.steps, int(effort))
+
+    def _replay(self, lives: Lifetimes) -> int:
+        assert self._saved
+        steps, count = np.flatnonzero(self._saved.status == RUNNING), self._learning.replay
+        draws = fractions(derive(self._replay_key, self.population.generation), count)
+        everyone = np.arange(self.settings.population, dtype=np.int32)
+        # A falling step size ends on an average of the transitions, not on the last few.
+        rate = np.linspace(self._learning.rate or 0, 0, count, endpoint=False, dtype=np.float32)
+        lives.study(everyone, self._saved, steps[(draws * len(steps)).astype(np.int64)], rate)
+        return count * len(everyone)
+
+    def metrics(self) -> dict[str, float]:
+        return {**super().metrics(), "diverged": self._diverged}
+
+    def snapshot(self) -> dict[str, Any]:
+        saved = self._saved._asdict() if self._saved else {}
+        own = {"scale": self._scale, "diverged": self._diverged}
+        return {**super().snapshot(), **own, **{f"saved.{k}": v for k, v in saved.items()}}
+
+    def restore(self, snapshot: Arrays) -> None:
+        super().restore(snapshot)
+        self._scale, self._diverged = float(snapshot["scale"]), int(snapshot["diverged"])
+        if "saved.status" in snapshot:
+            self._saved = Transitions._make(snapshot[f"saved.{k}"] for k in Transitions._fields)

@@ -1,0 +1,14 @@
+"""On-line evolution (Whiteson and Stone 2006): who plays the next episode.
+
+Evolution usually gives every network the same number of episodes, and so spends most of them on
+networks already known to be poor. Treating a generation as a bandit problem earns more while
+searching, and tells the best networks apart more finely.
+
+Each choice sees every earlier episode of its generation. `bandit` makes the choices, one by one;
+`generation` keeps it supplied with episodes, which lanes compute ahead.
+"""
+
+from edgeevo.methods.online.generation import Outcome, Supplied, Supply, play_generation
+from edgeevo.methods.online.settings import Selecting
+
+__all__ = ["Outcome", "Selecting", "Supplied", "Supply", "play_generation"]

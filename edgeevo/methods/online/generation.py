@@ -1,0 +1,129 @@
+"""One generation's episodes, in the order and with the distribution of the sequential algorithm.
+
+A network's k-th episode does not depend on when it is played. So episodes may be computed ahead, in
+lanes, and consumed as the bandit calls for them. Those that it never calls for count for nothing.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeevo.core.arrays import Bools, Doubles, Ints
+from edgeevo.core.streams import fractions
+from edgeevo.methods.online.bandit import WORST, Choosing, Standings, Stock, consume
+from edgeevo.methods.online.settings import Selecting
+
+TEMPERATURE = 0.5  # times the noise, by default
+
+
+class Supplied(NamedTuple):
+    returns: Doubles
+    steps: Ints
+    diverged: Bools
+
+
+Supply = Callable[[Ints], Supplied]
+"""Plays each network's next `counts[network]` episodes, and lists them network by network."""
+
+
+class Outcome(NamedTuple):
+    fitness: Doubles  # [network]: NaN for one that diverged, or never played
+    played: Ints  # [network]
+    order: Ints  # the episodes that count, as indices into all those supplied
+    returns: Doubles  # of those, in that order
+    steps: int
+    noise: float  # the deviation of a good network's returns
+
+
+def play_generation(
+    settings: Selecting,
+    supply: Supply,
+    count: int,
+    total: int,
+    key: int,
+    *,
+    noise: float | None = None,
+    look_ahead: bool = True,
+) -> Outcome:
+    """Share `total` episodes among `count` networks. `noise` is that of the last generation."""
+    shelf = _Shelf(supply, count)
+    if settings.selection in ("equal", "uniform"):
+        turns = np.arange(total) % count
+        if settings.selection == "uniform":
+            turns = (count * fractions(key, total)).astype(np.int64)
+        shelf.add(np.bincount(turns, minlength=count))
+        order = np.empty(total, np.int64)
+        order[turns.argsort(kind="stable")] = np.arange(total)
+        return shelf.outcome(order)
+
+    shelf.add(np.ones(count, np.int64))
+    if noise is None:
+        noise = float(np.sort(shelf.episodes.returns)[count // 2 :].std())
+    rule, standings = _rule(settings, noise), Standings.blank(count)
+    order, done = np.empty(total, np.int64), 0
+    while True:
+        done, lacking = consume(standings, rule, shelf.stock(), np.uint64(key), order, done)
+        if done == total:
+            return shelf.outcome(order)
+        wanted = standings.played.copy()
+        if look_ahead:
+            wanted += _forecast(standings, rule, lacking, done, total)
+        wanted[lacking] = max(wanted[lacking], standings.played[lacking] + 1)
+        shelf.add(np.maximum(wanted - shelf.counts, 0))
+
+
+def _rule(settings: Selecting, noise: float) -> Choosing:
+    if settings.selection == "softmax":
+        given = settings.temperature
+        return Choosing(0.0, float(TEMPERATURE * noise if given is None else given), 0.0, noise)
+    if settings.selection == "interval":
+        return Choosing(0.0, 0.0, float(settings.confidence), noise)
+    return Choosing(float(settings.selection_epsilon), 0.0, 0.0, noise)
+
+
+def _forecast(standings: Standings, rule: Choosing, lacking: int, done: int, total: int) -> Ints:
+    """How many more episodes each network may soon be chosen for. A wrong guess only costs time."""
+    played, merit = standings.played, standings.merit
+    # Even a greedy rule's leader changes, among those that noise could put first.
+    temperature = max(rule.temperature, rule.noise * (len(played) / done) ** 0.5 / 2, 1e-300)
+    with np.errstate(over="ignore"):
+        appeal = np.exp((merit - merit.max()) / temperature)
+    share = rule.epsilon / len(played) + (1 - rule.epsilon) * appeal / appeal.sum()
+    expected = share * min(total - done, 4 * done)
+    ahead = expected + 2.5 * np.sqrt(expected)
+    ahead[lacking] = max(ahead[lacking], played[lacking] * min(1, (total - done) / done))
+    # An average of few episodes may be luck, so a stock grows only step by step.
+    return np.minimum(ahead, np.minimum(5 * played, total - done)).astype(np.int64)
+
+
+class _Shelf:
+    """Every episode that has been supplied."""
+
+    def __init__(self, supply: Supply, count: int) -> None:
+        self._supply = supply
+        self.counts = np.zeros(count, np.int64)
+        self._owner = np.zeros(0, np.int64)
+        self.episodes = Supplied(np.zeros(0), np.zeros(0, np.int64), np.zeros(0, np.bool_))
+
+    def add(self, counts: Ints) -> None:
+        pairs = zip(self.episodes, self._supply(counts), strict=True)
+        self.episodes = Supplied._make(map(np.concatenate, pairs))
+        self._owner = np.concatenate([self._owner, np.arange(len(counts)).repeat(counts)])
+        self.counts += counts
+
+    def stock(self) -> Stock:
+        first = np.concatenate([[0], self.counts.cumsum()])
+        queue = self._owner.argsort(kind="stable")
+        return Stock(first, queue, self.episodes.returns, self.episodes.diverged)
+
+    def outcome(self, order: Ints) -> Outcome:
+        owner, returns, count = self._owner[order], self.episodes.returns[order], len(self.counts)
+        played = np.bincount(owner, minlength=count)
+        fitness = np.bincount(owner, returns, count) / np.where(played, played, np.nan)
+        squares = np.bincount(owner, (returns - fitness[owner]) ** 2, count)
+        fitness[owner[self.episodes.diverged[order]]] = np.nan
+        good = np.argsort(-np.nan_to_num(fitness, nan=WORST), kind="stable")[: count // 5 + 1]
+        noise = np.sqrt(squares[good].sum() / max(1, (played[good] - 1).clip(0).sum()))
+        steps = int(self.episodes.steps[order].sum())
+        return Outcome(fitness, played, order, returns, steps, float(noise))

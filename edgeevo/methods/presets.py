@@ -1,0 +1,60 @@
+"""Settings from papers. The defaults are whatever works best; these are for comparing."""
+
+import dataclasses
+from typing import Any
+
+from edgeevo.core.errors import InputError, suggest
+from edgeevo.methods.learner import Method
+
+# Whiteson and Stone, JMLR 7 (2006). Lines marked "assumed" are not stated there.
+_EVOLUTION = {
+    "population": 100,
+    "episodes": 100,
+    "own_starts": True,
+    "selection_epsilon": 0.25,
+    "activation": "sigmoid",
+    "output_activation": "sigmoid",
+    "output_links": True,
+    "mutate_weights": 0.9,
+    "weight_power": 0.5,
+    "power_range": 1.0,
+    "replace_weight": 0.0,  # assumed
+    "initial_spread": 1.0,  # assumed
+    "add_node": 0.02,
+    "add_link": 0.1,
+    "delete_link": 0.0,
+    "toggle_link": 0.0,
+    "parsimony": 0.0,
+    "max_links": 10_000,
+    "survival": 0.2,
+    "crossover": 0.75,
+    "crossover_only": 0.2,
+    "average": 0.4,
+    "interspecies": 0.01,
+    "weight_distance": 2.0,
+    "threshold": 3.0,
+    "species": 6,
+    "stagnation": 100,
+    "rate": 0.1,
+    "anneal": 100,
+    "trace": 0.0,
+    "lamarckian": False,
+}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper-mountain-car": _EVOLUTION
+    | {"discount": 1.0, "exploration": 0.0, "scale": -100.0, "temperature": 50.0},
+    "paper-scheduling": _EVOLUTION
+    | {"discount": 0.95, "exploration": 0.05, "scale": -1000.0, "temperature": 500.0},
+}
+PRESET_METHODS = "neat", "neat-q"
+
+
+def preset(name: str, method: type[Method]) -> dict[str, Any]:
+    """The settings of a preset that a method has: `Neat(**preset("paper-scheduling", Neat))`."""
+    if name not in PRESETS:
+        raise InputError(f"Unknown preset {name!r}. {suggest(name, PRESETS)}")
+    if method.name not in PRESET_METHODS:
+        raise InputError(f"{name} is for {' and '.join(PRESET_METHODS)}, not {method.name}.")
+    fields = {field.name for field in dataclasses.fields(method)}
+    return {setting: value for setting, value in PRESETS[name].items() if setting in fields}
