@@ -15,7 +15,7 @@ from numba.core import cgutils
 from edgeevo.core.activations import CODES, RELU, TANH, activate
 from edgeevo.core.arrays import Ints, Singles
 from edgeevo.core.jit import compiled, inline, intrinsic, kernel
-from edgeevo.core.vectors import LANES, Vector, load, new_rows, spread, store, where
+from edgeevo.core.vectors import Vector, load, new_rows, spread, store, where
 from edgeevo.methods.dense import Dense
 
 TILE = 64  # rows that stay in the first-level cache while every unit of a layer reads them
@@ -44,9 +44,12 @@ def blank_rows(count: int) -> Singles:
     return new_rows(count)
 
 
-def stints(count: int, work: int) -> Iterator[tuple[int, int]]:
-    """Ranges of items, each of `work` parameters times passes. Ctrl-C is seen between them."""
-    size = max(1, STINT // work)
+def stints(count: int, work: int, group: int = 1) -> Iterator[tuple[int, int]]:
+    """Ranges of items for one call each, so that Ctrl-C is seen soon.
+
+    A `group` of items is never parted, and takes `work` parameters times passes.
+    """
+    size = group * max(1, STINT // work)
     return ((first, min(first + size, count)) for first in range(0, count, size))
 
 
@@ -159,9 +162,3 @@ def clear_errors(passes: Passes) -> None:
     """A lane that holds no sample then adds nothing to the gradient."""
     for output in range(len(passes.output_error)):
         store(passes.output_error, output, spread(0.0))
-
-
-@inline
-def batches(samples: int) -> int:
-    """How many passes so many samples take."""
-    return -(-samples // LANES)

@@ -19,7 +19,6 @@ from edgeevo.methods.gradient.actors import epsilon_greedy
 from edgeevo.methods.gradient.backprop import (
     Passes,
     backward,
-    batches,
     clear_errors,
     forward,
     stints,
@@ -32,10 +31,9 @@ from edgeevo.methods.gradient.experience import (
     TERMINAL,
     Experience,
     load_states,
-    reward_unit,
     row_width,
 )
-from edgeevo.methods.gradient.learner import Descent, GradientLearner
+from edgeevo.methods.gradient.learner import Descent, GradientLearner, require_finite, scale_outputs
 from edgeevo.methods.learner import Arrays, Generation
 from edgeevo.sim.evaluator import Evaluator
 from edgeevo.sim.survey import wiring_for
@@ -45,8 +43,9 @@ GENERATION_STEPS = 2000  # at least: the episodes under way are then played to t
 STRETCH = 128  # steps between two bouts of learning
 WARM_UP = 1000  # steps before the first
 AVERAGE_UPDATES = 2000  # the memory of the running average of the weights
+OUTPUT_UNITS = 2.0**-60, 2.0**24  # beyond these, a Policy's outputs would vanish or be clamped
 DEFAULT_REPLAY, SMALLEST_REPLAY = 100_000, 1000  # states
-DEFAULT_REPLAY_BYTES, LARGEST_REPLAY_BYTES = 1 << 28, 1 << 32
+DEFAULT_REPLAY_BYTES, LARGEST_REPLAY_BYTES = 1 << 27, 1 << 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +75,7 @@ class Dqn(Descent):
     lookahead: int = 3
     """Steps of real reward in each target."""
     replay: int | None = None
-    """States to keep. By default 100,000, or as many as fit in 256 MB."""
+    """States to keep. By default 100,000, or as many as fit in 128 MB."""
     epsilon: float = 0.05
     """The share of random steps once exploration has died down."""
     exploration_steps: int = 20_000
@@ -138,7 +137,6 @@ class DqnLearner(GradientLearner):
         online = self.initial(self.layout, 0)
         self.weights = Weights(online, online.copy(), Adam.blank(len(online)))
         self.average = online.copy()
-        self._key = np.uint64(derive(self.seed, Purpose.SELECTION, self.progress.restarts))
 
     def arrays(self) -> dict[str, Singles | Adam]:
         return {**self.weights._asdict(), "average": self.average}
@@ -152,20 +150,26 @@ class DqnLearner(GradientLearner):
         self.begin_generation(GENERATION_STEPS)
         loss = 0.0
         while self.actors.playing:
-            noise = epsilon_greedy(self.epsilon, settings.longest_hold)
-            progress.steps += self.actors.play(self.weights.online, noise, self.experience, STRETCH)
+            self._play()
             due = int((progress.steps - WARM_UP) / settings.update_every) - progress.updates
             loss += self._learn(due) if due > 0 else 0.0
         samples = (progress.updates - before) * settings.batch
         progress.loss = loss / samples if samples else progress.loss
         return self.end_generation(samples * (4 + settings.double))
 
+    def _play(self) -> None:
+        noise = epsilon_greedy(self.epsilon, self.settings.longest_hold)
+        steps = self.actors.play(self.weights.online, noise, self.experience, STRETCH)
+        self.progress.steps += steps
+        fresh = self.experience.rows[-2 * (steps + LANES) :]  # a step brings at most two rows
+        self.follow_rewards(
+            fresh, self.layout, self.weights.online, self.weights.target, self.average
+        )
+
     def _learn(self, updates: int) -> float:
         settings, progress, rows = self.settings, self.progress, self.experience.rows
-        if not progress.reward_unit:
-            progress.reward_unit = reward_unit(rows[-(WARM_UP + 8 * STRETCH) :])
         rule = Rule(
-            self._key,
+            np.uint64(derive(self.seed, Purpose.SELECTION, progress.restarts)),
             settings.batch,
             settings.lookahead,
             settings.double,
@@ -176,9 +180,10 @@ class DqnLearner(GradientLearner):
         )
         done, work = progress.updates, 5 * self.layout.size * -(-settings.batch // LANES)
         loss = sum(
-            _update(rule, rows, self._passes, self.weights, done + first, done + last)
+            update(rule, rows, self._passes, self.weights, done + first, done + last)
             for first, last in stints(updates, work)
         )
+        require_finite(self.weights.online)
         progress.updates += updates
         memory = min(AVERAGE_UPDATES, progress.updates / 4)
         self.average += min(1, updates / memory) * (self.weights.online - self.average)
@@ -188,8 +193,7 @@ class DqnLearner(GradientLearner):
         """The average is the steadier of the two. Outputs are values in the task's own reward."""
         vectors = [self.average.copy(), self.weights.online.copy()][:most]
         for vector in vectors:
-            for part in self.layout.layers(vector)[-1]:
-                part *= self.reward_unit
+            scale_outputs(self.layout, vector, float(np.clip(self.reward_unit, *OUTPUT_UNITS)))
         return self.networks(*vectors)
 
     def metrics(self) -> dict[str, float]:
@@ -209,22 +213,22 @@ class DqnLearner(GradientLearner):
 
 
 @kernel
-def _update(
+def update(
     rule: Rule, table: Singles, passes: Passes, weights: Weights, first: int, last: int
 ) -> float:
     """Make the updates with these numbers, and sum their squared errors."""
     gradient, rows, loss = np.empty_like(weights.online), np.empty(LANES, np.int64), 0.0
-    for update in range(first, last):
-        random = open_stream(rule.key, update)
+    for number in range(first, last):
+        random = open_stream(rule.key, number)
         gradient[:] = 0
-        for batch in range(batches(rule.batch)):
-            count, drawn = min(LANES, rule.batch - batch * LANES), 0
+        for start in range(0, rule.batch, LANES):
+            count, drawn = min(LANES, rule.batch - start), 0
             while drawn < count:
                 rows[drawn] = random.integers(len(table))
                 drawn += table[rows[drawn], AHEAD] > 0
             loss += add_td_gradient(rule, table, rows[:count], passes, weights, gradient)
         descend(weights.adam, weights.online, gradient, rule.learning_rate)
-        if (update + 1) % rule.target_every == 0:
+        if (number + 1) % rule.target_every == 0:
             for index in range(len(gradient)):
                 weights.target[index] = weights.online[index]
     return loss

@@ -56,12 +56,3 @@ def load_states(passes: Passes, table: Singles, rows: Ints) -> None:
         inputs = table[rows[lane], table.shape[1] - passes.widths[0] :]
         for index in range(len(inputs)):
             passes.value[index, lane] = inputs[index]
-
-
-def reward_unit(rows: Singles) -> float:
-    """The size of a typical reward, or 0 if there has been none.
-
-    It is a power of two, so that scaling by it rounds nothing.
-    """
-    sizes = np.abs(rows[rows[:, REWARD] != 0, REWARD], dtype=np.float64)
-    return float(2 ** np.round(np.log2(sizes.mean()))) if len(sizes) else 0.0

@@ -1,6 +1,7 @@
 """What DQN and REINFORCE share: settings, and a network that Adam improves."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from edgeevo.core.arrays import Singles
 from edgeevo.core.batch import Networks, gather
+from edgeevo.core.errors import InputError
 from edgeevo.core.limits import LARGEST, require_within
 from edgeevo.core.stages import Wiring
 from edgeevo.core.streams import Purpose, derive
@@ -15,9 +17,11 @@ from edgeevo.core.vectors import LANES
 from edgeevo.methods.adam import Adam
 from edgeevo.methods.dense import Activation, Dense, checked_layers
 from edgeevo.methods.gradient.actors import Actors
+from edgeevo.methods.gradient.experience import REWARD
 from edgeevo.methods.learner import Arrays, Generation
 from edgeevo.sim.task import Task
 
+UNIT_SLACK = 8  # how many units the rewards may grow to before the unit follows
 RATE_CUTS = 3  # halvings of the learning rate before a stalled search starts again
 PLANT_LINKS = 60  # what a typical plant's step costs, in links
 PASSES_PER_STEP = 5  # a link of a plain step, whose lanes share no weight, costs so many of ours
@@ -51,6 +55,19 @@ class Progress:
     loss: float = 0.0  # of the last generation, in that unit squared
 
 
+def scale_outputs(layout: Dense, parameters: Singles, factor: float) -> None:
+    for part in layout.layers(parameters)[-1]:
+        part *= factor
+
+
+def require_finite(parameters: Singles) -> None:
+    if not np.isfinite(parameters).all():
+        raise InputError(
+            "The gradient overflowed. Lower learning_rate, or give bounds to observations that "
+            "can grow very large."
+        )
+
+
 class GradientLearner:
     """A subclass gives `advance`, and names in `arrays` all that its learning changes."""
 
@@ -82,6 +99,19 @@ class GradientLearner:
     @property
     def reward_unit(self) -> float:
         return self.progress.reward_unit or 1.0
+
+    def follow_rewards(self, rows: Singles, layout: Dense, *estimators: Singles) -> None:
+        """Keep rewards near 1 for the networks that estimate their sums.
+
+        When the unit has to grow, their outputs shrink to match (van Hasselt et al. 2016). It is a
+        power of two, so that this rounds nothing.
+        """
+        rewards, old = rows[:, REWARD], self.progress.reward_unit
+        size = np.abs(rewards).sum(dtype=np.float64) / max(1, np.count_nonzero(rewards))
+        if size > UNIT_SLACK * old:
+            self.progress.reward_unit = new = 2.0 ** round(math.log2(size))
+            for estimator in estimators if old else ():
+                scale_outputs(layout, estimator, old / new)
 
     def begin_generation(self, quota: int) -> None:
         key = derive(self.seed, Purpose.TRAINING, self.progress.generation)

@@ -26,10 +26,9 @@ from edgeevo.methods.gradient.experience import (
     TERMINAL,
     Experience,
     load_states,
-    reward_unit,
     row_width,
 )
-from edgeevo.methods.gradient.learner import Descent, GradientLearner
+from edgeevo.methods.gradient.learner import Descent, GradientLearner, require_finite
 from edgeevo.methods.learner import Generation
 from edgeevo.sim.evaluator import Evaluator
 from edgeevo.sim.survey import wiring_for
@@ -79,6 +78,7 @@ class Baseline(NamedTuple):
 class ReinforceLearner(GradientLearner):
     def __init__(self, settings: Reinforce, task: Task, seed: int, wiring: Wiring) -> None:
         self.settings, self._discrete = settings, isinstance(wiring.action, Choice)
+        self._baseline_layout = Dense(wiring.inputs, BASELINE_HIDDEN, 1, "relu")
         super().__init__(settings, task, seed, wiring)
         self._passes = Passes.of(self.layout)
         # The baseline's output is about 1 where every step to come pays the unit of reward.
@@ -90,7 +90,7 @@ class ReinforceLearner(GradientLearner):
         self.parameters = np.concatenate([self.initial(self.layout, 0), logs])
         self.weights, self.log_deviation = np.split(self.parameters, [self.layout.size])
         self.adam = Adam.blank(len(self.parameters))
-        layout = Dense(self.layout.inputs, BASELINE_HIDDEN, 1, "relu")
+        layout = self._baseline_layout
         self.baseline = Baseline(
             Passes.of(layout), self.initial(layout, 1), Adam.blank(layout.size)
         )
@@ -120,9 +120,9 @@ class ReinforceLearner(GradientLearner):
     def _learn(self, table: Singles, deviation: Singles) -> None:
         progress, work = self.progress, 4 * (self.layout.size + len(self.baseline.parameters))
         rows = np.flatnonzero(table[:, AHEAD])
-        progress.reward_unit = progress.reward_unit or reward_unit(table)
+        self.follow_rewards(table, self._baseline_layout, self.baseline.parameters)
         values = np.empty(len(table))
-        for first, last in stints(len(table), work // LANES):
+        for first, last in stints(len(table), work, LANES):
             _estimate(self.baseline, table, first, last, values)
         unit = self.reward_unit * self._horizon
         returns = discounted_returns(table, values, float(self.settings.discount), unit)
@@ -134,13 +134,14 @@ class ReinforceLearner(GradientLearner):
         key = derive(self.seed, Purpose.SELECTION, progress.generation, progress.updates)
         shuffled = rows[seeds(key, len(rows)).argsort()]
         gradient = np.zeros_like(self.parameters)
-        for first, last in stints(len(rows), work // LANES):
+        for first, last in stints(len(rows), work, LANES):
             some = shuffled[first:last]
             add_policy_gradient(
                 self._passes, self.weights, deviation, table, some, advantages, gradient
             )
             _fit(self.baseline, table, some, returns)
         adam_step(self.adam, self.parameters, gradient, self.learning_rate)
+        require_finite(self.parameters)
         self.log_deviation.clip(*LOG_DEVIATIONS, out=self.log_deviation)
         progress.updates += 1
 

@@ -1,0 +1,53 @@
+"""DQN with its default settings on two outside environments, on one core.
+
+    python benchmarks/dqn_gymnasium.py lunar-lander    # needs gymnasium[box2d]
+    python benchmarks/dqn_gymnasium.py breakout        # needs minatar
+
+Each champion is scored on 1,000 episodes that neither training nor its choice has played.
+"""
+
+import argparse
+import time
+
+from peers import hardware
+
+import edgeevo as ee
+
+BREAKOUT_STEPS = 500_000
+
+
+def lunar_lander():
+    """Training stops by itself at the environment's own threshold, 200."""
+    return ee.from_gymnasium("LunarLander-v3"), None
+
+
+def breakout():
+    """The screen is 10 x 10 cells in 4 channels. Actions stick one time in ten."""
+    from minatar.gym import register_envs
+
+    register_envs()
+    return ee.from_gymnasium("MinAtar/Breakout-v1"), BREAKOUT_STEPS
+
+
+def main():
+    games = {"lunar-lander": lunar_lander, "breakout": breakout}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("game", choices=games)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    arguments = parser.parse_args()
+    task, steps = games[arguments.game]()
+    print(f"{task.source} on {hardware()}\n")
+    print("| seed | score | steps | CPU seconds | stopped by |\n|---|---|---|---|---|")
+    ee.train(task, ee.Dqn(), generations=1, threads=1)  # compiles
+    for seed in arguments.seeds:
+        began = time.process_time()
+        run = ee.train(task, ee.Dqn(), seed=seed, steps=steps, threads=1)
+        seconds = time.process_time() - began
+        with ee.Lanes(1) as lanes:
+            score = ee.evaluate(run.champion, task, episodes=1000, seed=seed, on=lanes)
+        cells = seed, score, f"{run.env_steps:,}", f"{seconds:.0f}", run.stopped_by
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
