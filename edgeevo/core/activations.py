@@ -6,6 +6,7 @@ So they keep to a small language: assignments, float literals (which stand for t
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from edgeevo.core.jit import compiled, inline
 from edgeevo.core.limits import LARGEST
@@ -147,7 +148,7 @@ def activate(code: int, x: Vector) -> Vector:
     return _activate_rare(code, x)
 
 
-@compiled
+@partial(compiled, forceinline=False)  # left unsaid, that is inherited from the caller
 def _activate_rare(code: int, x: Vector) -> Vector:
     """Out of line, to keep the loops that train small."""
     if code == SIGN:
