@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from edgeevo.core import limits
-from edgeevo.core.arrays import Doubles, Ints, Singles
+from edgeevo.core.arrays import Bools, Doubles, Ints, Singles
 from edgeevo.core.errors import InputError
 from edgeevo.core.limits import LARGEST, require_within
 from edgeevo.core.network import Network, Node
@@ -199,9 +199,10 @@ class Assembly:
             nodes[others] = self._plain(self.activate("identity", sums.take(others)))
         return [int(node) for node in nodes]
 
-    def _are_inputs(self, sums: Sums) -> np.ndarray:
+    def _are_inputs(self, sums: Sums) -> Bools:
         column = sums.single_columns()
-        return (column >= 0) & (column < _FEATURES) & (sums.weights.sum(axis=1) != 0)
+        weighed: Bools = sums.weights.sum(axis=1) != 0
+        return (column >= 0) & (column < _FEATURES) & weighed
 
     def _sensed(self, sums: Sums, low: Doubles | None = None, high: Doubles | None = None) -> Sums:
         """The same values, with each row that reads one raw observation made a feature."""

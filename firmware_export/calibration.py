@@ -19,7 +19,7 @@ from edgeevo.firmware_export.fixed import Controller, FixedPolicy, Loss
 from edgeevo.firmware_export.quantise import Recording, quantise
 from edgeevo.sim.loading import task_of
 from edgeevo.sim.plant import Plant
-from edgeevo.sim.scoring import require_fit, scoring_seeds
+from edgeevo.sim.scoring import episodes_for, require_fit, scoring_seeds
 from edgeevo.sim.task import Task
 
 MAX_LOSS = 0.02
@@ -28,7 +28,6 @@ _CALIBRATION_SEED = 16  # scores come from seed 0, so they are of other episodes
 _CALIBRATION_STEPS = 2000  # kept of each episode, at most
 _MOST_EPISODES = 512
 _RECORDING_BYTES = 64 << 20
-_SCORED_STEPS = 300_000  # longer episodes are fewer
 
 
 def to_int16(
@@ -67,16 +66,16 @@ def to_int16(
 
 def _from_task(policy: Policy, task: Task) -> tuple[FixedPolicy, Loss]:
     require_fit(policy, task)
+    count = episodes_for(task, _MOST_EPISODES)
     kept, stride = [], -(-task.max_steps // _CALIBRATION_STEPS)
 
     def keep(age: int, observations: Singles, states: Singles) -> None:
         if age % stride == 0:
             kept.append((observations, states))
 
-    play(policy, task, scoring_seeds(_CALIBRATION_SEED, LANES), keep)
+    play(policy, task, scoring_seeds(_CALIBRATION_SEED, min(count, LANES)), keep)
     fixed = quantise(policy, Recording(*map(np.concatenate, zip(*kept, strict=True))))
 
-    count = min(_MOST_EPISODES, LANES * max(1, _SCORED_STEPS // (LANES * task.max_steps)))
     exact, rounded = (play(each, task, scoring_seeds(0, count)) for each in (policy, fixed))
     # Of the returns' size, not of their mean's, which may be near zero where their signs differ.
     share = float((exact.mean() - rounded.mean()) / max(np.abs(exact).mean(), 1e-30))

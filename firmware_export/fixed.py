@@ -38,7 +38,8 @@ def to_fixed(values: ArrayLike, bits: ArrayLike) -> Ints:
     exact = np.ldexp(np.asarray(values, np.float64), np.asarray(bits, np.int32))
     size = np.minimum(np.abs(exact), INT32_MAX)
     whole = size.astype(np.int64)
-    return np.where(exact < 0, -1, 1) * (whole | (whole != size))
+    fixed: Ints = np.where(exact < 0, -1, 1) * (whole | (whole != size))
+    return fixed
 
 
 class FixedScaled(NamedTuple):

@@ -132,7 +132,8 @@ def _axis(axis: Axis, bits: int) -> FixedAxis:
 
     def nth_float(rank: np.ndarray) -> Singles:
         size = np.abs(rank).astype(np.int32).view(np.float32)
-        return np.where(rank < 0, -size, size)
+        signed: Singles = np.where(rank < 0, -size, size)
+        return signed
 
     cells = np.arange(1, axis.cells)
     infinity = int(np.float32(np.inf).view(np.int32))

@@ -4,6 +4,7 @@ A node gives `activation(bias + response * aggregate(w * x))`. The file names an
 the scale that neat-python hides in it: its "tanh" is tanh(2.5 z).
 """
 
+import json
 from collections import defaultdict
 from collections.abc import Callable
 from graphlib import CycleError, TopologicalSorter
@@ -115,10 +116,11 @@ class _Node(NamedTuple):
 def read_neat(path: Path) -> Foreign:
     text = read_text(path, "neat-python network", limits.POLICY_FILE_BYTES)
     try:
-        kind = msgspec.json.decode(text, type=_Kind)
-        _require_known(kind, path)
-        file = msgspec.json.decode(text, type=_File)
-    except (msgspec.DecodeError, RecursionError) as error:
+        # Python's own parser, since its own writer leaves a fitness of -inf as -Infinity.
+        parsed = json.loads(text)
+        _require_known(msgspec.convert(parsed, _Kind), path)
+        file = msgspec.convert(parsed, _File, strict=False)
+    except (json.JSONDecodeError, msgspec.ValidationError, RecursionError) as error:
         raise InputError(
             f"{path} is not a network from neat.export.export_network_json: {error}."
         ) from None

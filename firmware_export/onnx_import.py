@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
 from edgeevo.core import limits
@@ -59,7 +59,7 @@ def read_onnx(path: Path, output: str | None = None) -> Foreign:
             ) from None
         values |= zip(node.output, results, strict=False)
 
-    result = values[chosen]
+    result = values.get(chosen)
     tensor, name = result if isinstance(result, Ranking) else (result, chosen)
     if not isinstance(tensor, Tensor):
         raise InputError(f"The output {chosen!r} of {path} is no action. Name one with --output.")
@@ -94,13 +94,8 @@ def _load(path: Path) -> ModelProto:
         if path.stat().st_size > limits.POLICY_FILE_BYTES:
             raise InputError(f"{path} is past the limit of {limits.POLICY_FILE_BYTES >> 20} MiB.")
         model = onnx.load(path, "protobuf", load_external_data=False)
-        numbers = sum(math.prod(each.dims) for each in model.graph.initializer)
-        limits.require_within(f"The weights of {path}", numbers, 0, limits.POLICY_FILE_BYTES // 4)
-        onnx.load_external_data_for_model(model, str(path.parent))
     except OSError as error:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
-    except onnx.checker.ValidationError as error:
-        raise InputError(f"{path} needs its file of weights beside it: {error}") from None
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except DecodeError:
         model = ModelProto()
     if not model.graph.output:
@@ -108,6 +103,12 @@ def _load(path: Path) -> ModelProto:
             f"{path} is not an ONNX model, and only a name that ends in .json is read as "
             "neat-python's. Export the policy with torch.onnx.export or the like."
         )
+    numbers = sum(math.prod(each.dims) for each in model.graph.initializer)
+    limits.require_within(f"The weights of {path}", numbers, 0, limits.POLICY_FILE_BYTES // 4)
+    try:
+        onnx.load_external_data_for_model(model, str(path.parent))
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        raise InputError(f"{path} needs its file of weights beside it: {error}") from None
     return model
 
 

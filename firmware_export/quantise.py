@@ -20,7 +20,7 @@ from edgeevo.firmware_export.fixed_stages import InputStage, Meaning, fixed_actu
 
 _LINEAR = {"identity", "relu"}
 _FLAT_BEYOND = {"tanh": 4.0, "sigmoid": 8.0, "gauss": 4.0, "clamped": 1.0}
-_CURVE_ERROR = 2**-11  # of a curve's largest value
+_CURVE_ERROR = 2**-11  # of a curve's largest value, or of 1 if that is less
 _MOST_LINES = 1024
 _NODE_HEADROOM = 2
 _SAMPLE_STEPS = 2048
@@ -194,7 +194,7 @@ def _curve(activation: str, half_width: float, limit: int) -> tuple[Curve, Meani
     while True:
         knots = slice(None, None, (len(x) - 1) // lines)
         error = np.abs(np.interp(x, x[knots], y[knots]) - y).max()
-        if error <= _CURVE_ERROR * size or lines == _MOST_LINES:
+        if error <= max(_CURVE_ERROR * min(size, 1), size / limit) or lines == _MOST_LINES:
             break
         lines *= 2
     points = np.rint(y[knots] * limit / size).astype(np.int64)

@@ -14,7 +14,7 @@ from edgeevo.core.policy_file import load_policy
 from edgeevo.firmware_export.c_export import Goal
 from edgeevo.firmware_export.calibration import MAX_LOSS, read_recording, to_int16
 from edgeevo.firmware_export.fixed import Controller, FixedPolicy
-from edgeevo.sim.loading import load_task
+from edgeevo.sim.loading import task_of
 from edgeevo.workflows.bundles import export_arduino, export_pi
 from edgeevo.workflows.export import Export, export_c, export_onnx
 
@@ -47,7 +47,7 @@ class Precision:
             return policy
         return to_int16(
             policy,
-            None if task is None else load_task(task),
+            None if task is None else task_of(policy, task),
             recording=read_recording(self.recording, policy) if self.recording else None,
             max_loss=self.max_loss,
         )

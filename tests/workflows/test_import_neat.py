@@ -3,15 +3,14 @@
 import json
 from pathlib import Path
 
+import neat
 import numpy as np
 import pytest
+from neat.export import export_network_json
 
 import edgeevo as ee
 from edgeevo.firmware_export import neat_import
 from edgeevo.firmware_export.c_check import compile_policies
-
-neat = pytest.importorskip("neat")
-from neat.export import export_network_json  # noqa: E402
 
 SHARED = Path(__file__).parents[3] / "shared" / "user-files" / "neat-python"
 SEEN = np.random.default_rng(0).normal(size=(40, 2)).astype(np.float32)
@@ -71,6 +70,12 @@ def test_feedback_and_nodes_without_inputs(saved):
     assert_same(ee.import_policy(path).policy, SEEN, [network.activate(x) for x in SEEN.tolist()])
 
 
+def test_a_fitness_that_is_not_finite_does_no_harm(saved):
+    network, path = saved([node(0, "relu", [(-1, 1.0)])])
+    export_network_json(network, str(path), metadata={"fitness": -np.inf})
+    assert ee.import_policy(path).policy.act([1.0, 0.0]) == pytest.approx(0.9)
+
+
 def test_a_threshold_makes_one_output_a_choice(saved):
     network, path = saved([node(0, "sigmoid", [(-1, 1.0)])])
     policy = ee.import_policy(path, threshold=0.5).policy
@@ -98,6 +103,7 @@ def test_the_check_catches_a_name_taken_literally(saved, monkeypatch):
         ('"to": 0', '"to": 9', "connections into 9"),
         ('"weight": 2.0', '"weight": "2,0"', r"connections\[1\].weight"),
         ('"weight": 2.0', '"weight": 1e300', "must be finite"),
+        ('"weight": 2.0', '"weight": NaN', "must be finite"),
     ],
 )
 def test_what_cannot_be_held_is_named(old, new, reason, saved):
