@@ -9,6 +9,8 @@ from .core.policy_file import save_policy as save_policy
 from .firmware_export.calibration import to_int16 as to_int16
 from .hil.device import connect as connect
 from .hil.virtual import virtual_board as virtual_board
+from .methods.cma import Cma as Cma
+from .methods.es import Es as Es
 from .methods.gradient import Dqn as Dqn
 from .methods.gradient import Reinforce as Reinforce
 from .methods.neat import Breeding as Breeding

@@ -1,6 +1,8 @@
 """The methods, by the names that commands and run folders use."""
 
 from edgeevo.core.errors import InputError, suggest
+from edgeevo.methods.cma import Cma
+from edgeevo.methods.es import Es
 from edgeevo.methods.gradient import Dqn, Reinforce
 from edgeevo.methods.learner import Method
 from edgeevo.methods.neat import Neat
@@ -9,7 +11,7 @@ from edgeevo.methods.q_learning import QLearning, Sarsa
 from edgeevo.sim.task import Task
 
 METHODS: dict[str, type[Method]] = {
-    method.name: method for method in (Neat, NeatQ, QLearning, Sarsa, Dqn, Reinforce)
+    method.name: method for method in (Neat, NeatQ, QLearning, Sarsa, Dqn, Reinforce, Es, Cma)
 }
 
 

@@ -1,0 +1,133 @@
+"""CMA-ES (Hansen 2016), through the `cmaes` library: learn the shape of the noise as well."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from edgeevo.core import limits
+from edgeevo.core.batch import Networks
+from edgeevo.core.limits import require_within
+from edgeevo.core.stages import Wiring
+from edgeevo.core.streams import Purpose, derive, seeds
+from edgeevo.methods.fixed_shape import FixedShape, FixedShapeLearner
+from edgeevo.methods.learner import Arrays, Generation
+from edgeevo.sim.evaluator import Evaluator
+from edgeevo.sim.task import Task
+
+FULL_COVARIANCE = 128  # parameters at most: the library pays their cube for every sample
+FURTHEST = 1e4  # in a policy whose scale changes no action, the noise could grow without end
+FEWEST_EPISODES, MOST_EPISODES = 4, 64
+MEMBER_EFFORT = 2000  # the library's work for one sample costs about as much as so many steps
+# The library saves itself only by pickle. These are the attributes that a generation changes.
+STATE = ("_mean", "_sigma", "_C", "_p_sigma", "_pc", "_g")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cma(FixedShape):
+    """CMA-ES on the weights of a small dense net or an existing policy. It needs few episodes."""
+
+    name: ClassVar[str] = "cma"
+    usual_hidden: ClassVar[tuple[int, ...]] = (8,)
+
+    population: int = 32
+    """Networks in a generation."""
+    episodes: int | None = None
+    """Episodes for each network and generation. By default few, and more when progress stalls."""
+    noise: float | None = None
+    """The first deviation of the weights' noise, as a share of a typical weight."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_within("population", self.population, 4, 4096)
+        if self.episodes is not None:
+            require_within("episodes", self.episodes, 1, limits.EPISODES // self.population)
+        if self.noise is not None:
+            require_within("noise", self.noise, 1e-6, 100)
+
+    def learner(self, task: Task, seed: int, wiring: Wiring | None = None) -> "CmaLearner":
+        return CmaLearner(self, task, seed, wiring)
+
+
+class CmaLearner(FixedShapeLearner):
+    def __init__(self, settings: Cma, task: Task, seed: int, wiring: Wiring | None) -> None:
+        self.settings = settings
+        super().__init__(settings, task, seed, wiring)
+
+    def restart(self) -> None:
+        import cmaes
+
+        settings = self.settings
+        self.require_room(settings.population)
+        kind = cmaes.CMA if self.space.size <= FULL_COVARIANCE else cmaes.SepCMA
+        noise = settings.noise or (0.2 if self.start else 1.0)
+        mean = self.first_point().astype(np.float64)
+        self.optimiser = kind(mean, noise, population_size=settings.population)
+        self.episodes = settings.episodes or (FEWEST_EPISODES if self.task.is_random else 1)
+        self.best = mean[None]  # of the last generation's members, best first
+
+    def advance(self, evaluator: Evaluator) -> Generation:
+        """Every network meets the same starts, so that luck favours none of them."""
+        population = self.settings.population
+        self.optimiser.reseed_rng(self.noise_key() % 2**32)
+        with _one_blas_thread():
+            points = np.array([self.optimiser.ask() for _ in range(population)])
+        points = points.clip(-FURTHEST, FURTHEST)
+
+        networks = self.space.networks(points.astype(np.float32))
+        starts = seeds(derive(self.seed, Purpose.TRAINING, self.generation), self.episodes)
+        players = np.arange(population, dtype=np.int32).repeat(self.episodes)
+        everyones = np.tile(starts, population)
+        played = evaluator.play(self.task, self.wiring, networks, players, everyones)
+        fitness = self.settings.fitness(played.returns, played.steps)
+        fitness = fitness.reshape(population, -1).mean(axis=1)
+
+        with _one_blas_thread():
+            self.optimiser.tell(list(zip(points, -fitness, strict=True)))
+        self.best = points[np.argsort(-fitness, kind="stable")[:2]]
+        self.generation += 1
+        effort = int(population * MEMBER_EFFORT / self.task.cost)
+        return Generation(played.returns, int(played.steps.sum()), effort)
+
+    def promising(self, most: int) -> Networks:
+        points = np.vstack([self.optimiser.mean, self.best], dtype=np.float32)
+        return self.space.networks(points[:most])
+
+    def look_closer(self, resolution: float) -> bool:
+        if self.settings.episodes or not 1 < self.episodes < MOST_EPISODES:
+            return False
+        self.episodes *= 4
+        return True
+
+    def metrics(self) -> dict[str, float]:
+        covariance = self.optimiser._C
+        variances = covariance.diagonal() if covariance.ndim == 2 else covariance
+        return {
+            "noise": float(self.optimiser._sigma * np.sqrt(variances.mean())),
+            "weight_size": float(np.sqrt(np.mean(self.optimiser.mean**2))),
+            "episodes_each": self.episodes,
+        }
+
+    def snapshot(self) -> dict[str, Any]:
+        state = {f"cma{name}": np.array(getattr(self.optimiser, name)) for name in STATE}
+        return {**super().snapshot(), **state, "best": self.best, "episodes": self.episodes}
+
+    def restore(self, snapshot: Arrays) -> None:
+        super().restore(snapshot)
+        for name in STATE:
+            array = snapshot[f"cma{name}"]
+            setattr(self.optimiser, name, array.copy() if array.ndim else array.item())
+        self.best, self.episodes = snapshot["best"], int(snapshot["episodes"])
+
+
+def _one_blas_thread() -> Any:
+    """More threads would change the last bits of a sum, and only slow matrices this small."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

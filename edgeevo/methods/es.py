@@ -1,0 +1,197 @@
+"""Evolution strategies (Salimans et al. 2017): follow the gradient of ranked, mirrored noise."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from msgspec.structs import replace
+
+from edgeevo.core import limits
+from edgeevo.core.batch import Networks
+from edgeevo.core.errors import InputError
+from edgeevo.core.limits import require_within
+from edgeevo.core.stages import Commands, Wiring
+from edgeevo.core.streams import Purpose, derive, seeds
+from edgeevo.methods.adam import Adam, adam_step
+from edgeevo.methods.dense import Dense
+from edgeevo.methods.fixed_shape import FixedShape, FixedShapeLearner
+from edgeevo.methods.learner import Arrays, Generation
+from edgeevo.methods.mirrored import GROUP, Pairs
+from edgeevo.methods.normaliser import Moments
+from edgeevo.methods.weight_space import WeightSpace
+from edgeevo.sim.evaluator import Evaluator
+from edgeevo.sim.spread import spread
+from edgeevo.sim.task import Task
+
+POPULATION, SMALL_POPULATION = 256, 32
+SLOW_PLANT = 100  # the cost of a step from which fewer episodes matter more than full lanes
+WATCHED_PAIRS = 2
+WATCH_EVERY = 8  # generations, after a search's first so many
+AVERAGING = 0.1  # the centre's share in its running mean, which jitters less
+REFINEMENTS = 3  # halvings of the noise and the rate before a stalled search starts again
+TREND = 32  # generations of fitness that tell whether a search still climbs
+MEMBER_EFFORT = 30  # drawing and seating a network costs about as much as so many steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class Es(FixedShape):
+    """Evolution strategies on the weights of a dense net, a binary net or an existing policy."""
+
+    name: ClassVar[str] = "es"
+    usual_hidden: ClassVar[tuple[int, ...]] = (16,)
+
+    population: int | None = None
+    """Networks in a generation, in mirrored pairs. By default 256, or 32 for a slow plant."""
+    episodes: int | None = None
+    """Episodes for each network and generation. By default 1, and more when progress stalls."""
+    noise: float = 0.25
+    """The deviation of the weights' noise, as a share of a typical weight."""
+    rate: float = 0.2
+    """Adam's step, in the same units. It and the noise are halved when progress stalls."""
+    weight_decay: float = 0.005
+    """Each step also takes `rate` times this share of the way back to zero, or to --from."""
+    binary: bool = False
+    """Weights and hidden units are -1 or 1. Only the biases are real numbers."""
+    raw_inputs: bool = False
+    """Keep no running normalisation of the inputs. Binary nets and --from never have one."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        population = POPULATION if self.population is None else self.population
+        require_within("population", population, 2, limits.POPULATION)
+        if population % 2:
+            raise InputError(f"population must be even, to make pairs, not {population}.")
+        if self.episodes is not None:
+            require_within("episodes", self.episodes, 1, limits.EPISODES // population)
+        require_within("noise", self.noise, 1e-6, 100)
+        require_within("rate", self.rate, 0, 10)
+        require_within("weight_decay", self.weight_decay, 0, 0.1)
+        if self.binary and (self.from_ is not None or self.activation):
+            raise InputError("--binary makes a new net of signs: drop --from and --activation.")
+
+    def layout(self, wiring: Wiring) -> Dense:
+        layout = super().layout(wiring)
+        return dataclasses.replace(layout, activation="sign") if self.binary else layout
+
+    def wiring(self, task: Task) -> Wiring:
+        wiring = super().wiring(task)
+        if not self.binary or not isinstance(wiring.action, Commands):
+            return wiring
+        # A sum of many signs would hold an actuator at its stops, and no weight can shrink it.
+        shrink = self.layout(wiring).widths[-2] ** -0.5
+        gentle = tuple(replace(each, gain=each.gain * shrink) for each in wiring.action.actuators)
+        return replace(wiring, action=Commands(gentle))
+
+    def space(self, wiring: Wiring) -> WeightSpace:
+        return WeightSpace.dense(self.layout(wiring), self.binary)
+
+    def learner(self, task: Task, seed: int, wiring: Wiring | None = None) -> "EsLearner":
+        return EsLearner(self, task, seed, wiring)
+
+
+class EsLearner(FixedShapeLearner):
+    def __init__(self, settings: Es, task: Task, seed: int, wiring: Wiring | None) -> None:
+        self.settings = settings
+        usual = POPULATION if task.cost < SLOW_PLANT else SMALL_POPULATION
+        self.population = settings.population or usual
+        super().__init__(settings, task, seed, wiring)
+
+    def restart(self) -> None:
+        self.require_room(self.population)
+        self.centre = self.average = self.first_point()
+        self.adam = Adam.blank(self.space.size)
+        self.moments = Moments.none(self.wiring.inputs)
+        self.refinements = self.age = 0
+        self.trend = np.zeros(0)  # the mean fitness of the last generations
+
+    @property
+    def fineness(self) -> float:
+        return 0.5**self.refinements
+
+    @property
+    def episodes(self) -> int:
+        usual = 2**self.refinements if self.task.is_random else 1
+        return self.settings.episodes or usual
+
+    def advance(self, evaluator: Evaluator) -> Generation:
+        population, pairs = self.population, self._pairs()
+        answers = spread(evaluator, pairs, self.task, population // 2)
+        returns = np.concatenate([answer.returns for answer in answers])
+        steps = np.concatenate([answer.steps for answer in answers])
+        fitness = self.settings.fitness(returns, steps).reshape(population, -1).mean(axis=1)
+
+        rate = self.settings.rate * self.fineness
+        self.centre = self.centre * np.float32(1 - rate * self.settings.weight_decay)
+        adam_step(self.adam, self.centre, -pairs.gradient(fitness), rate)
+        self.average = self.average + np.float32(AVERAGING) * (self.centre - self.average)
+        for answer in answers:
+            for moments in answer.moments:
+                self.moments = self.moments.joined(moments)
+
+        self.trend = np.append(self.trend, fitness.mean())[-TREND:]
+        self.generation, self.age = self.generation + 1, self.age + 1
+        effort = int(len(returns) * MEMBER_EFFORT / self.task.cost)
+        return Generation(returns, int(steps.sum()), effort)
+
+    def _pairs(self) -> Pairs:
+        settings, groups = self.settings, -(-self.population // (2 * GROUP))
+        key = derive(self.seed, Purpose.TRAINING, self.generation)
+        normalises = not (settings.raw_inputs or settings.binary or self.start)
+        due = self.age < WATCH_EVERY or self.age % WATCH_EVERY == 0
+        return Pairs(
+            self.wiring,
+            self.space,
+            self.moments.normalisation(),
+            self.centre,
+            settings.noise * self.fineness,
+            self.noise_key(),
+            seeds(key, groups * self.episodes).reshape(groups, -1),
+            watched=WATCHED_PAIRS if normalises and due else 0,
+        )
+
+    def promising(self, most: int) -> Networks:
+        points = np.stack([self.centre, self.average][:most])
+        return self.space.networks(points, self.moments.normalisation())
+
+    def look_closer(self, resolution: float) -> bool:
+        if self._climbs(resolution):
+            return True
+        if self.refinements == REFINEMENTS:
+            return False
+        self.refinements, self.trend = self.refinements + 1, np.zeros(0)
+        return True
+
+    def _climbs(self, resolution: float) -> bool:
+        """Whether the members still gain, as they can long before the centre's score shows it."""
+        if len(self.trend) < TREND:
+            return False
+        before, after = self.trend.reshape(2, -1)
+        error = np.sqrt((before.var() + after.var()) / len(after))
+        return bool(after.mean() - before.mean() > max(resolution, 3 * error))
+
+    def metrics(self) -> dict[str, float]:
+        return {
+            "noise": self.settings.noise * self.fineness,
+            "weight_size": float(np.sqrt(np.mean(self.centre**2))),
+            "episodes_each": self.episodes,
+        }
+
+    def snapshot(self) -> dict[str, Any]:
+        return {
+            **super().snapshot(),
+            **{f"adam_{name}": array.copy() for name, array in self.adam._asdict().items()},
+            "centre": self.centre,
+            "average": self.average,
+            "moments": np.array(self.moments),
+            "trend": self.trend,
+            "refinements": self.refinements,
+            "age": self.age,
+        }
+
+    def restore(self, snapshot: Arrays) -> None:
+        super().restore(snapshot)
+        self.adam = Adam(*(snapshot[f"adam_{name}"].copy() for name in Adam._fields))
+        self.centre, self.average = snapshot["centre"], snapshot["average"]
+        self.moments, self.trend = Moments(*snapshot["moments"]), snapshot["trend"]
+        self.refinements, self.age = int(snapshot["refinements"]), int(snapshot["age"])

@@ -1,0 +1,140 @@
+"""What the methods that search the weights of one shape share: the shape, and where they start."""
+
+import copy
+import os
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import msgspec
+import numpy as np
+
+from edgeevo.core import limits
+from edgeevo.core.arrays import Doubles, Ints, Singles
+from edgeevo.core.batch import Networks
+from edgeevo.core.errors import InputError
+from edgeevo.core.limits import require_within
+from edgeevo.core.policy import Policy
+from edgeevo.core.policy_file import StoredPolicy, load_policy
+from edgeevo.core.stages import Wiring
+from edgeevo.core.streams import Purpose, derive, fractions
+from edgeevo.methods.dense import Activation, Dense, checked_layers
+from edgeevo.methods.learner import Arrays
+from edgeevo.methods.weight_space import WeightSpace
+from edgeevo.sim.scoring import require_fit
+from edgeevo.sim.survey import wiring_for
+from edgeevo.sim.task import Task
+
+FIRST_SPREAD = 2.0  # a new net's numbers are uniform within this
+OUTPUT_GAIN = 0.05  # a new net hardly prefers an action, so that its noise tries them all
+
+
+@dataclass(frozen=True, kw_only=True)
+class FixedShape:
+    usual_hidden: ClassVar[tuple[int, ...]]
+
+    hidden: tuple[int, ...] | None = None
+    """Units in each hidden layer, or 0 for a linear policy. By default, one small layer."""
+    activation: Activation | None = None
+    """Of the hidden layers. By default, tanh."""
+    from_: str | None = None
+    """A policy file or run folder. Its weights are improved, and the rest of it is kept."""
+    alive_bonus: float = 0.0
+    """What the task pays for a step merely survived. The search ignores it, but scores do not."""
+
+    def __post_init__(self) -> None:
+        hidden = checked_layers(self.hidden or (), self.activation or "tanh")
+        if self.hidden is not None:
+            object.__setattr__(self, "hidden", hidden or (0,))
+        require_within("alive_bonus", self.alive_bonus, -limits.LARGEST, limits.LARGEST)
+        if self.from_ is not None:
+            if not isinstance(self.from_, str | os.PathLike):
+                raise InputError("from_ takes a path. For a Policy, call .starting_from(policy).")
+            object.__setattr__(self, "from_", os.fspath(self.from_))
+            if self.hidden is not None or self.activation:
+                raise InputError("--from keeps its policy's shape: drop --hidden and --activation.")
+
+    def starting_from(self, policy: Policy) -> Self:
+        """The same settings, to improve a Policy that is in no file."""
+        method = copy.copy(self)
+        vars(method).update(from_=f"<policy {policy.digest.hex()}>", _start=policy)
+        method.__post_init__()
+        return method
+
+    def start(self) -> Policy | None:
+        return vars(self).get("_start") or (None if self.from_ is None else load_policy(self.from_))
+
+    def layout(self, wiring: Wiring) -> Dense:
+        hidden = self.usual_hidden if self.hidden is None else tuple(filter(None, self.hidden))
+        return Dense(wiring.inputs, hidden, wiring.action.outputs, self.activation or "tanh")
+
+    def wiring(self, task: Task) -> Wiring:
+        return wiring_for(task)
+
+    def space(self, wiring: Wiring) -> WeightSpace:
+        return WeightSpace.dense(self.layout(wiring))
+
+    def fitness(self, returns: Doubles, steps: Ints) -> Doubles:
+        """What the search ranks episodes by."""
+        return returns - self.alive_bonus * steps
+
+
+class FixedShapeLearner(ABC):
+    """A search of a WeightSpace. The policy that it starts from is kept in its snapshots."""
+
+    def __init__(self, shape: FixedShape, task: Task, seed: int, wiring: Wiring | None) -> None:
+        self._shape, self.task, self.seed = shape, task, seed
+        self.generation = 0
+        if wiring and shape.from_ is not None:
+            self.wiring = wiring  # the file may be gone, so the rest waits for `restore`
+            return
+        if start := shape.start():
+            require_fit(start, task)
+        self.wiring = start.wiring if start else wiring or shape.wiring(task)
+        self._begin(start)
+
+    def _begin(self, start: Policy | None) -> None:
+        self.start = start
+        self.space = WeightSpace.around(start.network) if start else self._shape.space(self.wiring)
+        stored = msgspec.json.encode(StoredPolicy.of(start)) if start else b""
+        self._stored_start = np.frombuffer(stored, np.uint8)
+        self.restart()
+
+    def first_point(self) -> Singles:
+        """Where a search begins: at the given policy, or at a new random net each time."""
+        if self.start:
+            return np.zeros(self.space.size, np.float32)
+        key = derive(self.seed, Purpose.SEARCH, self.generation, 0)
+        # Biases too: without them a tanh net is an odd function, and is slow to leave that.
+        point = (2 * fractions(key, self.space.size) - 1).astype(np.float32) * FIRST_SPREAD
+        for outputs in self._shape.layout(self.wiring).layers(point)[-1]:
+            outputs *= OUTPUT_GAIN
+        return point
+
+    def noise_key(self) -> int:
+        return derive(self.seed, Purpose.SEARCH, self.generation, 1)
+
+    def require_room(self, population: int) -> None:
+        most = limits.GENES // self.space.size
+        require_within(f"With {self.space.size:,} parameters, the population", population, 2, most)
+
+    def candidates(self, most: int) -> Networks:
+        # Alone at the first judgement, the start becomes the champion that the rest must beat.
+        if self.start and self.generation <= 1:
+            return self.start.networks
+        return self.promising(most)
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"start": self._stored_start, "generation": self.generation}
+
+    def restore(self, snapshot: Arrays) -> None:
+        stored = snapshot["start"].tobytes()
+        self._begin(msgspec.json.decode(stored, type=StoredPolicy).policy() if stored else None)
+        self.generation = int(snapshot["generation"])
+
+    @abstractmethod
+    def restart(self) -> None: ...
+
+    @abstractmethod
+    def promising(self, most: int) -> Networks:
+        """The search's own candidates."""

@@ -1,0 +1,75 @@
+"""Running statistics of a network's inputs, and the normalisation that follows from them.
+
+A run's wiring is fixed, so the normalisation is folded into the weights and biases of every network
+before it plays. What is scored is then exactly what is exported, at no cost to a step.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from edgeevo.core.arrays import Doubles, Singles
+from edgeevo.core.stages import Scaled, Wiring
+
+SMALLEST_DEVIATION = 0.05  # of the wiring's unit: a sensor that hardly moved is not blown up
+REACH = 8.0  # no input that was seen lands further from 0, which stands in for clipping
+RESOLUTION = 1e-3  # of the mean: a finer spread would drown in the rounding of a folded bias
+
+
+class Normalisation(NamedTuple):
+    """The first layer sees `(input - mean) * gain`."""
+
+    mean: Singles  # [input]
+    gain: Singles  # [input]
+
+    @classmethod
+    def none(cls, inputs: int) -> Self:
+        return cls(np.zeros(inputs, np.float32), np.ones(inputs, np.float32))
+
+
+class Moments(NamedTuple):
+    """Of the inputs over some steps. One-hot inputs count as always 0, and so stay as they are."""
+
+    steps: Doubles  # [input], all alike
+    total: Doubles
+    squares: Doubles
+    least: Doubles
+    most: Doubles
+
+    @classmethod
+    def none(cls, inputs: int) -> Self:
+        zeros, endless = np.zeros(inputs), np.full(inputs, np.inf)
+        return cls(zeros, zeros, zeros, endless, -endless)
+
+    @classmethod
+    def of(cls, wiring: Wiring, observations: Singles) -> Self:
+        """From the raw `observations[step, observation]`."""
+        columns, first = np.zeros((5, wiring.inputs)), 0
+        columns[0] = len(observations)
+        for feature in wiring.features:
+            if isinstance(feature, Scaled):
+                raw = observations[:, feature.observation].astype(np.float64)
+                seen = (raw.clip(feature.low, feature.high) - feature.centre) * feature.gain
+                columns[1:, first] = seen.sum(), (seen * seen).sum(), seen.min(), seen.max()
+            first += feature.width
+        return cls(*columns)
+
+    def joined(self, other: "Moments") -> "Moments":
+        return Moments(
+            self.steps + other.steps,
+            self.total + other.total,
+            self.squares + other.squares,
+            np.minimum(self.least, other.least),
+            np.maximum(self.most, other.most),
+        )
+
+    def normalisation(self) -> Normalisation:
+        if not self.steps[0]:
+            return Normalisation.none(len(self.steps))
+        mean = self.total / self.steps
+        deviation = np.sqrt(np.maximum(self.squares / self.steps - mean * mean, 0))
+        furthest = np.maximum(self.most - mean, mean - self.least)
+        unit = np.max([deviation, furthest / REACH, RESOLUTION * abs(mean)], axis=0)
+        # Nothing is known of the scale of an input that never moved.
+        unit = np.where(self.most > self.least, np.maximum(unit, SMALLEST_DEVIATION), 1.0)
+        return Normalisation(mean.astype(np.float32), (1 / unit).astype(np.float32))

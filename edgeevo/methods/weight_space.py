@@ -1,0 +1,91 @@
+"""The networks of one shape, as the points of a space to search.
+
+A point has one number for each bias and then each weight. Its units suit each node, so that one
+size of noise serves a linear policy, a wide net and a NEAT champion alike.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeevo.core.arrays import Singles
+from edgeevo.core.batch import Networks, gather
+from edgeevo.core.jit import kernel
+from edgeevo.core.limits import LARGEST
+from edgeevo.core.network import Network
+from edgeevo.methods.dense import Dense
+from edgeevo.methods.normaliser import Normalisation
+
+
+class WeightSpace(NamedTuple):
+    """A point stands for the parameters `origin + unit * point`."""
+
+    origin: Networks  # a batch of one
+    unit: Singles  # [parameter]
+    binary: bool  # each weight is only the sign of its number
+
+    @classmethod
+    def dense(cls, layout: Dense, binary: bool = False) -> "WeightSpace":
+        """Around zero. Numbers of about 1 give sums of about 1, whatever a node's fan-in."""
+        unit = np.ones(layout.size, np.float32)
+        for weight, bias in [] if binary else layout.layers(unit):
+            weight[:] = bias[:] = weight.shape[1] ** -0.5
+        return cls(gather([layout.network(np.zeros(layout.size, np.float32))]), unit, binary)
+
+    @classmethod
+    def around(cls, network: Network) -> "WeightSpace":
+        """Each parameter's unit lies between its own size and the typical size at its node."""
+        node = np.concatenate([np.arange(network.size), network.target])
+        squares = np.concatenate([network.bias, network.weight], dtype=np.float64) ** 2
+        typical = np.bincount(node, squares) / np.bincount(node)
+        typical[typical == 0] = 1
+        unit = np.sqrt((squares + typical[node]) / 2).astype(np.float32)
+        return cls(gather([network]), unit, False)
+
+    @property
+    def size(self) -> int:
+        return len(self.unit)
+
+    def networks(self, points: Singles, normalisation: Normalisation | None = None) -> Networks:
+        """The networks at `points[network, parameter]`, with the normalisation folded in."""
+        origin, count = self.origin, len(points)
+        nodes, links = len(origin.bias), len(origin.weight)
+        networks = origin._replace(
+            first_node=np.arange(count + 1, dtype=np.int32) * np.int32(nodes),
+            first_link=np.arange(count + 1, dtype=np.int32) * np.int32(links),
+            bias=np.empty(count * nodes, np.float32),
+            target=np.tile(origin.target, count),
+            source=np.tile(origin.source, count),
+            weight=np.empty(count * links, np.float32),
+        )
+        _express(self, points, normalisation or Normalisation.none(origin.inputs), networks)
+        return networks
+
+
+@kernel
+def _express(
+    space: WeightSpace, points: Singles, normalisation: Normalisation, into: Networks
+) -> None:
+    origin, largest = space.origin, np.float32(LARGEST)
+    nodes, links = len(origin.bias), len(origin.weight)
+    gain, mean = np.ones(links, np.float32), np.zeros(links, np.float32)
+    for link in range(links):
+        if origin.source[link] < origin.inputs:
+            gain[link] = normalisation.gain[origin.source[link]]
+            mean[link] = normalisation.mean[origin.source[link]]
+
+    unit = space.unit[nodes:]
+    for network in range(len(points)):
+        point, weight = points[network, nodes:], into.weight[network * links :]
+        for link in range(links):
+            real = (origin.weight[link] + unit[link] * point[link]) * gain[link]
+            sign = np.float32(1) if real >= 0 else np.float32(-1)
+            weight[link] = sign if space.binary else min(max(real, -largest), largest)
+        link = 0
+        for node in range(nodes):
+            bias = origin.bias[node] + space.unit[node] * points[network, node]
+            while link < links and origin.target[link] == node:
+                bias -= weight[link] * mean[link]
+                link += 1
+            # Adding 0 turns -0.0, which a bias may not be, into 0.0.
+            into.bias[network * nodes + node] = min(max(bias, -largest), largest) + np.float32(0)
