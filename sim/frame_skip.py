@@ -54,7 +54,7 @@ def advance(words: Words, observation: Singles, actions: Singles, lanes: int, li
 
 
 @inline
-def swap(words: Words, observation: Singles, actions: Singles, one: int, other: int) -> None:
+def swap(words: Words, observation: Singles, actions: Singles, one: int, other: Any) -> None:
     swap_columns(words, one, other)
     swap_columns(observation, one, other)
     swap_columns(actions, one, other)

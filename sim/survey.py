@@ -77,7 +77,7 @@ def _feature(index: int, signal: Signal, mean: float, deviation: float) -> Featu
         reach = _two_digits(2 * deviation, deviation)
     else:
         centre, reach = mean, abs(mean) or 1.0
-    reach = max(reach, 1 / LARGEST)
+    centre, reach = min(max(centre, -1e37), 1e37), max(reach, 1 / LARGEST)
     low = max(signal.low, centre - INPUT_REACH * reach, -1e37)
     high = min(signal.high, centre + INPUT_REACH * reach, 1e37)
     return Scaled(index, min(low, high), max(low, high), centre, 1 / reach)

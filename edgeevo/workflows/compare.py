@@ -178,7 +178,7 @@ def compare(
     for name, result in comparison.results.items():
         if result.steps > (steps or result.steps) or result.seconds > (seconds or result.seconds):
             warnings.warn(
-                f"One generation of {name} is more than the budget, so it had more than the others. "
+                f"One generation of {name} is more than the budget, so it had an advantage. "
                 "Raise the budget, or shrink its population.",
                 stacklevel=2,
             )

@@ -1,0 +1,69 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from commands import facts, refusal
+from scipy import stats
+
+import edgeevo as ee
+from edgeevo.cli import main
+from edgeevo.report.curves import Curve, Panel, held, save_curves
+
+HILL = Path(__file__).parents[2] / "examples" / "hill_climb.py"
+SMALL = ee.Neat(population=20, episodes=2)
+
+
+def test_a_trial_gives_what_train_gives_in_the_generations_that_fit_the_budget():
+    task, each = ee.load_task("pendulum"), 20 * 2 * 200
+    comparison = ee.compare(task, [SMALL], seeds=2, steps=int(400.5 * each), threads=1)
+    for seed, trial in enumerate(comparison.trials["neat"]):
+        run = ee.train(task, SMALL, seed=seed, generations=400)
+        assert (trial.champion.digest, trial.score) == (run.champion.digest, run.score)
+        assert trial.curve[-1].steps == run.env_steps
+        assert trial.curve[-1].score > trial.curve[0].score
+
+
+def test_variants_get_equal_steps_of_the_plant_and_are_scored_by_the_tasks_reward(tmp_path, capsys):
+    variants = "neat:population=20,time=1000", "neat:population=20,frame-skip=4"
+    command = "compare", HILL, *variants, "--seeds", 3, "--steps", 200_000, "--threads", 1
+    results = facts(capsys, *command, "--out", tmp_path)["methods"]
+    runs = json.loads((tmp_path / "comparison.json").read_text())["runs"]
+    for name in variants:
+        scores = [run["score"] for run in runs[name]]
+        assert min(scores) >= -200
+        assert 100_000 < results[name]["steps"] <= 200_000
+        interval = stats.ttest_1samp(scores, 0).confidence_interval()
+        assert results[name]["interval"] == pytest.approx(tuple(interval))
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
+    assert "--overwrite" in refusal(capsys, *command, "--out", tmp_path)
+
+
+def test_the_table_has_the_baselines_and_an_overrun_is_told(tmp_path, capsys):
+    flags = "--seeds", "2", "--steps", "10", "--threads", "1", "--out", str(tmp_path)
+    with pytest.warns(UserWarning, match="more than the budget"):
+        assert main(["compare", "scheduling", "neat:population=5", *flags]) == 0
+    table = capsys.readouterr().out
+    assert all(f"{name} (baseline)" in table for name in ee.load_task("scheduling").baselines)
+
+
+@pytest.mark.parametrize(
+    ("method", "words"),
+    [
+        ("naet", "Did you mean 'neat'"),
+        ("neat:populaton=5", "Did you mean 'population'"),
+        ("neat:population", "needs the form"),
+        ("neat:steps=5", "use its flag"),
+        ("dqn", "These can: neat"),
+    ],
+)
+def test_a_bad_entrant_is_refused_before_any_training(method, words, tmp_path, capsys):
+    assert words in refusal(capsys, "compare", "pendulum", "neat", method, "--out", tmp_path / "c")
+    assert not (tmp_path / "c").exists()
+
+
+def test_curves_hold_their_last_value_and_names_stay_text(tmp_path):
+    np.testing.assert_equal(held([1, 3], [10, 30], [0, 1, 2, 3, 9]), [np.nan, 10, 10, 30, 30])
+    curves = {r"$\bad{$ <b>": Curve.of([1, 2], [[0, 1], [2, 5]])}
+    text = save_curves([Panel(curves, "x", "y")], tmp_path / "figure.svg").read_text()
+    assert r"$\bad{$ &lt;b&gt;" in text
