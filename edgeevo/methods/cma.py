@@ -36,11 +36,11 @@ class Cma(FixedShape):
     episodes: int | None = None
     """Episodes for each network and generation. By default few, and more when progress stalls."""
     noise: float | None = None
-    """The first deviation of the weights' noise, as a share of a typical weight."""
+    """The first deviation of the noise, in typical weights. By default 2, or 0.2 with --from."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_within("population", self.population, 4, 4096)
+        require_within("population", self.population, 4, 1024)
         if self.episodes is not None:
             require_within("episodes", self.episodes, 1, limits.EPISODES // self.population)
         if self.noise is not None:
@@ -61,7 +61,7 @@ class CmaLearner(FixedShapeLearner):
         settings = self.settings
         self.require_room(settings.population)
         kind = cmaes.CMA if self.space.size <= FULL_COVARIANCE else cmaes.SepCMA
-        noise = settings.noise or (0.2 if self.start else 1.0)
+        noise = settings.noise or (0.2 if self.start else 2.0)
         mean = self.first_point().astype(np.float64)
         self.optimiser = kind(mean, noise, population_size=settings.population)
         self.episodes = settings.episodes or (FEWEST_EPISODES if self.task.is_random else 1)
