@@ -17,7 +17,7 @@ def within_tolerance(policy: Policy, trial: Trial, action: np.ndarray, state: Si
     if isinstance(stage, Choice):
         agrees = _choices_agree(stage, trial, found, outputs)
     else:
-        agrees = _commands_agree(stage, trial, found, outputs).all(axis=1)
+        agrees = np.logical_and.reduce(_commands_agree(stage, trial, found, outputs), axis=1)
     if state.size:
         error = np.abs(state - trial.expected.next_state)
         agrees &= (error <= slack[:, network.remembered]).all(axis=1)

@@ -66,7 +66,7 @@ def test_binutils_agree_on_the_files_and_the_sizes(policy, any_board, toolchain,
 
 
 def test_objcopy_reads_a_hex_file_of_more_than_64_kib(tmp_path):
-    large = random_policy(0, hidden=160, action="commands")
+    large = random_policy(0, hidden=240, action="commands")
     _, binary, hexadecimal = build_firmware(large, load_board("stm32f4")).save(tmp_path)
     assert binary.stat().st_size > 1 << 16
     convert = ["arm-none-eabi-objcopy", "-I", "ihex", "-O", "binary"]
