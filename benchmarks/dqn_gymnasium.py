@@ -3,7 +3,8 @@
     python benchmarks/dqn_gymnasium.py lunar-lander    # needs gymnasium[box2d]
     python benchmarks/dqn_gymnasium.py breakout        # needs minatar
 
-Each champion is scored on 1,000 episodes that neither training nor its choice has played.
+Each champion is scored on 200 episodes that neither training nor its choice has played. It then
+plays 5 of them on the virtual STM32F4, which must give the host's score.
 """
 
 import argparse
@@ -37,15 +38,19 @@ def main():
     arguments = parser.parse_args()
     task, steps = games[arguments.game]()
     print(f"{task.source} on {hardware()}\n")
-    print("| seed | score | steps | CPU seconds | stopped by |\n|---|---|---|---|---|")
+    print("| seed | score | steps | CPU seconds | stopped by | same on the board |")
+    print("|---" * 6 + "|")
     ee.train(task, ee.Dqn(), generations=1, threads=1)  # compiles
     for seed in arguments.seeds:
         began = time.process_time()
         run = ee.train(task, ee.Dqn(), seed=seed, steps=steps, threads=1)
         seconds = time.process_time() - began
         with ee.Lanes(1) as lanes:
-            score = ee.evaluate(run.champion, task, episodes=1000, seed=seed, on=lanes)
-        cells = seed, score, f"{run.env_steps:,}", f"{seconds:.0f}", run.stopped_by
+            score = ee.evaluate(run.champion, task, episodes=200, seed=seed, on=lanes)
+            host = ee.evaluate(run.champion, task, episodes=5, seed=seed, on=lanes)
+        board = ee.run_in_the_loop(run.champion, task, "stm32f4", episodes=5, seed=seed)
+        same = board.score.mean == host.mean and not board.mismatches
+        cells = seed, score, f"{run.env_steps:,}", f"{seconds:.0f}", run.stopped_by, same
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 

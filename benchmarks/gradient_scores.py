@@ -1,6 +1,6 @@
 """What DQN and REINFORCE reach with their default settings and no stated budget, on one core.
 
-python benchmarks/gradient_scores.py [--seeds 10] [--only METHOD]
+python benchmarks/gradient_scores.py [--seeds 10] [--only METHOD_OR_TASK]
 """
 
 import argparse
@@ -31,13 +31,13 @@ def measure(method, name, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--only", choices=["dqn", "reinforce"])
+    parser.add_argument("--only")
     arguments = parser.parse_args()
     print(f"{hardware()}; medians of {arguments.seeds} seeds\n")
     print("| method | task | goal | median | worst | seeds at the goal | steps | CPU seconds |")
     print("|---" * 8 + "|")
     for method, name, goal in GOALS:
-        if arguments.only not in (None, method.name):
+        if arguments.only not in (None, method.name, name):
             continue
         ee.train(ee.load_task(name), method, generations=1, threads=1)  # compiles
         runs = [measure(method, name, seed) for seed in range(arguments.seeds)]

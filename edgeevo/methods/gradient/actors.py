@@ -31,10 +31,10 @@ from edgeevo.sim.task import Task
 EPSILON_GREEDY, SOFTMAX, GAUSSIAN = range(3)
 TICK_WORK = 500  # what a step in every lane costs besides the network, in parameters
 
-# Rows of `Crew.lanes`: the episode's number, its last row counted from the table's end, and for
+# Rows of `Cast.lanes`: the episode's number, its last row counted from the table's end, and for
 # how many more steps it holds the random action that it took up at which tick.
 EPISODE, LAST_ROW, HOLD, WHIM = range(4)
-BUSY, STARTED, STEPS, TICK = range(4)  # of `Crew.counts`
+BUSY, STARTED, STEPS, TICK = range(4)  # of `Cast.counts`
 
 
 class Exploration(NamedTuple):
@@ -54,7 +54,7 @@ def epsilon_greedy(epsilon: float, longest_hold: int) -> Exploration:
     return Exploration(EPSILON_GREEDY, chance=chance, longest_hold=longest_hold)
 
 
-class Crew(NamedTuple):
+class Cast(NamedTuple):
     """One generation's episodes. New ones start until `quota` steps have been taken."""
 
     episode_key: np.uint64
@@ -84,25 +84,25 @@ class Actors:
     def begin(self, key: int, episodes: int, quota: int) -> None:
         keys = np.uint64(derive(key, 0)), np.uint64(derive(key, 1))
         counts, lanes = np.zeros(TICK + 1, np.int64), np.zeros((WHIM + 1, LANES), np.int64)
-        self._crew = Crew(*keys, episodes, quota, counts, lanes, np.zeros(quota + episodes))
+        self._cast = Cast(*keys, episodes, quota, counts, lanes, np.zeros(quota + episodes))
 
     @property
     def playing(self) -> bool:
-        return bool(self._crew.counts[BUSY]) or self.steps < self._crew.quota
+        return bool(self._cast.counts[BUSY]) or self.steps < self._cast.quota
 
     @property
     def steps(self) -> int:
-        return int(self._crew.counts[STEPS])
+        return int(self._cast.counts[STEPS])
 
     @property
     def returns(self) -> Doubles:
-        return self._crew.returns[: self._crew.counts[STARTED]]
+        return self._cast.returns[: self._cast.counts[STARTED]]
 
     def play(
         self, parameters: Singles, exploration: Exploration, into: Experience, steps: int
     ) -> int:
         """Take about so many steps, or as many as are left, and say how many."""
-        before, size = self.steps, self._crew.size
+        before, size = self.steps, self._cast.size
         while self.playing and self.steps < before + steps:
             _, ticks = next(stints(-(-(before + steps - self.steps) // size), self._work))
             into.make_room(ticks * size)
@@ -112,7 +112,7 @@ class Actors:
     def _play(
         self, parameters: Singles, exploration: Exploration, into: Experience, ticks: int
     ) -> None:
-        lanes = self._plant, self._words, self._stages, self._block, self._crew
+        lanes = self._plant, self._words, self._stages, self._block, self._cast
         try:
             into.end = _play_ticks(
                 *lanes, self._passes, parameters, exploration, into.table, into.end, ticks
@@ -139,7 +139,7 @@ def _play_ticks(
     words: Words,
     stages: Stages,
     block: Block,
-    crew: Crew,
+    cast: Cast,
     passes: Passes,
     parameters: Singles,
     exploration: Exploration,
@@ -148,24 +148,24 @@ def _play_ticks(
     ticks: int,
 ) -> int:
     """A tick adds a row for each busy lane. Gives the table's new end, or -1 after a fault."""
-    counts = crew.counts
+    counts = cast.counts
     for _ in range(ticks):
-        start_episodes(plant, words, block, crew)
+        start_episodes(plant, words, block, cast)
         if not counts[BUSY]:
             break
         sense(stages, block)
         for index in range(block.inputs):
             store(passes.value, index, load(block.value, index))
         forward(passes, parameters)
-        explore(passes.outputs, exploration, crew, block.bias)
+        explore(passes.outputs, exploration, cast, block.bias)
         decide(stages, block)
         for lane in range(counts[BUSY]):
             record_state(words, stages, block, passes, lane, table[end + lane])
-            if not math.isfinite(record_step(words, crew, lane, table, end) + block.fault[0, lane]):
+            if not math.isfinite(record_step(words, cast, lane, table, end) + block.fault[0, lane]):
                 return -1
         remember(block)
         end += counts[BUSY]
-        end_episodes(words, block, crew)
+        end_episodes(words, block, cast)
         if counts[BUSY]:
             arguments = words, block.observation, block.action, counts[BUSY], plant.max_steps
             call_advance(plant.advance, arguments)
@@ -174,22 +174,22 @@ def _play_ticks(
 
 
 @inline
-def start_episodes(plant: PlantHandle, words: Words, block: Block, crew: Crew) -> None:
-    counts = crew.counts
-    while counts[BUSY] < crew.size and counts[STEPS] < crew.quota:
+def start_episodes(plant: PlantHandle, words: Words, block: Block, cast: Cast) -> None:
+    counts = cast.counts
+    while counts[BUSY] < cast.size and counts[STEPS] < cast.quota:
         lane, episode = counts[BUSY], counts[STARTED]
-        seed = mix(crew.episode_key + np.uint64(episode + 1) * GOLDEN)
+        seed = mix(cast.episode_key + np.uint64(episode + 1) * GOLDEN)
         call_begin(plant.begin, (words, block.observation, lane, seed, plant.parameters))
-        crew.lanes[EPISODE, lane] = episode
-        crew.lanes[LAST_ROW, lane] = crew.lanes[HOLD, lane] = 0
+        cast.lanes[EPISODE, lane] = episode
+        cast.lanes[LAST_ROW, lane] = cast.lanes[HOLD, lane] = 0
         counts[BUSY], counts[STARTED] = lane + 1, episode + 1
 
 
 @compiled
-def explore(outputs: Singles, exploration: Exploration, crew: Crew, noisy: Singles) -> None:
-    tick = crew.counts[TICK]
-    random = open_stream(crew.noise_key, tick)
-    for lane in range(crew.counts[BUSY]):
+def explore(outputs: Singles, exploration: Exploration, cast: Cast, noisy: Singles) -> None:
+    tick = cast.counts[TICK]
+    random = open_stream(cast.noise_key, tick)
+    for lane in range(cast.counts[BUSY]):
         for index in range(len(outputs)):
             noise = 0.0
             if exploration.kind == GAUSSIAN:
@@ -197,18 +197,18 @@ def explore(outputs: Singles, exploration: Exploration, crew: Crew, noisy: Singl
             elif exploration.kind == SOFTMAX:  # the largest after Gumbel's noise is such a draw
                 noise = -log(random.exponential() + 1e-300)
             noisy[index, lane] = outputs[index, lane] + noise
-        if exploration.kind == EPSILON_GREEDY and is_holding(exploration, crew, lane, random):
-            whim = open_stream(mix(crew.noise_key), crew.lanes[WHIM, lane])
+        if exploration.kind == EPSILON_GREEDY and is_holding(exploration, cast, lane, random):
+            whim = open_stream(mix(cast.noise_key), cast.lanes[WHIM, lane])
             for index in range(len(outputs)):
                 noisy[index, lane] = whim.random()
 
 
 @inline
-def is_holding(exploration: Exploration, crew: Crew, lane: int, random: Stream) -> bool:
-    lanes = crew.lanes
+def is_holding(exploration: Exploration, cast: Cast, lane: int, random: Stream) -> bool:
+    lanes = cast.lanes
     if not lanes[HOLD, lane] and random.random() < exploration.chance:
         lanes[HOLD, lane] = min(int(1 / (1 - random.random())), exploration.longest_hold)
-        lanes[WHIM, lane] = crew.counts[TICK] * LANES + lane
+        lanes[WHIM, lane] = cast.counts[TICK] * LANES + lane
     holding = bool(lanes[HOLD, lane])
     lanes[HOLD, lane] -= holding
     return holding
@@ -232,24 +232,24 @@ def record_state(
 
 
 @inline
-def record_step(words: Words, crew: Crew, lane: int, table: Singles, end: int) -> float:
+def record_step(words: Words, cast: Cast, lane: int, table: Singles, end: int) -> float:
     """Link a lane's last row to its new one, and give the reward between them."""
-    last = crew.lanes[LAST_ROW, lane]
-    crew.lanes[LAST_ROW, lane] = lane - crew.counts[BUSY]
+    last = cast.lanes[LAST_ROW, lane]
+    cast.lanes[LAST_ROW, lane] = lane - cast.counts[BUSY]
     if not last:
         return 0.0
     table[end + last, AHEAD] = lane - last
     table[end + last, REWARD] = from_bits(words[word.REWARD, lane])
-    crew.counts[STEPS] += 1
+    cast.counts[STEPS] += 1
     return float(table[end + last, REWARD])
 
 
 @inline
-def end_episodes(words: Words, block: Block, crew: Crew) -> None:
-    for lane in range(crew.counts[BUSY] - 1, -1, -1):
+def end_episodes(words: Words, block: Block, cast: Cast) -> None:
+    for lane in range(cast.counts[BUSY] - 1, -1, -1):
         if words[word.STATUS, lane] != word.RUNNING:
-            crew.returns[crew.lanes[EPISODE, lane]] = from_bits(words[word.TOTAL, lane])
-            crew.counts[BUSY] -= 1
-            move_lane(block, words, crew.counts[BUSY], lane)
-            copy_lane(block.action, crew.counts[BUSY], lane)
-            copy_lane(crew.lanes, crew.counts[BUSY], lane)
+            cast.returns[cast.lanes[EPISODE, lane]] = from_bits(words[word.TOTAL, lane])
+            cast.counts[BUSY] -= 1
+            move_lane(block, words, cast.counts[BUSY], lane)
+            copy_lane(block.action, cast.counts[BUSY], lane)
+            copy_lane(cast.lanes, cast.counts[BUSY], lane)
