@@ -88,6 +88,7 @@ class Lanes:
             flatten(wiring),
             networks,
             lesson,
+            bool(lesson.exploration.any()),
             size,
             _signals(),
             Episodes.blank(count),

@@ -57,7 +57,7 @@ def play(
     traced: Ints,
 ) -> None:
     stages, facts, alive = job.stages, pupils.facts, 0
-    begin(job, block, words, 0, seats[EPISODE, 0])
+    begin(job, block, facts, words, 0, seats[EPISODE, 0])
     locate(stages, block, cells)
     while np.int64(words[STATUS, 0]) == RUNNING and not job.signals[STOP]:
         look_up(stages, block, table, cells)
@@ -65,7 +65,7 @@ def play(
         act(job, block, facts, words, seats, 1)
         locate(stages, block, next_cells)
         look_up(stages, pupils.ahead, table, next_cells)
-        plan(job, pupils.ahead, facts, words, seats, 1)
+        plan(job, pupils.ahead, facts, words, 1)
         store(pupils.slope, 0, td.td_error(stages, block, pupils.ahead, facts, job.lesson.rule))
 
         alive = fade(trace, traced, alive, facts[td.DECAY, 0])

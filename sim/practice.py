@@ -23,7 +23,7 @@ from edgeevo.sim.exploration import exploration_draw, explore
 from edgeevo.sim.lesson import Learned, Lesson
 from edgeevo.sim.plant_template import AGE, RUNNING, SEED, STATUS, TERMINATED
 from edgeevo.sim.rollout import STOP, move_lane, new_words, record, take_number
-from edgeevo.sim.td import DECAY, NEXT_ACTION, ONWARD, RATE, REWARD, Pupils
+from edgeevo.sim.td import DECAY, EXPLORATION, NEXT_ACTION, ONWARD, RATE, REWARD, Pupils
 
 
 class Log(NamedTuple):
@@ -59,6 +59,7 @@ class Practice(NamedTuple):
     stages: Stages
     networks: Networks
     lesson: Lesson
+    explores: bool  # in any episode
     block_size: int  # courses
     signals: Ints
     played: Episodes
@@ -92,7 +93,7 @@ def practise_block(
             seat(block, busy, job.networks, lesson.players[waiting])
             td.enrol(block, pupils, busy, job.networks, lesson.players[waiting])
             seats[COURSE, busy], seats[EPISODE, busy] = waiting, lesson.first[waiting]
-            begin(job, block, words, busy, lesson.first[waiting])
+            begin(job, block, pupils.facts, words, busy, lesson.first[waiting])
             busy, waiting = busy + 1, waiting + 1
         if not busy:
             return
@@ -102,7 +103,7 @@ def practise_block(
         if learning:
             sense(job.stages, pupils.ahead)
             propagate(pupils.ahead)
-            plan(job, pupils.ahead, pupils.facts, words, seats, busy)
+            plan(job, pupils.ahead, pupils.facts, words, busy)
             td.learn(job.stages, block, pupils, lesson.rule)
         for lane in range(busy - 1 if ended else -1, -1, -1):
             if words[STATUS, lane] != RUNNING:
@@ -110,9 +111,13 @@ def practise_block(
 
 
 @inline
-def begin(job: Practice, block: Block, words: Words, lane: int, episode: int) -> None:
+def begin(
+    job: Practice, block: Block, facts: Singles, words: Words, lane: int, episode: int
+) -> None:
     seed = job.lesson.seeds[episode]
     call_begin(job.plant.begin, (words, block.observation, lane, seed, job.plant.parameters))
+    facts[RATE, lane] = job.lesson.rate[episode]
+    facts[EXPLORATION, lane] = job.lesson.exploration[episode]
     if len(job.log.rewards):
         for index in range(len(block.observation)):
             job.log.observations[episode, 0, index] = block.observation[index, lane]
@@ -121,14 +126,13 @@ def begin(job: Practice, block: Block, words: Words, lane: int, episode: int) ->
 @inline
 def act(job: Practice, block: Block, facts: Singles, words: Words, seats: Ints, busy: int) -> int:
     """Explore, step the plant and note what came of it. Returns how many episodes ended."""
-    lesson, rule = job.lesson, job.lesson.rule
-    for lane in range(busy):
+    rule = job.lesson.rule
+    for lane in range(busy if job.explores or rule.sarsa or rule.trace > 0 else 0):
         age, greedy = np.int64(words[AGE, lane]), block.action[0, lane]
-        amount = lesson.exploration[seats[EPISODE, lane]]
         if rule.sarsa and age > 0:
             block.action[0, lane] = facts[NEXT_ACTION, lane]
-        elif amount > 0:
-            draw = exploration_draw(words[SEED, lane], age)
+        else:
+            draw, amount = exploration_draw(words[SEED, lane], age), facts[EXPLORATION, lane]
             block.action[0, lane] = explore(job.stages, block, lane, greedy, amount, rule, draw)
         # Watkins: what follows an exploring action says nothing about the greedy ones before it.
         on_policy = (age > 0) & (rule.sarsa | (block.action[0, lane] == greedy))
@@ -138,10 +142,10 @@ def act(job: Practice, block: Block, facts: Singles, words: Words, seats: Ints, 
     ended: int = call_advance(job.plant.advance, arguments)
 
     for lane in range(busy):
-        facts[RATE, lane] = lesson.rate[seats[EPISODE, lane]]
         facts[REWARD, lane] = from_bits(words[plant_template.REWARD, lane])
+    for lane in range(busy):
         # A time limit is no terminal state: the value beyond it still counts.
-        facts[ONWARD, lane] = rule.discount * (np.int64(words[STATUS, lane]) != TERMINATED)
+        facts[ONWARD, lane] = 0.0 if np.int64(words[STATUS, lane]) == TERMINATED else rule.discount
     for lane in range(busy if len(job.log.rewards) else 0):
         episode, age = seats[EPISODE, lane], np.int64(words[AGE, lane])
         job.log.rewards[episode, age - 1] = facts[REWARD, lane]
@@ -154,12 +158,12 @@ def act(job: Practice, block: Block, facts: Singles, words: Words, seats: Ints, 
 
 
 @inline
-def plan(job: Practice, ahead: Block, facts: Singles, words: Words, seats: Ints, busy: int) -> None:
+def plan(job: Practice, ahead: Block, facts: Singles, words: Words, busy: int) -> None:
     """Sarsa chooses its next action before it learns, and then keeps to it."""
     if job.lesson.rule.sarsa:
         store(facts, NEXT_ACTION, choose(job.stages, ahead)[0] + job.stages.start)
         for lane in range(busy):
-            greedy, amount = facts[NEXT_ACTION, lane], job.lesson.exploration[seats[EPISODE, lane]]
+            greedy, amount = facts[NEXT_ACTION, lane], facts[EXPLORATION, lane]
             draw = exploration_draw(words[SEED, lane], np.int64(words[AGE, lane]))
             chosen = explore(job.stages, ahead, lane, greedy, amount, job.lesson.rule, draw)
             facts[NEXT_ACTION, lane] = chosen
@@ -177,7 +181,7 @@ def finish(
         td.copy_out(block, lane, job.networks, job.lesson.players[course], into)
     if episode + 1 < job.lesson.first[course + 1]:
         seats[EPISODE, lane] += 1
-        begin(job, block, words, lane, episode + 1)
+        begin(job, block, pupils.facts, words, lane, episode + 1)
         return busy
     move_lane(block, words, busy - 1, lane)
     copy_lane(seats, busy - 1, lane)

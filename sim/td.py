@@ -14,7 +14,7 @@ from edgeevo.core.vectors import Vector, load, new_rows, spread, store, where
 from edgeevo.sim.lesson import Rule
 
 # Rows of `Pupils.facts`, about each lane's current step.
-RATE, REWARD, ONWARD, DECAY, NEXT_ACTION, FACTS = range(6)
+RATE, EXPLORATION, REWARD, ONWARD, DECAY, NEXT_ACTION, FACTS = range(7)
 
 
 class Pupils(NamedTuple):

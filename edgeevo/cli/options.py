@@ -13,6 +13,7 @@ from edgeevo.cli.output import Json
 from edgeevo.core.errors import InputError
 from edgeevo.methods.catalogue import method_named
 from edgeevo.methods.learner import Method
+from edgeevo.methods.presets import preset
 from edgeevo.sim.loading import load_task
 from edgeevo.sim.task import Task
 from edgeevo.training.budget import Budget
@@ -42,6 +43,8 @@ class Options:
     """Hold each action for this many steps of the plant."""
     config: Path | None = None
     """A TOML file of these settings. Flags win over it."""
+    preset: str | None = None
+    """A paper's settings: paper-mountain-car or paper-scheduling. Flags and files win over it."""
     assignments: Assignments = ()
     """NAME=VALUE for a parameter of the task. Repeat it for more."""
     json: Json = False
@@ -69,8 +72,10 @@ def parse(
             values = check_settings(read_settings(path), settings, path)
             parameters.update(values.pop("parameters", {}))
             values.pop("method", None)
-            flags = {name.replace("_", "-"): value for name, value in values.items()}
-            Dict(flags, source=str(path))(app, commands, arguments)
+            Dict(_as_flags(values), source=str(path))(app, commands, arguments)
+        for token in arguments["--preset"].tokens:
+            values = preset(token.value, settings)
+            Dict(_as_flags(values), source=token.value)(app, commands, arguments)
 
     def collect(options: Chosen, budget: Budget, chosen: Method) -> tuple[Chosen, Request]:
         if options.task is None:
@@ -99,6 +104,10 @@ def parse(
         result_action="return_value",
     )
     return app(tokens, exit_on_error=False, print_error=False)  # type: ignore[no-any-return]
+
+
+def _as_flags(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name.strip("_").replace("_", "-"): value for name, value in settings.items()}
 
 
 def stem_of(task: Task) -> str:

@@ -49,7 +49,8 @@ class NeatQ(Learning, Neat):
     output_activation: Activation = "identity"
     initial_spread: float = 0.5
     weight_power: float = 0.5
-    anneal: int = 20
+    anneal: int = 10
+    exploration: float = 0.0
 
     def __post_init__(self) -> None:
         Neat.__post_init__(self)

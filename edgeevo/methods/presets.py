@@ -11,6 +11,7 @@ _EVOLUTION = {
     "population": 100,
     "episodes": 100,
     "own_starts": True,
+    "restarts": False,
     "selection_epsilon": 0.25,
     "activation": "sigmoid",
     "output_activation": "sigmoid",

@@ -28,7 +28,7 @@ Values = Literal["table", "tiles", "network"]
 
 ONE_LANE_EFFORT = 40  # plain steps, of which 64 run at once, that a lone learning step costs
 LOOKUP_RATE, NETWORK_RATE = 0.2, 0.05
-DIFFERENTIABLE = {"identity", "relu", "tanh", "sigmoid"}
+DIFFERENTIABLE = "identity", "relu", "tanh", "sigmoid"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,9 +108,9 @@ class ValueLearner:
     def _read_start(self, path: str) -> Wiring:
         start = load_policy(path)
         require_fit(start, self._task)
-        if start.state_size or not DIFFERENTIABLE.issuperset(start.network.activations):
+        if start.state_size or {*start.network.activations} - {*DIFFERENTIABLE}:
             raise InputError(
-                f"{path} has memory, or other activations than {', '.join(sorted(DIFFERENTIABLE))}, "
+                f"{path} has memory, or other activations than {', '.join(DIFFERENTIABLE)}, "
                 "so it cannot learn by backpropagation. es and cma can improve it."
             )
         self._start = start.networks

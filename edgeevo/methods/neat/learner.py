@@ -33,6 +33,8 @@ class Neat(Selecting, Breeding):
 
     episodes: int | None = None
     """Episodes for each network and generation. By default few, and more when progress stalls."""
+    restarts: bool | None = None
+    """Whether a stalled search starts again. By default, unless selection is on-line."""
 
     def __post_init__(self) -> None:
         Breeding.__post_init__(self)
@@ -124,8 +126,11 @@ class NeatLearner:
         return float((best - best.mean(axis=1, keepdims=True)).std(axis=0, ddof=1).mean())
 
     def restart(self) -> None:
-        self.population.restart()
-        self.episodes, self._noise = self._fewest, math.nan
+        """An on-line search is there to earn, and untrained networks earn little."""
+        wanted = self.settings.restarts
+        if not self.settings.is_online if wanted is None else wanted:
+            self.population.restart()
+            self.episodes, self._noise = self._fewest, math.nan
 
     def metrics(self) -> dict[str, float]:
         networks = self.population.networks

@@ -48,7 +48,7 @@ def play_generation(
 ) -> Outcome:
     """Share `total` episodes among `count` networks. `noise` is that of the last generation."""
     shelf = _Shelf(supply, count)
-    if settings.selection in ("equal", "uniform"):
+    if not settings.is_online:
         turns = np.arange(total) % count
         if settings.selection == "uniform":
             turns = (count * fractions(key, total)).astype(np.int64)
@@ -94,7 +94,7 @@ def _forecast(standings: Standings, rule: Choosing, lacking: int, done: int, tot
     ahead = expected + 2.5 * np.sqrt(expected)
     ahead[lacking] = max(ahead[lacking], played[lacking] * min(1, (total - done) / done))
     # An average of few episodes may be luck, so a stock grows only step by step.
-    return np.minimum(ahead, np.minimum(5 * played, total - done)).astype(np.int64)
+    return np.minimum(ahead, np.minimum(4 * played + 6, total - done)).astype(np.int64)
 
 
 class _Shelf:

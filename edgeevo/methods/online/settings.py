@@ -22,6 +22,11 @@ class Selecting:
     own_starts: bool = False
     """Give each network starts of its own. By default, the k-th episodes of all start alike."""
 
+    @property
+    def is_online(self) -> bool:
+        """Whether a choice depends on the episodes before it."""
+        return self.selection not in ("equal", "uniform")
+
     def __post_init__(self) -> None:
         if self.selection not in (known := get_args(Selection)):
             hint = suggest(self.selection, known)
