@@ -1,0 +1,323 @@
+"""Learning in lanes, against a plain version of the algorithm for one network."""
+
+from dataclasses import replace
+
+import gymnasium
+import numpy as np
+import pytest
+from plain import F, inputs_of, node_values
+from samples import random_network
+
+import edgeevo as ee
+from edgeevo.core.batch import gather
+from edgeevo.core.streams import Stream, seeds
+from edgeevo.methods.tiles import tiled
+from edgeevo.methods.values import choosing_by
+from edgeevo.sim.evaluator import Transitions
+from edgeevo.sim.exploration import OWN_STREAM
+from edgeevo.sim.lesson import Lesson, Rule
+from edgeevo.sim.plant import Plant
+from edgeevo.sim.plant_template import RUNNING, TERMINATED
+from edgeevo.sim.survey import wiring_for
+
+SLOPES = {
+    "identity": lambda y: F(1),
+    "relu": lambda y: F(y > 0),
+    "tanh": lambda y: F(1) - y * y,
+    "sigmoid": lambda y: y * (F(1) - y),
+}
+
+
+def start_walk(p, random):
+    return random.uniform(-1, 1), random.uniform(-1, 1)
+
+
+def walk(state, action, p, random):
+    x = state[0] + 0.3 * action + random.normal(0, 0.1)
+    return (x, random.uniform(-1, 1)), -abs(x - 0.5), x < -1
+
+
+def see_walk(state, p):
+    return state[0], state[1], -state[1], 1.0
+
+
+WALK = ee.Task(
+    start_walk,
+    walk,
+    observe=see_walk,
+    action=ee.Discrete(3, start=-1, mask=(1, 3, 2)),
+    max_steps=12,
+)
+
+
+def weights_of(network):
+    return np.concatenate([network.bias, network.weight])
+
+
+def with_weights(network, weights):
+    return replace(network, bias=weights[: network.size], weight=weights[network.size :])
+
+
+def plain_gradient(network, inputs, values, output):
+    slope, rows = np.zeros(network.size, F), [*inputs, *values]
+    slope[network.hidden + output] = 1
+    for node in reversed(range(network.size)):
+        slope[node] *= SLOPES[network.activations[node]](values[node])
+        for link in np.flatnonzero((network.target == node) & (network.source >= network.inputs)):
+            slope[network.source[link] - network.inputs] += slope[node] * network.weight[link]
+    pairs = zip(network.target, network.source, strict=True)
+    return np.array([*slope, *(slope[target] * rows[source] for target, source in pairs)], F)
+
+
+def plain_choice(outputs, observation, stage, rule, amount, seed, age):
+    """The greedy action's index, and that of the action to take."""
+    allowed = [k for k in range(stage.count) if not stage.mask or observation[stage.mask[k]] > 0]
+    greedy = (min if rule.scale < 0 else max)(allowed, key=lambda k: outputs[k])
+    draw = Stream(seed ^ int(OWN_STREAM), age).random()
+    if rule.softmax:
+        odds = np.exp([float(outputs[k] - outputs[greedy]) * rule.scale / amount for k in allowed])
+        return greedy, allowed[np.searchsorted(odds.cumsum(), draw * odds.sum(), "right")]
+    return greedy, allowed[int(draw / amount * len(allowed))] if draw < amount else greedy
+
+
+def plain_episode(task, wiring, network, rule, seed, rate, amount):
+    def look(observation):
+        inputs = inputs_of(wiring, observation)
+        return inputs, node_values(network, inputs, [0] * network.size)
+
+    plant, stage, trace, planned, age = Plant(task), wiring.action, 0, None, 0
+    plant.start(seed, tag=0)
+    while plant.tags:
+        seen = plant.observations[0]
+        inputs, values = look(seen)
+        outputs = values[network.hidden :]
+        greedy, action = plain_choice(outputs, seen, stage, rule, amount, seed, age)
+        action = planned if rule.sarsa and age else action
+        step, age = plant.step([stage.start + action]), age + 1
+        ahead = look(step.observations[0])[1][network.hidden :]
+        best, planned = plain_choice(ahead, step.observations[0], stage, rule, amount, seed, age)
+        onward = (
+            F(0 if step.terminated[0] else rule.discount) * ahead[planned if rule.sarsa else best]
+        )
+        error = F(step.rewards[0]) / F(rule.scale) + onward - outputs[action]
+        decay = F(rule.discount * rule.trace * (rule.sarsa or action == greedy))
+        gradient = plain_gradient(network, inputs, values, action)
+        if rule.lookup:
+            gradient[: network.size] = 0
+            trace = np.maximum(gradient, decay * trace * (decay * trace >= 1e-3))
+            change = rate * error / F(len(wiring.features)) * trace
+        else:
+            trace = gradient + decay * trace
+            change = rate * error * trace
+        network = with_weights(network, weights_of(network) + change)
+    return network, step.returns[0]
+
+
+def lesson_for(rule, courses, episodes, rate=0.05, exploration=0.3):
+    count = courses * episodes
+    return Lesson(
+        rule,
+        np.arange(courses, dtype=np.int32),
+        np.arange(courses + 1) * episodes,
+        seeds(5, count),
+        np.tile(np.linspace(rate, rate / 2, episodes, dtype=F), courses),
+        np.full(count, exploration, F),
+    )
+
+
+def assert_learns_as_plainly(wiring, networks, lesson, players):
+    played, learned = ee.Lanes(2).learn(WALK, wiring, gather(networks), lesson)
+    for player in players:
+        network = networks[player]
+        for episode in range(lesson.first[player], lesson.first[player + 1]):
+            seed, amount = int(lesson.seeds[episode]), float(lesson.exploration[episode])
+            rate = lesson.rate[episode]
+            network, earned = plain_episode(WALK, wiring, network, lesson.rule, seed, rate, amount)
+            assert played.returns[episode] == earned
+        assert np.array_equal(learned.after(episode), weights_of(network))
+        assert not np.array_equal(weights_of(network), weights_of(networks[player]))
+
+
+@pytest.mark.parametrize(
+    ("rule", "activations"),
+    [
+        (Rule(0.9, 0.0, 3.0), ("tanh", "identity")),
+        (Rule(0.95, 0.6, -5.0), ("sigmoid", "sigmoid")),
+        (Rule(0.9, 0.5, 2.0, sarsa=True), ("relu", "identity")),
+        (Rule(1.0, 0.0, -2.0, sarsa=True, softmax=True), ("tanh", "tanh")),
+    ],
+)
+def test_each_lane_of_unrelated_topologies_learns_the_bits_of_a_plain_learner(rule, activations):
+    wiring, rng = choosing_by(wiring_for(WALK), rule.scale), np.random.default_rng(0)
+    networks = [
+        random_network(rng, 4, 3, rng.integers(5), activations=activations) for _ in range(90)
+    ]
+    assert_learns_as_plainly(wiring, networks, lesson_for(rule, 90, 3), range(0, 90, 4))
+
+
+@pytest.mark.parametrize("sarsa", [False, True])
+def test_tiles_learn_the_bits_of_a_plain_learner(sarsa):
+    wiring = tiled(WALK, tilings=2, bins=1)
+    dense = random_network(
+        np.random.default_rng(0), wiring.inputs, 3, 0, activations=("", "identity"), fill=2
+    )
+    inputs_only = dense.source < wiring.inputs
+    links = {name: getattr(dense, name)[inputs_only] for name in ("target", "source", "weight")}
+    table = replace(dense, bias=0 * dense.bias, **links)
+    rule = Rule(0.9, 0.7, sarsa=sarsa, lookup=True)
+    assert_learns_as_plainly(wiring, [table, table], lesson_for(rule, 2, 6, rate=0.3), range(2))
+
+
+@pytest.mark.parametrize(
+    "activations", [("tanh", "identity"), ("sigmoid", "sigmoid"), ("relu", "tanh")]
+)
+def test_gradients_match_finite_differences_on_random_topologies(activations):
+    true = {"identity": lambda x: x, "tanh": np.tanh, "relu": lambda x: max(x, 0)}
+    true["sigmoid"] = lambda x: 1 / (1 + np.exp(-x))
+    wiring, rng = wiring_for(WALK), np.random.default_rng(1)
+    networks = [
+        random_network(rng, 4, 3, rng.integers(7), activations=activations) for _ in range(30)
+    ]
+    seen, reward = np.array([[0.3, 0.4, -0.4, 1]] * 2, F), 5.0
+    status = np.array([RUNNING, TERMINATED], np.int32)
+    saved = Transitions(seen, np.zeros((2, 1), F), np.array([reward, 0], F), status)
+    everyone, once = np.arange(30, dtype=np.int32), (np.zeros(1, np.int64), np.ones(1, F))
+    learned = ee.Lanes(1).study(wiring, gather(networks), everyone, Rule(), saved, *once)
+
+    def middle_output(network, weights):
+        rows, links = [float(x) for x in inputs_of(wiring, seen[0])], weights[network.size :]
+        for node in range(network.size):
+            into = network.target == node
+            total = weights[node] + links[into] @ np.array(rows)[network.source[into]]
+            rows.append(true[network.activations[node]](total))
+        return rows[-2]
+
+    for index, network in enumerate(networks):
+        weights = weights_of(network).astype(float)
+        gradient = (learned.after(index) - weights) / (reward - middle_output(network, weights))
+        differences = [
+            middle_output(network, weights + nudge) - middle_output(network, weights - nudge)
+            for nudge in 1e-6 * np.eye(len(weights))
+        ]
+        np.testing.assert_allclose(gradient, np.array(differences) / 2e-6, atol=2e-5)
+
+
+def test_a_lane_that_diverges_harms_no_other():
+    wiring, rng = wiring_for(WALK), np.random.default_rng(2)
+    networks = gather(
+        [random_network(rng, 4, 3, 2, activations=("relu", "identity")) for _ in range(70)]
+    )
+    calm = lesson_for(Rule(0.9, 0.5), 70, 3)
+    wild = calm._replace(rate=np.where(np.arange(210) // 3 == 7, F(1e9), calm.rate))
+    (_, expected), (_, learned) = (
+        ee.Lanes(1).learn(WALK, wiring, networks, x) for x in (calm, wild)
+    )
+    for episode in range(210):
+        assert np.array_equal(learned.after(episode), expected.after(episode)) == (
+            episode // 3 != 7
+        )
+    assert not np.abs(learned.after(23)).max() < 1e9
+
+
+def test_recorded_transitions_are_the_episodes():
+    wiring = wiring_for(WALK)
+    networks = gather([random_network(np.random.default_rng(0), 4, 3, 1)])
+    starts = seeds(1, 70)
+    played = ee.Lanes(1).play(
+        WALK, wiring, networks, np.zeros(70, np.int32), starts, exploration=0.5, record=True
+    )
+    rows = iter(zip(*played.transitions, strict=True))
+    for seed in starts.tolist():
+        plant = Plant(WALK)
+        plant.start(seed, tag=0)
+        while plant.tags:
+            observation, action, reward, status = next(rows)
+            assert status == RUNNING and np.array_equal(observation, plant.observations[0])
+            assert observation[WALK.action.mask[int(action[0]) + 1]] > 0
+            step = plant.step([action])
+            assert reward == F(step.rewards[0])
+        observation, _, _, status = next(rows)
+        assert np.array_equal(observation, step.observations[0])
+        assert (status == TERMINATED) == step.terminated[0]
+
+
+def test_the_cliff_is_gymnasiums():
+    theirs, ours = gymnasium.make("CliffWalking-v1"), Plant(ee.load_task("cliff-walk"))
+    for seed in range(6):
+        theirs.reset()
+        ours.start(0, tag=0)
+        actions = np.random.default_rng(seed).choice(4, 200, p=[0.25, 0.4, 0.25, 0.1]).tolist()
+        while ours.tags:
+            step, (cell, reward, done, *_) = ours.step(actions[-1:]), theirs.step(actions.pop())
+            assert (step.observations[0, 0], step.rewards[0], step.terminated[0]) == (
+                cell,
+                reward,
+                done,
+            )
+
+
+def test_on_the_cliff_q_learning_finds_the_best_path_and_sarsa_earns_more():
+    settings = {"rate": 0.5, "discount": 1, "trace": 0, "anneal": 0, "exploration": 0.1}
+    for seed in range(3):
+        q, sarsa = (
+            ee.train(ee.load_task("cliff-walk"), method(**settings), seed=seed, generations=20)
+            for method in (ee.QLearning, ee.Sarsa)
+        )
+        assert q.score.mean == -13 and sarsa.returns[200:].mean() > q.returns[200:].mean() + 10
+
+
+def step_for_ever(state, action, p, random):
+    return state, 1.0, False
+
+
+ENDLESS = ee.Task(lambda p, r: r.uniform(-1, 1), step_for_ever, action=ee.Discrete(2), max_steps=5)
+TD = {"discount": 0.9, "scale": 1.0, "anneal": 0, "exploration": 0.5, "trace": 0.0}
+NEAT_Q = {"population": 4, "episodes": 150, "selection": "equal", "lamarckian": True, "rate": 0.1}
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        *(
+            method(values=values, bins=2, episodes=1000, **TD)
+            for method in (ee.QLearning, ee.Sarsa)
+            for values in ("table", "tiles", "network")
+        ),
+        ee.NeatQ(**TD, **NEAT_Q),
+        ee.NeatQ(**TD, **NEAT_Q, learn_after=True),
+        ee.NeatQ(**TD, **NEAT_Q | {"episodes": 2}, replay=5000),
+    ],
+)
+def test_a_time_limit_is_no_terminal_state(method):
+    learner, lanes = method.learner(ENDLESS, seed=0), ee.Lanes(1)
+    for _ in range(3):
+        learner.advance(lanes)
+    values = (
+        ee.Policy(learner.wiring, learner.candidates(1).network(0)).step([[-0.5], [0.5]]).values
+    )
+    assert values.max(axis=1) == pytest.approx([10, 10], abs=0.5)
+
+
+@pytest.mark.parametrize("values", ["table", "tiles", "network"])
+def test_each_kind_of_values_learns_and_runs_on_a_board(values):
+    task = ee.load_task("mountain-car-random-start")
+    run = ee.train(task, ee.Sarsa(values=values), generations=20)
+    assert run.score.mean > -75
+    loop = ee.run_in_the_loop(run.champion, task, episodes=5)
+    assert loop.steps > 50 and loop.mismatches == 0
+
+
+def test_a_network_of_any_topology_goes_on_learning(tmp_path):
+    task = ee.load_task("mountain-car-random-start")
+    wiring, rng = wiring_for(task), np.random.default_rng(0)
+    network = random_network(rng, 20, 3, 3, activations=("tanh", "identity"), fill=0.9)
+    ee.save_policy(ee.Policy(wiring, network), tmp_path / "start.json")
+    ee.train(task, ee.Sarsa(from_=tmp_path / "start.json"), generations=2, out=tmp_path / "run")
+    (tmp_path / "start.json").unlink()
+    run = ee.resume(tmp_path / "run", generations=20)
+    assert np.array_equal(run.champion.network.source, network.source) and run.score.mean > -80
+
+
+def test_too_many_tiles_are_refused():
+    with pytest.raises(ee.InputError, match="--values network"):
+        ee.train(ee.load_task("scheduling"), ee.QLearning(values="tiles"))
