@@ -46,4 +46,5 @@ from .workflows.export import export_onnx as export_onnx
 from .workflows.flash import flash as flash
 from .workflows.footprint import footprint as footprint
 from .workflows.hil import run_in_the_loop as run_in_the_loop
+from .workflows.reproduce import reproduce as reproduce
 from .workflows.importing import import_policy as import_policy

@@ -1,13 +1,12 @@
 """`edgeevo compare`"""
 
 import tomllib
-from itertools import zip_longest
 from pathlib import Path
 
 from rich.progress import Progress
 
 from edgeevo.cli.options import Assignments, assign, stem_of
-from edgeevo.cli.output import Json, console, show
+from edgeevo.cli.output import Json, aligned, console, show
 from edgeevo.core.errors import InputError
 from edgeevo.methods.catalogue import method_named
 from edgeevo.sim.crew import dask_cluster
@@ -128,12 +127,6 @@ def rows_of(comparison: Comparison) -> list[tuple[str, ...]]:
     for name, score in comparison.baselines.items():
         rows.append((f"{name} (baseline)", *_scored(score.mean, score.interval)))
     return rows
-
-
-def aligned(rows: list[tuple[str, ...]]) -> str:
-    """Never cut to the terminal's width, since variants differ at the ends of their names."""
-    widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _scored(mean: float, interval: tuple[float, float]) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """How results are shown: a table for people, or one JSON object for scripts."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Annotated
 
 import msgspec
@@ -32,3 +33,9 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for row in rows:
         table.add_row(*row)
     console().print(table)
+
+
+def aligned(rows: list[tuple[str, ...]]) -> str:
+    """Never cut to the terminal's width, since variants differ at the ends of their names."""
+    widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

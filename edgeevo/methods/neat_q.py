@@ -46,9 +46,10 @@ class NeatQ(Learning, Neat):
     population: int = 100
     selection: Selection = "softmax"
     species: int = 3
-    output_activation: Activation = "identity"
-    initial_spread: float = 0.5
-    weight_power: float = 0.5
+    output_activation: Activation = "sigmoid"
+    """Of the outputs. Saturation shields what evolution has found from being unlearned."""
+    weight_power: float = 2.0
+    discount: float = 0.95
     anneal: int = 10
     exploration: float = 0.0
 

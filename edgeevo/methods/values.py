@@ -33,7 +33,7 @@ class Learning:
     trace: float = 0.0
     """Lambda, of the eligibility traces."""
     scale: float | None = None
-    """A value is this times a network's output. By default, the size of a random return."""
+    """A value is this times a network's output. By default, the largest return of random play."""
     actions: Exploring = "epsilon-greedy"
     """How actions are chosen while learning."""
     exploration: float = 0.05
@@ -66,7 +66,7 @@ class Learning:
         if self.scale is not None:
             return self.scale
         returns = survey_values(task, self.discount).returns
-        return math.copysign(float(np.abs(returns).mean()) or 1.0, returns.mean())
+        return math.copysign(float(np.abs(returns).max()) or 1.0, returns.mean())
 
     def annealed(self, episode: Ints) -> Singles:
         """What is left of the step size after so many episodes."""

@@ -1,0 +1,77 @@
+"""`edgeevo reproduce`"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.progress import MofNCompleteColumn, Progress
+
+from edgeevo.cli.output import Json, aligned, console, show
+from edgeevo.workflows import paper
+from edgeevo.workflows import reproduce as workflow
+from edgeevo.workflows.experiments import POPULATION
+from edgeevo.workflows.reproduce import Row
+
+
+def reproduce(
+    *,
+    quick: bool = False,
+    runs: int | None = None,
+    out: Path = Path("runs/reproduce"),
+    threads: int | None = None,
+    json: Json = False,
+) -> None:
+    """Repeat the experiments of Whiteson and Stone (2006). Run it again to go on after a stop.
+
+    Parameters
+    ----------
+    quick
+        Two runs of a hundredth of the episodes, to see that it works.
+    runs
+        Of each method. The paper has 25.
+    out
+        The folder that keeps each run's result, and the figures.
+    threads
+        Runs at once. By default, one for each core.
+    """
+    screen = console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as live:
+        bar = live.add_task("Runs")
+
+        def on_progress(done: int, total: int) -> None:
+            live.update(bar, completed=done, total=total)
+            if not screen.is_terminal:
+                screen.print(f"{done} of {total} runs")
+
+        result = workflow.reproduce(
+            out, quick=quick, runs=runs, threads=threads, on_progress=on_progress
+        )
+    episodes = result.size.generations * result.size.episodes * POPULATION
+    if not json:
+        for task, table in result.tables.items():
+            marks = (f"At {milestone * episodes:,.0f}" for milestone in paper.MILESTONES)
+            rows = [(name, *cells(row)) for name, row in table.items()]
+            print(aligned([(paper.TITLE[task], *marks, "Champion"), *rows]), end="\n\n")
+        print("The mean return of all episodes at that point, and of champions on fresh ones.")
+        print("In brackets, the paper's figures, at 100,000, 500,000 and 1,000,000 episodes.")
+        print("We mask empty buckets, which probably makes scheduling easier than in the paper.\n")
+    tables = {
+        task: {name: row._asdict() for name, row in table.items()}
+        for task, table in result.tables.items()
+    }
+    facts = {"runs": result.size.runs, "episodes": episodes, **tables, "files": result.figures}
+    show(json, facts, [("Figures", ", ".join(map(str, result.figures)))])
+
+
+def cells(row: Row) -> list[str]:
+    def beside(ours: str, published: Sequence[float]) -> str:
+        return f"{ours} ({published[0]:,g})" if published else ours
+
+    digits = 0 if abs(row.score) > 1000 else 1
+    online = [
+        beside(f"{value:,.{digits}f}", row.published_online[index:])
+        for index, value in enumerate(row.online)
+    ]
+    score = f"{row.score:,.{digits}f} ± {row.interval[1] - row.score:,.{digits}f}"
+    published = [] if row.published_score is None else [row.published_score]
+    return [*(online or [""] * len(paper.MILESTONES)), beside(score, published)]

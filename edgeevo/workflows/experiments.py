@@ -1,0 +1,102 @@
+"""Single runs of the paper's experiments. Each uses one thread."""
+
+import time
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeevo.core.batch import gather
+from edgeevo.core.policy import Policy
+from edgeevo.core.stages import Record
+from edgeevo.core.streams import Purpose, derive, fractions, seeds
+from edgeevo.methods.dense import Dense
+from edgeevo.methods.neat_q import NeatQ
+from edgeevo.methods.presets import preset
+from edgeevo.methods.q_learning import Sarsa
+from edgeevo.methods.values import choosing_by
+from edgeevo.sim.lanes import Lanes
+from edgeevo.sim.lesson import Lesson
+from edgeevo.sim.loading import load_task
+from edgeevo.sim.scoring import evaluate, scoring_seeds
+from edgeevo.sim.survey import wiring_for
+from edgeevo.training.loop import train
+from edgeevo.workflows import paper
+
+POPULATION = 100
+FROZEN_SAMPLE = 10  # once Q-learning has stopped learning, one in so many episodes is played
+
+
+class Size(NamedTuple):
+    runs: int
+    generations: int
+    episodes: int  # for each network and generation
+    scoring: int  # fresh episodes for each champion, and for each scheduler
+
+
+class Result(Record, frozen=True):
+    scores: list[float]  # of each run's champion, or of each of a scheduler's episodes
+    curves: list[list[float]] = []  # noqa: RUF012 - [run, generation]: the mean of all episodes
+    cpu_seconds: float = 0.0
+
+
+def run_evolving(name: str, arm: str, seed: int, size: Size) -> Result:
+    task, began = load_task(name), time.process_time()
+    method = paper.evolving(name, arm, size.episodes)
+    run = train(task, method, seed=seed, generations=size.generations, threads=1)
+    curve = run.returns.reshape(size.generations, -1).mean(axis=1, dtype=float)
+    score = evaluate(run.champion, task, episodes=size.scoring, seed=seed, on=Lanes(1)).mean
+    return Result([score], [curve.tolist()], time.process_time() - began)
+
+
+def run_tiles(name: str, seed: int, size: Size) -> Result:
+    task, began = load_task(name), time.process_time()
+    run = train(task, Sarsa(values="tiles"), seed=seed, generations=size.generations, threads=1)
+    score = evaluate(run.champion, task, episodes=size.scoring, seed=seed, on=Lanes(1)).mean
+    return Result([score], [], time.process_time() - began)
+
+
+def run_scheduler(name: str, scheduler: str, size: Size) -> Result:
+    task, began = load_task(name), time.process_time()
+    returns = task.baselines[scheduler](task, scoring_seeds(0, size.scoring))
+    return Result(returns.tolist(), [], time.process_time() - began)
+
+
+def run_q_learning(name: str, size: Size) -> Result:
+    """All the runs at once, one to a lane: a lone learner would leave the other lanes empty."""
+    task, own, lanes, began = load_task(name), paper.PLAIN_Q[name], Lanes(1), time.process_time()
+    window = POPULATION * size.episodes
+    learning = int(own.learning_share * size.generations * window)
+    settings = NeatQ(**preset(paper.PRESET[name], NeatQ) | {"trace": own.trace, "anneal": learning})
+    rule = settings.rule(settings.scale_for(task))
+    wiring = choosing_by(wiring_for(task), rule.scale)
+    layout = Dense(wiring.inputs, (own.hidden,), wiring.action.outputs)
+    runs = np.arange(size.runs, dtype=np.int32)
+    draws = [fractions(derive(run, Purpose.SEARCH), layout.size) for run in runs.tolist()]
+    weights = [((2 * each - 1) * own.deviation * 3**0.5).astype(np.float32) for each in draws]
+
+    def policies() -> list[Policy]:
+        networks = (layout.network(each) for each in weights)
+        return [Policy(wiring, replace(n, activations=("sigmoid",) * n.size)) for n in networks]
+
+    curves = np.zeros((size.runs, size.generations))
+    for generation in range(size.generations):
+        first, networks = generation * window, gather([each.network for each in policies()])
+        count = window if first < learning else window // FROZEN_SAMPLE
+        keys = (derive(run, Purpose.TRAINING) for run in runs.tolist())
+        starts = np.concatenate([seeds(key, count, first) for key in keys])
+        if first < learning:
+            rate = np.tile(own.rate * settings.annealed(first + np.arange(count)), size.runs)
+            chance = np.full(len(starts), settings.exploration, np.float32)
+            lesson = Lesson(rule, runs, np.arange(size.runs + 1) * count, starts, rate, chance)
+            played, learned = lanes.learn(task, wiring, networks, lesson)
+            weights = [learned.after(end - 1).copy() for end in lesson.first[1:]]
+        else:
+            players, epsilon = runs.repeat(count), settings.exploration
+            played = lanes.play(task, wiring, networks, players, starts, exploration=epsilon)
+        curves[:, generation] = played.returns.reshape(size.runs, -1).mean(axis=1)
+    scores = [
+        evaluate(policy, task, episodes=size.scoring, seed=run, on=lanes).mean
+        for run, policy in enumerate(policies())
+    ]
+    return Result(scores, curves.tolist(), time.process_time() - began)

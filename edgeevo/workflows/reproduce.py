@@ -1,0 +1,158 @@
+"""The paper's comparisons: run them, keep each result, and set ours beside the published ones."""
+
+import re
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from edgeevo.core.files import write_whole
+from edgeevo.core.limits import require_within
+from edgeevo.core.storage import decode_stored
+from edgeevo.report.curves import Curve, Panel, save_curves
+from edgeevo.sim.crew import Crew
+from edgeevo.sim.lanes import usable_cores
+from edgeevo.sim.loading import load_task
+from edgeevo.sim.scoring import mean_and_interval
+from edgeevo.workflows import experiments, paper
+from edgeevo.workflows.experiments import POPULATION, Result, Size
+
+FULL = Size(runs=25, generations=100, episodes=100, scoring=1000)
+QUICK = Size(runs=2, generations=10, episodes=10, scoring=100)
+VERSION = 1
+
+
+class Row(NamedTuple):
+    """One method on one task."""
+
+    runs: int
+    online: tuple[float, ...]  # the mean return of all episodes, at each of the paper's milestones
+    published_online: tuple[float, ...]
+    score: float  # of the champions, on fresh episodes
+    interval: tuple[float, float]
+    published_score: float | None
+    cpu_seconds: float  # of all its runs
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    size: Size
+    tables: dict[str, dict[str, Row]]  # by task, then by method
+    figures: tuple[Path, ...]
+
+
+class _Job(NamedTuple):
+    task: str
+    method: str
+    file: Path
+    run: Callable[[], Result]
+
+
+class _Stored(msgspec.Struct):
+    format: str
+    version: int
+    result: Result
+
+
+def reproduce(
+    out: str | PathLike[str],
+    *,
+    quick: bool = False,
+    runs: int | None = None,
+    threads: int | None = None,
+    executor: Executor | None = None,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Reproduction:
+    """Each run's result is kept under `out` as it ends, and is not run again."""
+    size = QUICK if quick else FULL
+    size = size if runs is None else size._replace(runs=runs)
+    require_within("runs", size.runs, 2, 1000)
+    folder = Path(out) / ("quick" if quick else "full")
+    jobs = list(_jobs(folder, size))
+    waiting = [partial(_keep, job) for job in jobs if not job.file.exists()]
+    done = iter(range(len(jobs) - len(waiting), len(jobs) + 1))
+    on_progress(next(done), len(jobs))
+    with Crew(usable_cores() if threads is None else threads, executor) as crew:
+        crew.run(waiting, lambda: on_progress(next(done), len(jobs)))
+
+    results: dict[str, dict[str, list[Result]]] = {task: {} for task in paper.TITLE}
+    for job in jobs:
+        stored = decode_stored(job.file.read_bytes(), job.file, _Stored, "experiment", VERSION)
+        results[job.task].setdefault(job.method, []).append(stored.result)
+    tables = {
+        task: {method: _row(task, method, parts) for method, parts in methods.items()}
+        for task, methods in results.items()
+    }
+    figures = (_draw(task, results[task], tables[task], size, folder) for task in results)
+    return Reproduction(size, tables, tuple(figures))
+
+
+def _jobs(folder: Path, size: Size) -> Iterator[_Job]:
+    """Seed by seed, so that stopping early leaves a whole reproduction of fewer runs."""
+
+    def job(task: str, method: str, number: int, run: Callable[[], Result]) -> _Job:
+        stem = re.sub(r"[^a-z+]+", "-", method.lower())
+        return _Job(task, method, folder / task / f"{stem}-{number}.json", run)
+
+    for task in paper.TITLE:
+        yield job(
+            task, paper.Q_LEARNING, size.runs, partial(experiments.run_q_learning, task, size)
+        )
+    for seed in range(size.runs):
+        for task in paper.TITLE:
+            for arm in paper.EVOLVING:
+                yield job(task, arm, seed, partial(experiments.run_evolving, task, arm, seed, size))
+        yield job(
+            paper.CAR, paper.TILES, seed, partial(experiments.run_tiles, paper.CAR, seed, size)
+        )
+    for name in load_task(paper.SCHEDULING).baselines:
+        run = partial(experiments.run_scheduler, paper.SCHEDULING, name, size)
+        yield job(paper.SCHEDULING, name, size.scoring, run)
+
+
+def _keep(job: _Job) -> None:
+    write_whole(job.file, msgspec.json.encode(_Stored("edgeevo-experiment", VERSION, job.run())))
+
+
+def _row(task: str, method: str, parts: list[Result]) -> Row:
+    scores = np.concatenate([part.scores for part in parts])
+    curves = np.array([curve for part in parts for curve in part.curves])
+    online = []
+    for milestone in paper.MILESTONES if len(curves) else ():
+        online.append(float(curves[:, round(milestone * curves.shape[1]) - 1].mean()))
+    return Row(
+        len(scores),
+        tuple(online),
+        paper.PUBLISHED_CURVES[task].get(method, ()),
+        *mean_and_interval(scores),
+        paper.PUBLISHED_SCORES[task].get(method),
+        sum(part.cpu_seconds for part in parts),
+    )
+
+
+def _draw(
+    task: str, results: dict[str, list[Result]], table: dict[str, Row], size: Size, folder: Path
+) -> Path:
+    episodes = (np.arange(size.generations) + 1) * POPULATION * size.episodes
+    levels = {
+        name: table[name].score for name in ("generalized c-mu", "linear program") if name in table
+    }
+    panels = []
+    for title, methods in paper.COMPARISONS.items():
+        runs = {
+            name: [curve for part in results[name] for curve in part.curves] for name in methods
+        }
+        curves = {name: Curve.of(episodes, each) for name, each in runs.items()}
+        # The first generations are far below the rest, and would flatten it.
+        low = min(curve.middle[size.generations // 20 :].min() for curve in curves.values())
+        high = max([*(curve.middle.max() for curve in curves.values()), *levels.values()])
+        margin = 0.1 * (high - low)
+        view = low - margin, high + margin
+        panels.append(Panel(curves, "episodes", "mean return", title, levels, y_range=view))
+    return save_curves(panels, folder / f"{task}.png", columns=2)
