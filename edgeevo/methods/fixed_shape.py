@@ -1,12 +1,9 @@
 """What the methods that search the weights of one shape share: the shape, and where they start."""
 
-import copy
-import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
-import msgspec
 import numpy as np
 
 from edgeevo.core import limits
@@ -15,13 +12,12 @@ from edgeevo.core.batch import Networks
 from edgeevo.core.errors import InputError
 from edgeevo.core.limits import require_within
 from edgeevo.core.policy import Policy
-from edgeevo.core.policy_file import StoredPolicy, load_policy
 from edgeevo.core.stages import Wiring
 from edgeevo.core.streams import Purpose, derive, fractions
 from edgeevo.methods.dense import Activation, Dense, checked_layers
 from edgeevo.methods.learner import Arrays
+from edgeevo.methods.starting import Starting, restored, stored
 from edgeevo.methods.weight_space import WeightSpace
-from edgeevo.sim.scoring import require_fit
 from edgeevo.sim.survey import wiring_for
 from edgeevo.sim.task import Task
 
@@ -30,15 +26,13 @@ OUTPUT_GAIN = 0.05  # a new net hardly prefers an action, so that its noise trie
 
 
 @dataclass(frozen=True, kw_only=True)
-class FixedShape:
+class FixedShape(Starting):
     usual_hidden: ClassVar[tuple[int, ...]]
 
     hidden: tuple[int, ...] | None = None
     """Units in each hidden layer, or 0 for a linear policy. By default, one small layer."""
     activation: Activation | None = None
     """Of the hidden layers. By default, tanh."""
-    from_: str | None = None
-    """A policy file or run folder. Its weights are improved, and the rest of it is kept."""
     alive_bonus: float = 0.0
     """What the task pays for a step merely survived. The search ignores it, but scores do not."""
 
@@ -47,22 +41,9 @@ class FixedShape:
         if self.hidden is not None:
             object.__setattr__(self, "hidden", hidden or (0,))
         require_within("alive_bonus", self.alive_bonus, -limits.LARGEST, limits.LARGEST)
-        if self.from_ is not None:
-            if not isinstance(self.from_, str | os.PathLike):
-                raise InputError("from_ takes a path. For a Policy, call .starting_from(policy).")
-            object.__setattr__(self, "from_", os.fspath(self.from_))
-            if self.hidden is not None or self.activation:
-                raise InputError("--from keeps its policy's shape: drop --hidden and --activation.")
-
-    def starting_from(self, policy: Policy) -> Self:
-        """The same settings, to improve a Policy that is in no file."""
-        method = copy.copy(self)
-        vars(method).update(from_=f"<policy {policy.digest.hex()}>", _start=policy)
-        method.__post_init__()
-        return method
-
-    def start(self) -> Policy | None:
-        return vars(self).get("_start") or (None if self.from_ is None else load_policy(self.from_))
+        super().__post_init__()
+        if self.from_ is not None and (self.hidden is not None or self.activation):
+            raise InputError("--from keeps its policy's shape: drop --hidden and --activation.")
 
     def layout(self, wiring: Wiring) -> Dense:
         hidden = self.usual_hidden if self.hidden is None else tuple(filter(None, self.hidden))
@@ -88,16 +69,14 @@ class FixedShapeLearner(ABC):
         if wiring and shape.from_ is not None:
             self.wiring = wiring  # the file may be gone, so the rest waits for `restore`
             return
-        if start := shape.start():
-            require_fit(start, task)
+        start = shape.start_for(task, wiring)
         self.wiring = start.wiring if start else wiring or shape.wiring(task)
         self._begin(start)
 
     def _begin(self, start: Policy | None) -> None:
         self.start = start
         self.space = WeightSpace.around(start.network) if start else self._shape.space(self.wiring)
-        stored = msgspec.json.encode(StoredPolicy.of(start)) if start else b""
-        self._stored_start = np.frombuffer(stored, np.uint8)
+        self._stored_start = stored(start)
         self.restart()
 
     def first_point(self) -> Singles:
@@ -128,8 +107,7 @@ class FixedShapeLearner(ABC):
         return {"start": self._stored_start, "generation": self.generation}
 
     def restore(self, snapshot: Arrays) -> None:
-        stored = snapshot["start"].tobytes()
-        self._begin(msgspec.json.decode(stored, type=StoredPolicy).policy() if stored else None)
+        self._begin(restored(snapshot["start"]))
         self.generation = int(snapshot["generation"])
 
     @abstractmethod

@@ -19,6 +19,7 @@ from edgeevo.methods.lifetimes import Lifetimes
 from edgeevo.methods.neat.breeding import Activation
 from edgeevo.methods.neat.learner import Neat, NeatLearner
 from edgeevo.methods.online.settings import Selection
+from edgeevo.methods.starting import scale_to_learn_on
 from edgeevo.methods.values import LEARNING_EFFORT, Learning, choosing_by, input_energy
 from edgeevo.sim.evaluator import Evaluator, Transitions
 from edgeevo.sim.plant_template import RUNNING
@@ -71,11 +72,14 @@ class NeatQ(Learning, Neat):
 class NeatQLearner(NeatLearner):
     def __init__(self, settings: NeatQ, task: Task, seed: int, wiring: Wiring | None) -> None:
         self._scale = settings.scale_for(task)
+        if start := settings.start_for(task, wiring):
+            wiring = start.wiring
+            self._scale = scale_to_learn_on(start, settings.from_, self._scale)
         wiring = wiring or choosing_by(wiring_for(task), self._scale)
         if settings.rate is None:
             rate = RATE / input_energy(task, wiring, settings.discount)
             settings = dataclasses.replace(settings, rate=rate)
-        super().__init__(settings, task, seed, wiring)
+        super().__init__(settings, task, seed, wiring, start)
         self._learning, self._replay_key = settings, derive(seed, Purpose.SEARCH, 0, 0)
         self._saved: Transitions | None = None
         self._diverged = 0

@@ -1,6 +1,5 @@
 """Q-learning and Sarsa (Sutton and Barto), over a table, tiles, or a network of any topology."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, get_args
 
@@ -15,6 +14,7 @@ from edgeevo.core.stages import Wiring
 from edgeevo.core.streams import Purpose, derive, seeds
 from edgeevo.methods.dense import Activation, Dense, checked_layers
 from edgeevo.methods.learner import Arrays, Generation
+from edgeevo.methods.starting import scale_to_learn_on
 from edgeevo.methods.tiles import tiled
 from edgeevo.methods.values import Learning, choosing_by, input_energy
 from edgeevo.sim.compiled_plant import compile_plant
@@ -28,7 +28,6 @@ Values = Literal["table", "tiles", "network"]
 
 ONE_LANE_EFFORT = 40  # plain steps, of which 64 run at once, that a lone learning step costs
 LOOKUP_RATE, NETWORK_RATE = 0.2, 0.05
-DIFFERENTIABLE = "identity", "relu", "tanh", "sigmoid"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,13 +107,7 @@ class ValueLearner:
     def _read_start(self, path: str) -> Wiring:
         start = load_policy(path)
         require_fit(start, self._task)
-        if start.state_size or {*start.network.activations} - {*DIFFERENTIABLE}:
-            raise InputError(
-                f"{path} has memory, or other activations than {', '.join(DIFFERENTIABLE)}, "
-                "so it cannot learn by backpropagation. es and cma can improve it."
-            )
-        self._start = start.networks
-        self._scale = math.copysign(self._scale, -getattr(start.wiring.action, "lowest", 0) or 1)
+        self._start, self._scale = start.networks, scale_to_learn_on(start, path, self._scale)
         return start.wiring
 
     def restart(self) -> None:

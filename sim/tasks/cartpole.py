@@ -44,18 +44,21 @@ def start_upright(p: Parameters, random: Stream) -> State:
     return nudged(random, 0.05)
 
 
-def step_balance(
-    state: State, action: int, p: Parameters, random: Stream
-) -> tuple[State, float, bool]:
+def step_balance(state: State, action: int, p: Parameters, random: Stream) -> tuple[State, bool]:
     x, speed, angle, spin = state
     cart, pole = accelerations(angle, spin, 10.0 if action == 1 else -10.0, p)
     state = x + DT * speed, speed + DT * cart, angle + DT * spin, spin + DT * pole
-    return state, 1.0, abs(state[0]) > TRACK or abs(state[2]) > UPRIGHT
+    return state, abs(state[0]) > TRACK or abs(state[2]) > UPRIGHT
+
+
+def survival(before: State, action: int, after: State, p: Parameters) -> float:
+    return 1.0
 
 
 balance = Task(
     start_upright,
     step_balance,
+    reward=survival,
     action=Discrete(2, name="push right"),
     observations=[
         Signal("position", "m"),
@@ -75,19 +78,23 @@ def start_hanging(p: Parameters, random: Stream) -> State:
     return x, speed, angle + math.pi, spin
 
 
-def step_swing(
-    state: State, force: float, p: Parameters, random: Stream
-) -> tuple[State, float, bool]:
+def step_swing(state: State, force: float, p: Parameters, random: Stream) -> tuple[State, bool]:
     x, speed, angle, spin = state
     cart, pole = accelerations(angle, spin, force, p)
     speed, spin = speed + DT * cart, spin + DT * pole
     x, angle = x + DT * speed, angle + DT * spin
-    return (x, speed, angle, spin), (1 + math.cos(angle)) / 2, abs(x) > TRACK
+    return (x, speed, angle, spin), abs(x) > TRACK
 
 
 def observe_swing(state: State, p: Parameters) -> tuple[float, ...]:
     x, speed, angle, spin = state
     return x, speed, math.cos(angle), math.sin(angle), spin
+
+
+def height(
+    before: tuple[float, ...], force: float, after: tuple[float, ...], p: Parameters
+) -> float:
+    return (1 + after[2]) / 2
 
 
 def is_up(state: State, p: Parameters) -> bool:
@@ -99,6 +106,7 @@ swing_up = Task(
     step_swing,
     action=Continuous(-10, 10, name="force", unit="N"),
     observe=observe_swing,
+    reward=height,
     observations=[
         Signal("position", "m"),
         Signal("speed", "m/s"),

@@ -17,6 +17,7 @@ from edgeevo.core import limits
 from edgeevo.core.arrays import Bools, Indices, Ints, Singles, ragged
 from edgeevo.core.batch import Networks
 from edgeevo.core.jit import inline, kernel
+from edgeevo.core.network import Network
 
 BIAS = 0  # inputs follow, from 1
 FIRST_HIDDEN = limits.INPUTS + 1
@@ -29,6 +30,19 @@ class Genomes(NamedTuple):
     marking: Ints  # [gene]
     weight: Singles  # [gene]
     enabled: Bools  # [gene]
+
+    @classmethod
+    def of(cls, network: Network) -> "Genomes":
+        """One genome that expresses `network`. Its hidden nodes leave equal room for new ones."""
+        gap = (FIRST_OUTPUT - FIRST_HIDDEN) // (network.hidden + 1)
+        hidden = FIRST_HIDDEN + gap * np.arange(1, network.hidden + 1)
+        nodes = np.concatenate([hidden, FIRST_OUTPUT + np.arange(network.outputs)])
+        sources = np.concatenate([1 + np.arange(network.inputs), nodes, nodes + LAST_STEP])
+        links = nodes[network.target] << 32 | sources[network.source]
+        marking = np.concatenate([nodes << 32 | BIAS, links])
+        order, count = marking.argsort(), len(marking)
+        weight = np.concatenate([network.bias, network.weight])[order]
+        return cls(np.array([0, count]), marking[order], weight, np.ones(count, np.bool_))
 
     def subset(self, chosen: Ints) -> "Genomes":
         lengths = self.first[chosen + 1] - self.first[chosen]

@@ -1,6 +1,5 @@
 """NEAT as policy search on a Task."""
 
-import dataclasses
 import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -11,12 +10,14 @@ from edgeevo.core import limits
 from edgeevo.core.arrays import Doubles, Indices, Ints, Seeds
 from edgeevo.core.batch import Networks
 from edgeevo.core.limits import require_within
+from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Wiring
 from edgeevo.core.streams import Purpose, derive, seeds, seeds_at
 from edgeevo.methods.learner import Arrays, Generation
 from edgeevo.methods.neat.breeding import Breeding
 from edgeevo.methods.neat.population import Population
 from edgeevo.methods.online import Outcome, Selecting, Supplied, Supply, play_generation
+from edgeevo.methods.starting import Starting, restored, stored
 from edgeevo.sim.evaluator import Evaluator
 from edgeevo.sim.lesson import Tutor
 from edgeevo.sim.survey import wiring_for
@@ -26,7 +27,7 @@ FEWEST_EPISODES, FEWEST_ONLINE, MOST_EPISODES = 2, 8, 32
 
 
 @dataclass(frozen=True, kw_only=True)
-class Neat(Selecting, Breeding):
+class Neat(Selecting, Breeding, Starting):
     """Evolve the weights and the shape of a network."""
 
     name: ClassVar[str] = "neat"
@@ -39,11 +40,14 @@ class Neat(Selecting, Breeding):
     def __post_init__(self) -> None:
         Breeding.__post_init__(self)
         Selecting.__post_init__(self)
+        Starting.__post_init__(self)
         if self.episodes is not None:
             require_within("episodes", self.episodes, 1, limits.EPISODES // self.population)
 
     def learner(self, task: Task, seed: int, wiring: Wiring | None = None) -> "NeatLearner":
-        return NeatLearner(self, task, seed, wiring or wiring_for(task))
+        start = self.start_for(task, wiring)
+        wiring = start.wiring if start else wiring or wiring_for(task)
+        return NeatLearner(self, task, seed, wiring, start)
 
 
 class Turns:
@@ -62,9 +66,11 @@ class Turns:
 
 
 class NeatLearner:
-    def __init__(self, settings: Neat, task: Task, seed: int, wiring: Wiring) -> None:
+    def __init__(
+        self, settings: Neat, task: Task, seed: int, wiring: Wiring, start: Policy | None = None
+    ) -> None:
         if settings.recurrent is None:
-            settings = dataclasses.replace(settings, recurrent=task.needs_memory)
+            settings = settings.changed(recurrent=task.needs_memory)
         self.settings, self.task, self.wiring = settings, task, wiring
         self.population = Population(wiring.inputs, wiring.action.outputs, settings, seed=seed)
         usual = FEWEST_EPISODES if settings.selection == "equal" else FEWEST_ONLINE
@@ -73,6 +79,12 @@ class NeatLearner:
         self._noise = math.nan  # of the last generation's returns
         self._key = derive(seed, Purpose.TRAINING)
         self._selection_key = derive(seed, Purpose.SELECTION)
+        self._begin(start)
+
+    def _begin(self, start: Policy | None) -> None:
+        self.start, self._stored_start = start, stored(start)
+        if start:
+            self.population.descend_from(start.network)
 
     def advance(self, evaluator: Evaluator) -> Generation:
         networks, turns = self.population.networks, self.turns()
@@ -106,6 +118,9 @@ class NeatLearner:
         return self._outcome
 
     def candidates(self, most: int) -> Networks:
+        # Alone at the first judgement, the start becomes the champion that the rest must beat.
+        if self.start and self.population.generation <= 1:
+            return self.start.networks
         return self.population.fittest(most)
 
     def look_closer(self, resolution: float) -> bool:
@@ -142,8 +157,10 @@ class NeatLearner:
         }
 
     def snapshot(self) -> dict[str, Any]:
-        return {**self.population.snapshot(), "episodes": self.episodes, "noise": self._noise}
+        own = {"episodes": self.episodes, "noise": self._noise, "start": self._stored_start}
+        return {**self.population.snapshot(), **own}
 
     def restore(self, snapshot: Arrays) -> None:
+        self._begin(restored(snapshot["start"]))
         self.population.restore(snapshot)
         self.episodes, self._noise = int(snapshot["episodes"]), float(snapshot["noise"])

@@ -13,13 +13,14 @@ from edgeevo.core.batch import Networks
 from edgeevo.core.controllers import Controllers
 from edgeevo.core.errors import InputError
 from edgeevo.core.limits import LARGEST, require_within
+from edgeevo.core.network import Network
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Actuator, Commands, Label, Scaled, Wiring
 from edgeevo.core.streams import Purpose, derive, seeds
 from edgeevo.methods.learner import Arrays
 from edgeevo.methods.neat.breeding import Breeding
 from edgeevo.methods.neat.genomes import Genomes, express
-from edgeevo.methods.neat.reproduction import found, reproduce
+from edgeevo.methods.neat.reproduction import descend, found, reproduce
 from edgeevo.methods.neat.selection import select, standing
 from edgeevo.methods.neat.species import Likeness, Species, speciate
 
@@ -51,13 +52,29 @@ class Population:
         self._output_codes = np.full(outputs, CODES[self.settings.output_activation], np.int32)
         self.generation = 0
         self._species_made = 0
+        self._ancestor: Genomes | None = None
+        self.restart()
+
+    def descend_from(self, network: Network) -> None:
+        """Start again, now and at each restart, from `network` and mutants of it."""
+        names = network.activations
+        if len(hidden := sorted({*names[: network.hidden]})) > 1:
+            raise InputError(
+                f"NEAT evolves one kind of hidden node, but this policy has {', '.join(hidden)}. "
+                "cma and es can improve its weights."
+            )
+        if hidden:
+            self._hidden_codes = np.full(limits.NODES, CODES[hidden[0]], np.int32)
+        self._output_codes = np.array([CODES[name] for name in names[network.hidden :]], np.int32)
+        self._ancestor = Genomes.of(network)
         self.restart()
 
     def restart(self) -> None:
-        """Start again from new networks with no hidden node."""
+        """Start again from new networks with no hidden node, or from the ancestor."""
         self.threshold = float(self.settings.threshold)
         key = derive(self._key, self.generation)
-        genomes = found(self.settings.population, self._rates, key)
+        job = self.settings.population, self._rates, key
+        genomes = descend(self._ancestor, *job) if self._ancestor else found(*job)
         nobody = np.zeros(0, np.int64)
         self.species = Species(nobody, nobody, np.zeros(0), nobody)
         self._parents, self._lived_weight = genomes, genomes.weight

@@ -39,6 +39,13 @@ def found(count: int, rates: Rates, key: int) -> Genomes:
     )
 
 
+def descend(ancestor: Genomes, count: int, rates: Rates, key: int) -> Genomes:
+    """One genome unchanged, and then its mutants."""
+    zeros, one = np.zeros(count, np.int64), np.ones(1, np.int64)
+    brood = Brood(zeros, zeros, first=0 * one, parents=one, elites=one, children=count * one)
+    return reproduce(ancestor, brood, rates, np.uint64(key))[0]
+
+
 @kernel
 def reproduce(parents: Genomes, brood: Brood, rates: Rates, key: np.uint64) -> tuple[Genomes, Ints]:
     """The next generation, and the species of each child's fitter parent."""
