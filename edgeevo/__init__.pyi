@@ -33,9 +33,9 @@ from .sim.spaces import Continuous as Continuous
 from .sim.spaces import Discrete as Discrete
 from .sim.spaces import Signal as Signal
 from .sim.task import Task as Task
-from .training.loop import Run as Run
 from .training.loop import resume as resume
 from .training.loop import train as train
+from .training.sitting import Run as Run
 from .workflows.bundles import export_arduino as export_arduino
 from .workflows.bundles import export_pi as export_pi
 from .workflows.compare import Entrant as Entrant
@@ -46,5 +46,5 @@ from .workflows.export import export_onnx as export_onnx
 from .workflows.flash import flash as flash
 from .workflows.footprint import footprint as footprint
 from .workflows.hil import run_in_the_loop as run_in_the_loop
-from .workflows.reproduce import reproduce as reproduce
 from .workflows.importing import import_policy as import_policy
+from .workflows.reproduce import reproduce as reproduce

@@ -16,6 +16,7 @@ DEFAULT_WORK = 50e9  # steps times links: about ten seconds of one core
 PLANT_LINKS = 60  # what a typical plant's step costs, in links
 DEFAULT_GENERATIONS = 2000
 PERSISTENCE = 4  # times those, while the champion is known to fall short
+POLISH = 0.5  # times those, once it is known to succeed
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,8 @@ def reason_to_stop(standing: Standing, task: Task, budget: Budget) -> str | None
         return "no progress"
     work = tally.effort * (PLANT_LINKS * task.cost + champion.network.links)
     used = max(work / DEFAULT_WORK, tally.generations / DEFAULT_GENERATIONS)
-    return "default budget" if used >= (PERSISTENCE if falls_short else 1) else None
+    allowed = PERSISTENCE if falls_short else POLISH if task.success else 1
+    return "default budget" if used >= allowed else None
 
 
 def _surely_reaches(champion: Verdict, target: float) -> bool:
