@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from edgeevo.cli.output import console
-from edgeevo.training.loop import Watcher
 from edgeevo.training.search import Standing
+from edgeevo.training.sitting import Watcher
 
 BARS = "▁▂▃▄▅▆▇█"
 CURVE_WIDTH = 24

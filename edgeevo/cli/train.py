@@ -17,7 +17,7 @@ from edgeevo.sim.loading import load_task
 from edgeevo.training import loop
 from edgeevo.training.budget import Budget
 from edgeevo.training.folder import CHECKPOINT, unused_folder
-from edgeevo.training.loop import Run, Watcher, summary_of
+from edgeevo.training.sitting import Run, Watcher, summary_of
 
 
 def train(*tokens: Token) -> None:

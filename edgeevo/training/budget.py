@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from edgeevo.core.limits import require_within
 
+LIMITS = {"steps": 1, "seconds": 1e-3, "generations": 1, "total_episodes": 1}  # the least of each
+
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
@@ -16,11 +18,13 @@ class Budget:
     """Stop after this long, compilation left out."""
     generations: int | None = None
     """Stop after this many generations."""
+    total_episodes: int | None = None
+    """Play no more episodes, judging and scoring included, and be frugal with them."""
     target: float | None = None
     """Stop when the champion scores this on the validation episodes."""
 
     def __post_init__(self) -> None:
-        for name, least in (("steps", 1), ("seconds", 1e-3), ("generations", 1)):
+        for name, least in LIMITS.items():
             if getattr(self, name) is not None:
                 require_within(name, getattr(self, name), least, 10**18)
         if self.target is not None:
@@ -28,10 +32,10 @@ class Budget:
 
     @property
     def limited(self) -> bool:
-        return not (self.steps is None and self.seconds is None and self.generations is None)
+        return any(getattr(self, name) is not None for name in LIMITS)
 
     def spent(self, steps: int, seconds: float, generations: int) -> str | None:
-        """The name of a limit that has been met."""
+        """The name of a limit that has been met. Episodes are set aside ahead, by `Sitting`."""
         used = {"steps": steps, "generations": generations, "seconds": seconds}
         met = (name for name, value in used.items() if value >= (getattr(self, name) or math.inf))
         return next(met, None)

@@ -35,6 +35,8 @@ class Checkpoint:
     standing: Standing
     history: History
     learner: Arrays
+    played: int | None = None  # every episode so far, if the run is frugal with them
+    rig: str = ""  # the one that they were played on
 
 
 class _StoredVerdict(Record, frozen=True):
@@ -54,6 +56,8 @@ class _Heading(Record, frozen=True):
     champion: _StoredVerdict | None
     leader: _StoredVerdict | None
     history: list[dict[str, int | float]]
+    played: int | None = None
+    rig: str = ""
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
@@ -73,6 +77,8 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         champion,
         leader,
         checkpoint.history,
+        checkpoint.played,
+        checkpoint.rig,
     )
     content = io.BytesIO()
     text = np.frombuffer(msgspec.json.encode(heading), np.uint8)
@@ -107,4 +113,6 @@ def load_checkpoint(path: Path) -> Checkpoint:
         Standing(heading.tally, champion, leader),
         heading.history,
         arrays,
+        heading.played,
+        heading.rig,
     )

@@ -16,6 +16,9 @@ from edgeevo.sim.task import Task
 
 CANDIDATES = 8
 HEAT_SHARE = 16  # candidates first race on one in so many of the episodes
+# Where episodes are few: the candidates, their episodes in the heat, and the winner's after it.
+FRUGAL_CANDIDATES, FRUGAL_HEAT, FRUGAL_VERDICT = 2, 2, 5
+FRUGAL_JUDGEMENT = FRUGAL_CANDIDATES * FRUGAL_HEAT + FRUGAL_VERDICT  # episodes, at most
 
 
 class Verdict(NamedTuple):
@@ -36,16 +39,20 @@ class Verdict(NamedTuple):
 
 
 class Judge:
-    def __init__(self, task: Task, wiring: Wiring, seed: int, evaluator: Evaluator) -> None:
+    def __init__(
+        self, task: Task, wiring: Wiring, seed: int, evaluator: Evaluator, *, frugal: bool = False
+    ) -> None:
         self._task, self._wiring, self._evaluator = task, wiring, evaluator
-        count = episodes_for(task, 512) if task.is_random else 1
+        usual = episodes_for(task, 512) if task.is_random else 1
+        count, heat = (FRUGAL_VERDICT, FRUGAL_HEAT) if frugal else (usual, usual // HEAT_SHARE)
+        self._most = FRUGAL_CANDIDATES if frugal else CANDIDATES
         self._seeds = seeds(derive(seed, Purpose.VALIDATION), count)
-        self._heat = self._seeds[: max(1, count // HEAT_SHARE)]
+        self._heat = self._seeds[: max(1, heat)]
 
     def challenge(self, candidates: Networks, holder: Verdict | None) -> tuple[Verdict, int]:
         """The better of the holder and the best candidate, and the steps that it took to know."""
         heat = self._play(candidates, self._heat)
-        returns = heat.returns.reshape(candidates.size, -1)
+        returns = heat.returns.reshape(-1, len(self._heat))
         winner = int(returns.mean(axis=1).argmax())
         network, steps = candidates.network(winner).pruned(), int(heat.steps.sum())
         if holder is not None:
@@ -59,10 +66,11 @@ class Judge:
 
     def verdict(self, network: Network) -> tuple[Verdict, int]:
         played = self._play(Policy(self._wiring, network).networks, self._seeds)
-        verdict = Verdict(network, played.returns, float(played.succeeded.mean()))
+        verdict = Verdict(network, played.returns, float(np.mean(played.succeeded == 1)))
         return verdict, int(played.steps.sum())
 
     def _play(self, networks: Networks, starts: Seeds) -> Episodes:
-        players = np.arange(networks.size, dtype=np.int32).repeat(len(starts))
-        everyones = np.tile(starts, networks.size)
+        count = min(networks.size, self._most)
+        players = np.arange(count, dtype=np.int32).repeat(len(starts))
+        everyones = np.tile(starts, count)
         return self._evaluator.play(self._task, self._wiring, networks, players, everyones)

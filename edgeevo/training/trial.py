@@ -6,7 +6,6 @@ time of one thread, so trials can share a machine. And on the way it notes, free
 stopping there would have given.
 """
 
-import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -16,16 +15,15 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.core.batch import Networks
-from edgeevo.core.jit import compile_seconds
 from edgeevo.core.policy import Policy
-from edgeevo.methods.learner import Learner, Method
+from edgeevo.methods.learner import Method
 from edgeevo.sim.lanes import Lanes
 from edgeevo.sim.loading import origin_of
 from edgeevo.sim.scoring import Score, episodes_for, evaluate
 from edgeevo.sim.survey import wiring_for
 from edgeevo.sim.task import Task
-from edgeevo.training import search
 from edgeevo.training.budget import Budget
+from edgeevo.training.course import Clock, Course
 from edgeevo.training.judge import CANDIDATES, Judge
 from edgeevo.training.search import Standing
 
@@ -55,16 +53,14 @@ class _Moment(NamedTuple):
 
 def run_trial(task: Task, method: Method, seed: int, budget: Budget, test: Task) -> Trial:
     """Train on `task` within the budget's steps or seconds, and score on `test`."""
-    clock = _CpuClock()
     with _ThisThread(threads=1) as lanes:
         _warm_up(task, method, lanes)
-        with clock.running():
-            learner = method.learner(task, seed)
-        judge, origin = Judge(task, learner.wiring, seed, lanes), origin_of(task, method.name, seed)
-        curve = []
-        for standing, unjudged in _at_milestones(
-            _course(learner, judge, lanes, clock), task, budget
-        ):
+        origin = origin_of(task, method.name, seed)
+        clock = Clock(now=time.thread_time)
+        learner = method.learner(task, seed)
+        judge = Judge(task, learner.wiring, seed, lanes)
+        course, curve = Course(learner, lanes, judge, clock, []), []
+        for standing, unjudged in _at_milestones(_moments(course), task, budget):
             best = standing.champion
             if unjudged:
                 leader = judge.challenge(unjudged, standing.leader)[0]
@@ -89,18 +85,13 @@ def _warm_up(task: Task, method: Method, lanes: Lanes) -> None:
         _WARM.add(type(method))
 
 
-def _course(learner: Learner, judge: Judge, lanes: Lanes, clock: "_CpuClock") -> Iterator[_Moment]:
+def _moments(course: Course) -> Iterator[_Moment]:
     standing = Standing()
     while True:
-        with clock.running():
-            generation = learner.advance(lanes)
-        standing = search.count(standing, generation, clock.seconds)
-        if standing.tally.effort < standing.tally.judge_at:
-            yield _Moment(standing, learner.candidates(CANDIDATES))
-            continue
-        with clock.running():
-            standing = search.meet_stall(search.judge_candidates(standing, learner, judge), learner)
-        yield _Moment(standing, None)
+        standing = course.advance(standing)[0]
+        with course.clock.paused():
+            judged = standing.tally.judged == standing.tally.generations
+            yield _Moment(standing, None if judged else course.learner.candidates(CANDIDATES))
 
 
 def _at_milestones(course: Iterator[_Moment], task: Task, budget: Budget) -> Iterator[_Moment]:
@@ -120,16 +111,6 @@ def _at_milestones(course: Iterator[_Moment], task: Task, budget: Budget) -> Ite
         if passed(moment) > passed(before) and before is not first:
             yield before
         before = moment
-
-
-class _CpuClock:
-    seconds = 0.0
-
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        began, compiled = time.thread_time(), compile_seconds()
-        yield
-        self.seconds += max(0.0, time.thread_time() - began - (compile_seconds() - compiled))
 
 
 class _ThisThread(Lanes):

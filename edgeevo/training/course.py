@@ -1,0 +1,77 @@
+"""One step of training, as `train` and a comparison's trials both take it."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from edgeevo.core.jit import compile_seconds
+from edgeevo.methods.learner import Generation, Learner
+from edgeevo.sim.evaluator import Evaluator
+from edgeevo.training import search
+from edgeevo.training.checkpoint import History
+from edgeevo.training.judge import Judge
+from edgeevo.training.search import Standing
+
+
+class Clock:
+    """Training time, which leaves compilation out."""
+
+    def __init__(self, seconds: float = 0.0, now: Callable[[], float] = time.perf_counter) -> None:
+        self._now, self._began, self._compiled = now, now() - seconds, compile_seconds()
+        self._latest = seconds
+
+    @property
+    def compiling(self) -> float:
+        return compile_seconds() - self._compiled
+
+    @property
+    def seconds(self) -> float:
+        # Compilation is timed by the wall, so on a clock of CPU time it can seem to run backward.
+        measured = self._now() - self._began - self.compiling
+        self._began -= max(0.0, self._latest - measured)
+        self._latest = max(self._latest, measured)
+        return self._latest
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        before = self.seconds
+        yield
+        self._began, self._latest = self._now() - self.compiling - before, before
+
+
+@dataclass
+class Course:
+    learner: Learner
+    evaluator: Evaluator
+    judge: Judge
+    clock: Clock
+    history: History  # it gains a row at each judgement
+    meets_stalls: bool = True  # by looking closer or starting again, which both cost episodes
+
+    def advance(self, standing: Standing) -> tuple[Standing, Generation]:
+        """A generation, and a judgement if one is due."""
+        generation = self.learner.advance(self.evaluator)
+        standing = search.count(standing, generation, self.clock.seconds)
+        if standing.tally.effort >= standing.tally.judge_at:
+            standing = self.judged(standing)
+            if self.meets_stalls:
+                standing = search.meet_stall(standing, self.learner)
+        return standing, generation
+
+    def judged(self, before: Standing) -> Standing:
+        standing, tally = search.judge_candidates(before, self.learner, self.judge), before.tally
+        assert standing.champion and standing.leader
+        row = {
+            "generation": tally.generations,
+            "env_steps": tally.steps,
+            "episodes": tally.episodes,
+            "seconds": round(self.clock.seconds, 4),
+            "restarts": tally.restarts,
+            "mean_return": tally.unjudged_return / (tally.episodes - tally.judged_episodes),
+            "leader": standing.leader.score,
+            "champion": standing.champion.score,
+            "champion_links": standing.champion.network.links,
+        }
+        self.history.append({**row, **self.learner.metrics()})
+        return standing
