@@ -35,10 +35,12 @@ _KEEP = "compiler.c.elf.extra_flags=-Wl,-u,policy_step,-u,policy_reset"
 _UNBOUNDED = ",--defsym=__TEXT_REGION_LENGTH__=0x100000,--defsym=__DATA_REGION_LENGTH__=0xff00"
 
 
-def library_files(policy: Controller, board: Board, name: str = "policy") -> dict[str, str]:
+def library_files(
+    policy: Controller | None, board: Board, name: str = "policy", uploads: bool = False
+) -> dict[str, str]:
     """All of the library by path, but for the policy's own C, which also belongs in `src/`."""
-    period = round(1e6 * (policy.origin.dt or 0))
-    context = {"board": board, "digest": policy.digest.hex(), "period": period}
+    period = round(1e6 * (policy.origin.dt or 0)) if policy else 0
+    context = {"board": board, "digest": policy.digest.hex() if policy else "", "period": period}
     paths = [
         "library.properties",
         "src/policy_agent.h",
@@ -47,7 +49,8 @@ def library_files(policy: Controller, board: Board, name: str = "policy") -> dic
     ]
     paths += [f"examples/{example}/{example}.ino" for example in EXAMPLES]
     files = {path: render(f"arduino/{Path(path).name}", **context) for path in paths}
-    files |= {f"src/{file}": text for file, text in agent_sources(board, policy.state_size).items()}
+    agent = agent_sources(msgspec.structs.replace(board, timer=True), policy, uploads)
+    files |= {f"src/{file}": text for file, text in agent.items()}
 
     # Every name gets the library's own, so that one sketch can use several such libraries.
     upper = name.upper()

@@ -48,6 +48,8 @@ class Board(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # A payload of 53 makes a frame of 63, which is all that an Arduino's ring of 64 can hold.
     buffer_bytes: Annotated[int, Meta(ge=16, lt=1 << 16)] = 53
     slots: Annotated[int, Meta(ge=1, le=128)] = 8  # episodes under way at once
+    upload_bytes: Annotated[int, Meta(ge=0, le=1 << 24, multiple_of=4)] = 0  # 0: by its RAM
+    timer: bool = False  # its port has ee_port_microseconds, as every Arduino core does
 
     flasher: Literal["", "avrdude", "pyocd"] = ""
     flasher_target: Annotated[str, Meta(pattern=r"^(\w[\w.-]*)?\Z")] = ""  # its name for the chip

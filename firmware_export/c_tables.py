@@ -84,9 +84,20 @@ def loop_files() -> dict[str, str]:
     context = {"name": "ee", "NAME": "EE", "fixed": False, "activations": CODES}
     return {
         "ee_tables.h": _read("ee_tables.h"),
-        "ee_tables.c": render("ee_tables.c", loop_source=_read("ee_tables.c"), **context),
+        "ee_tables.c": _exact("ee_tables.c"),
         "ee_activations.c": render("ee_activations.c", functions=functions(CODES, "ee"), **context),
     }
+
+
+def loader_files() -> dict[str, str]:
+    """The loop, and what it takes to run an uploaded policy with it. They need `ee_config.h`."""
+    validating = {file: _read(file) for file in ("ee_loader.h", "ee_loader.c")}
+    return loop_files() | validating | {"ee_loaded.c": _exact("ee_loaded.c")}
+
+
+def _exact(file: str) -> str:
+    """Inside the guards that keep the host's bits."""
+    return render("ee_tables.c", loop_source=_read(file), NAME="EE")
 
 
 def _read(file: str) -> str:

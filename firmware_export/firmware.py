@@ -24,6 +24,7 @@ from edgeevo.firmware_export.tools import Tool, require
 
 _PORTS = Path(__file__).parent / "ports"
 _AGENT_STACK_BYTES = 256
+_LOADER_STACK_BYTES = 384
 _AGENT_FLASH_BYTES = 3072  # on an Uno, with the core's Serial; less elsewhere
 
 
@@ -100,9 +101,14 @@ def build_tools(board: Board, toolchain: Toolchain = "zig") -> tuple[Tool, ...]:
 
 
 def build_firmware(
-    policy: Controller, board: Board, toolchain: Toolchain = "zig", goal: Goal = "speed"
+    policy: Controller | None, board: Board, toolchain: Toolchain = "zig", goal: Goal = "speed"
 ) -> Firmware:
-    """Firmware that answers the host with `policy`. One that does not fit is refused."""
+    """Firmware that answers the host with `policy`, or with None, with whichever is uploaded.
+
+    One that does not fit is refused.
+    """
+    if policy is None:
+        return _build_loader(board, toolchain)
     _require_room(policy, board, "flash for its weights alone", table_bytes(policy), board.flash)
     firmware = link_firmware(firmware_sources(policy, board, goal), board, toolchain)
     if goal == "speed" and 0 < board.flash.size < firmware.flash_bytes:
@@ -110,6 +116,18 @@ def build_firmware(
     _require_room(policy, board, "flash", firmware.flash_bytes, board.flash)
     ram = firmware.ram_bytes + stack_allowance(policy)
     _require_room(policy, board, "RAM, stack included", ram, board.ram)
+    return firmware
+
+
+def _build_loader(board: Board, toolchain: Toolchain) -> Firmware:
+    firmware = link_firmware(firmware_sources(None, board), board, toolchain)
+    ram = firmware.ram_bytes + _LOADER_STACK_BYTES + board.buffer_bytes
+    for what, needed, has in ("flash", firmware.flash_bytes, board.flash), ("RAM", ram, board.ram):
+        if 0 < has.size < needed:
+            raise TooBigError(
+                f"Firmware that takes uploads needs {needed:,} bytes of {what}; {board.name} has "
+                f"{has.size:,}. Lower upload_bytes in the board's file, or build a policy in."
+            )
     return firmware
 
 
@@ -134,12 +152,18 @@ def room_for_policy(board: Board) -> int | None:
     return board.flash.size - _AGENT_FLASH_BYTES if board.flash.size else None
 
 
-def firmware_sources(policy: Controller, board: Board, goal: Goal = "speed") -> dict[str, str]:
-    """Every file of the firmware, by name. For an Arduino core they are the library."""
-    own = c_files(policy, goal=goal, flash_bytes=room_for_policy(board))
+def firmware_sources(
+    policy: Controller | None, board: Board, goal: Goal = "speed", uploads: bool = False
+) -> dict[str, str]:
+    """Every file of the firmware, by name. For an Arduino core they are the library.
+
+    It takes uploads if it has no policy. With `uploads` it does so besides having one.
+    """
+    own = c_files(policy, goal=goal, flash_bytes=room_for_policy(board)) if policy else {}
     if board.fqbn:
-        return arduino.library_files(policy, board) | {f"src/{name}": own[name] for name in own}
-    sources = own | agent_sources(board, policy.state_size)
+        library = arduino.library_files(policy, board, uploads=uploads)
+        return library | {f"src/{name}": own[name] for name in own}
+    sources = own | agent_sources(board, policy, uploads)
     sources["main.c"] = (AGENT / "main.c").read_text(encoding="utf-8")
     sources["port.c"] = read_text(Path(board.port_file), "board's port_file", 1 << 20)
     if not board.runs_linux:

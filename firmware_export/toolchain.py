@@ -34,7 +34,7 @@ CPUS = {
         zig="-target thumb-freestanding-eabihf -mcpu=cortex_m4+vfp4d16sp",
         gcc="-mthumb -mcpu=cortex-m4 -mfloat-abi=hard -mfpu=fpv4-sp-d16",
     ),
-    # No C library: the port makes its five system calls itself, which spares the first build the
+    # No C library: the port makes its six system calls itself, which spares the first build the
     # half minute that zig takes to compile musl.
     "aarch64": Cpu("linux", zig="-target aarch64-freestanding-none"),
     "armv6": Cpu("linux", zig="-target arm-freestanding-eabihf -mcpu=arm1176jzf_s"),

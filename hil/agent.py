@@ -9,8 +9,24 @@ from edgeevo.core.arrays import Bools, Singles
 from edgeevo.core.errors import InputError
 from edgeevo.core.stages import Choice
 from edgeevo.firmware_export.fixed import Controller
-from edgeevo.hil.frames import FIRST_STEP, IDENTITY_BYTES, Identity, Kind
-from edgeevo.hil.link import Link, LinkError
+from edgeevo.firmware_export.upload_image import NotUploadableError, upload_image
+from edgeevo.hil.frames import (
+    FIRST_PIECE,
+    FIRST_STEP,
+    IDENTITY_BYTES,
+    LAST_PIECE,
+    Identity,
+    Kind,
+    Reason,
+)
+from edgeevo.hil.link import BoardResetError, Link, LinkError, RefusedError
+
+_TIME_BYTES = 4
+_UPLOAD_REFUSALS: dict[int, str] = {
+    Reason.TOO_BIG: "has no room for this policy. Use a smaller one, or build it in",
+    Reason.BAD_POLICY: "finds this policy malformed. Flash it with this version of edgeevo",
+    Reason.UNKNOWN_FEATURE: "cannot run a feature of this policy. Build the policy in",
+}
 
 
 class WrongPolicyError(InputError):
@@ -29,12 +45,55 @@ class Agent:
 
     def __init__(self, link: Link) -> None:
         self.link = link
-        reply = link.request(Kind.HELLO, b"", IDENTITY_BYTES)
+        self.compute_seconds = 0.0
+        """By the board's own clock, in the last `step_with_state` that was `timed`."""
+        self.greet()
+
+    def greet(self) -> None:
+        """Begin a new session, as is needed after a reset or a refusal."""
+        self._meet(self.link.request(Kind.HELLO, b"", IDENTITY_BYTES))
+
+    def hold(self, policy: Controller) -> bool:
+        """Make sure that the board runs `policy`. Returns whether that took an upload."""
+        missing = self.identity.policy_hash != policy.digest
+        if missing and self.identity.upload_bytes:
+            self.upload(policy)
+        self.require(policy)
+        return missing
+
+    def upload(self, policy: Controller) -> None:
+        """Put `policy` in the board's RAM, in place of the one that it runs, until it is reset."""
+        image, capacity = upload_image(policy), self.identity.upload_bytes
+        if image.needs > capacity:
+            raise NotUploadableError(
+                f"This policy of {policy.network.links:,} links needs {image.needs:,} bytes of "
+                f"RAM, and the board on {self.link.port} takes uploads of {capacity:,}. Use a "
+                "smaller network, or build it in with `edgeevo flash POLICY`."
+            )
+        self.send_image(image.content)
+
+    def send_image(self, content: bytes) -> None:
+        room = self.identity.buffer_bytes - 1
+        try:
+            for at in range(0, len(content), room):
+                last = at + room >= len(content)
+                piece = (
+                    bytes([FIRST_PIECE * (at == 0) | LAST_PIECE * last]) + content[at : at + room]
+                )
+                reply = self.link.request(Kind.UPLOAD, piece, IDENTITY_BYTES * last)
+        except RefusedError as error:
+            self.greet()
+            if trouble := _UPLOAD_REFUSALS.get(error.reason):
+                raise NotUploadableError(f"The board on {self.link.port} {trouble}.") from None
+            raise
+        self._meet(reply)
+
+    def _meet(self, reply: bytes) -> None:
         try:
             self.identity = identity = Identity.decode(reply)
         except ValueError as error:
             raise LinkError(
-                f"Cannot work with the board on {link.port}: {error}. Flash it with firmware "
+                f"Cannot work with the board on {self.link.port}: {error}. Flash it with firmware "
                 "built by this version of edgeevo."
             ) from None
         self._question, self._answer = np.dtype(identity.question), np.dtype(identity.answer)
@@ -45,7 +104,8 @@ class Agent:
         if identity.policy_hash != policy.digest:
             raise WrongPolicyError(
                 f"The board on {self.link.port} holds the policy {identity.policy_hash.hex()}, "
-                f"not {policy.digest.hex()}. Flash it with this policy's firmware."
+                f"not {policy.digest.hex()}, and takes no uploads. Flash it with this policy, or "
+                "with none so that it does."
             )
         shape = len(wiring.observations), wiring.action.size, isinstance(wiring.action, Choice)
         named = identity.observations, identity.actions, identity.discrete
@@ -63,7 +123,7 @@ class Agent:
         return self.step_with_state(slots, first, observations)[0]
 
     def step_with_state(
-        self, slots: ArrayLike, first: ArrayLike, observations: ArrayLike
+        self, slots: ArrayLike, first: ArrayLike, observations: ArrayLike, timed: bool = False
     ) -> tuple[Answers, Singles]:
         """As `step`, with each slot's new state. That is empty unless the agent shows it."""
         slots = np.asarray(slots)
@@ -71,21 +131,31 @@ class Agent:
         questions["slot"] = slots | np.multiply(first, FIRST_STEP)
         questions["seen"] = observations
         size = self.identity.steps_per_frame
-        replies = [self._ask(questions[at : at + size]) for at in range(0, len(slots), size)]
+        timed, self.compute_seconds = timed and self.identity.timed, 0.0
+        replies = [self._ask(questions[at : at + size], timed) for at in range(0, len(slots), size)]
         answers = np.frombuffer(b"".join(replies), self._answer)
         action = answers["action"].astype(np.int64 if self.identity.discrete else np.float32)
         return Answers(action, answers["fault"] != 0), answers["state"]
 
-    def _ask(self, questions: np.ndarray) -> bytes:
-        expected = len(questions) * self._answer.itemsize
+    def _ask(self, questions: np.ndarray, timed: bool) -> bytes:
+        answers = len(questions) * self._answer.itemsize
+        kind, expected = (Kind.TIMED_STEP, answers + _TIME_BYTES) if timed else (Kind.STEP, answers)
         payload, room = questions.tobytes(), self.identity.buffer_bytes
-        while len(payload) > room:
-            self.link.request(Kind.PART, payload[:room], 0)
-            payload = payload[room:]
-        reply = self.link.request(Kind.STEP, payload, expected)
+        try:
+            while len(payload) > room:
+                self.link.request(Kind.PART, payload[:room], 0)
+                payload = payload[room:]
+            reply = self.link.request(kind, payload, expected)
+        except RefusedError as error:
+            if error.reason == Reason.NO_POLICY:  # then a repeated greeting has hidden the reset
+                raise BoardResetError(
+                    f"The board on {self.link.port} has no policy. Upload one, as after any reset."
+                ) from None
+            raise
         if len(reply) != expected:
             raise LinkError(
                 f"The agent on {self.link.port} answered {len(questions)} steps with {len(reply)} "
                 f"bytes, not {expected}. Correct the agent's reply."
             )
-        return reply
+        self.compute_seconds += 1e-6 * int.from_bytes(reply[answers:], "little")
+        return reply[:answers]

@@ -1,9 +1,10 @@
-"""The peripherals of the virtual boards: clocks, pins and one UART.
+"""The peripherals of the virtual boards: clocks, pins, a timer and one UART.
 
 An emulator forgives what silicon does not. So these models stop the firmware, with the reason,
 where a real chip would stay silent or send rubbish, and at any register that they do not know.
 """
 
+import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
@@ -41,6 +42,10 @@ class Chip(ABC):
         """Whether the chip has an FPU that the firmware has yet to enable."""
         return CPACR in self.registers and bool(_FPU_FULL_ACCESS & ~self.registers[CPACR])
 
+    def microseconds(self) -> int:
+        """What the timer counts. An emulator has no cycles, so it is this computer's time."""
+        return time.perf_counter_ns() // 1000 & 0xFFFFFFFF
+
     def read(self, address: int) -> int:
         if address not in self.registers:
             raise FirmwareError(f"it used the register at {address:#010x}, which is not modelled")
@@ -54,6 +59,11 @@ class Chip(ABC):
     @abstractmethod
     def _uart_needs(self) -> dict[str, bool]:
         """What the UART needs in order to work, and whether each holds."""
+
+    def _count(self, needs: dict[str, bool]) -> int:
+        if missing := [need for need, met in needs.items() if not met]:
+            raise FirmwareError(f"it read the timer without {' or '.join(missing)}")
+        return self.microseconds()
 
     def _baud_is_right(self, actual: float) -> bool:
         return abs(actual / self._baud - 1) <= _BAUD_TOLERANCE
@@ -86,14 +96,17 @@ class Stm32f4(Chip):
     AHB1ENR, APB1ENR = 0x40023830, 0x40023840
     MODER, AFRL = 0x40020000, 0x40020020
     SR, DR, BRR, CR1 = 0x40004400, 0x40004404, 0x40004408, 0x4000440C
+    TIM2_CR1, TIM2_EGR, TIM2_CNT, TIM2_PSC = 0x40000000, 0x40000014, 0x40000024, 0x40000028
     DEBUG_PINS = 0xA8000000  # MODER after reset
     RESET_VALUES: ClassVar = {
         **dict.fromkeys((CPACR, AHB1ENR, APB1ENR, AFRL, SR, DR, BRR, CR1), 0),
+        **dict.fromkeys((TIM2_CR1, TIM2_EGR, TIM2_CNT, TIM2_PSC), 0),
         MODER: DEBUG_PINS,
     }
     CLOCKS: ClassVar = {
         **dict.fromkeys((MODER, AFRL), ("GPIOA", AHB1ENR, 1 << 0)),
         **dict.fromkeys((BRR, CR1), ("USART2", APB1ENR, 1 << 17)),
+        **dict.fromkeys((TIM2_CR1, TIM2_EGR, TIM2_PSC), ("TIM2", APB1ENR, 1 << 0)),
     }
     RXNE, TC_TXE = 0x20, 0xC0
 
@@ -109,6 +122,10 @@ class Stm32f4(Chip):
         if address == self.DR:
             self._polled = False
             return self._take()
+        if address == self.TIM2_CNT:
+            registers = self.registers
+            prescaled = registers[self.TIM2_PSC] == 15 and registers[self.TIM2_EGR] == 1
+            return self._count({"CEN": registers[self.TIM2_CR1] == 1, "1 MHz": prescaled})
         return super().read(address)
 
     def write(self, address: int, value: int) -> None:
@@ -142,10 +159,13 @@ class Nrf51(Chip):
     STARTRX, STARTTX, RXDRDY, TXDRDY = 0x40002000, 0x40002008, 0x40002108, 0x4000211C
     ENABLE, PSELTXD, PSELRXD, BAUDRATE = 0x40002500, 0x4000250C, 0x40002514, 0x40002524
     RXD, TXD = 0x40002518, 0x4000251C
+    START, CAPTURE, CC = 0x40008000, 0x40008040, 0x40008540  # of TIMER0
+    BITMODE, PRESCALER = 0x40008508, 0x40008510
     OUTSET, TX_PIN_CNF, RX_PIN_CNF = 0x50000508, 0x50000760, 0x50000764
     RESET_VALUES: ClassVar = {
         **dict.fromkeys((HFCLKSTART, HFCLKSTARTED, STARTRX, STARTTX, RXDRDY, TXDRDY), 0),
-        **dict.fromkeys((ENABLE, BAUDRATE, RXD, TXD, OUTSET), 0),
+        **dict.fromkeys((ENABLE, BAUDRATE, RXD, TXD, OUTSET, START, CAPTURE, CC, BITMODE), 0),
+        PRESCALER: 4,
         **dict.fromkeys((PSELTXD, PSELRXD), 0xFFFFFFFF),  # no pin
         **dict.fromkeys((TX_PIN_CNF, RX_PIN_CNF), 0b10),  # an input, disconnected
     }
@@ -180,6 +200,10 @@ class Nrf51(Chip):
                 raise FirmwareError("it sent a byte without waiting for TXDRDY and clearing it")
             self._send(value)
             self._sending, registers[self.TXDRDY] = True, 1
+        elif address == self.CAPTURE:
+            as_needed = registers[self.BITMODE] == 3 and registers[self.PRESCALER] == 4
+            needs = {"START": registers[self.START] == 1, "32 bits at 1 MHz": as_needed}
+            registers[self.CC] = self._count(needs)
         elif address in (self.STARTRX, self.STARTTX) and registers[self.ENABLE] != self.ENABLED:
             raise FirmwareError("it started the UART before enabling it")
         else:

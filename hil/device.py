@@ -1,7 +1,7 @@
 """A board as an Evaluator: the plant runs on the host, and every decision is made on the board."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -10,19 +10,33 @@ from edgeevo.core.arrays import Indices, Seeds
 from edgeevo.core.batch import Networks
 from edgeevo.core.errors import CheckError, PlantError
 from edgeevo.core.limits import require_within
-from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Wiring
 from edgeevo.core.vectors import LANES
 from edgeevo.firmware_export.board import Board
 from edgeevo.firmware_export.fixed import Controller, FixedPolicy
 from edgeevo.hil.agent import Agent
+from edgeevo.hil.bench import Bench
 from edgeevo.hil.frames import Identity
-from edgeevo.hil.link import ASSERTED, BAUD, TIMEOUT, Lines, Link
-from edgeevo.hil.referee import Referee, Round, Tally
+from edgeevo.hil.job import Job, Moment
+from edgeevo.hil.link import (
+    ASSERTED,
+    BAUD,
+    TIMEOUT,
+    BoardResetError,
+    Lines,
+    Link,
+    LinkError,
+    SilenceError,
+    UnpluggedError,
+)
+from edgeevo.hil.loops import RealTime, in_lockstep, in_real_time
+from edgeevo.hil.referee import Referee, Tally
+from edgeevo.hil.timing import Timing
 from edgeevo.sim.evaluator import Episodes
-from edgeevo.sim.plant import Plant
 from edgeevo.sim.scoring import Score, require_fit, scoring_seeds
 from edgeevo.sim.task import Task
+
+MOST_SETBACKS = 30  # resets and unpluggings in a row, with no episode finished between them
 
 
 class Device:
@@ -31,13 +45,16 @@ class Device:
         with connect("/dev/ttyACM0") as board:
             print(evaluate(policy, task, on=board), board.tally.mismatches)
 
-    Plant and board run in lockstep, with several episodes in each frame. The plant takes the
-    board's actions, right or wrong, and `tally` counts those that are not the host's.
+    A policy that the board does not hold is uploaded, if it takes uploads. The plant takes the
+    board's actions, right or wrong, and `tally` counts those that are not the host's. Episodes that
+    a reset or an unplugged cable breaks off are played again. Lasting silence raises CutShortError.
     """
 
     def __init__(self, link: Link) -> None:
         self.agent = Agent(link)
         self.tally = Tally()
+        self.timing = Timing()
+        """Of the last `score`."""
 
     @property
     def identity(self) -> Identity:
@@ -53,58 +70,81 @@ class Device:
         self.agent.link.close()
 
     def play(
-        self, task: Task, wiring: Wiring, networks: Networks, players: Indices, seeds: Seeds
+        self,
+        task: Task,
+        wiring: Wiring,
+        networks: Networks,
+        players: Indices,
+        seeds: Seeds,
+        *,
+        exploration: float = 0.0,
+        record: bool = False,
     ) -> Episodes:
-        """Episode i is played from `seeds[i]` by `players[i]`, which the board must hold."""
-        episodes = Episodes.blank(len(seeds))
-        for player in np.unique(players):
-            policy = Policy(wiring, networks.network(player))
-            self._play(policy, task, iter(np.flatnonzero(players == player)), seeds, episodes)
-        return episodes
+        """As any Evaluator, in lockstep. To explore, the host overrides the board's action."""
+        job = Job.of(task, wiring, networks, players, seeds, exploration, record)
+        with job.keeping_finished():
+            self.work(job)
+        return job.episodes()
 
-    def score(self, policy: Controller, task: Task, *, episodes: int, seed: int = 0) -> Score:
-        """As `evaluate` on this board, for a policy in float32 or in int16."""
+    def score(
+        self,
+        policy: Controller,
+        task: Task,
+        *,
+        episodes: int,
+        seed: int = 0,
+        real_time: RealTime | None = None,
+        width: int = LANES,
+        trace: Callable[[list[Moment]], None] | None = None,
+    ) -> Score:
+        """As `evaluate` on this board, for a policy in float32 or in int16, and timed.
+
+        Args:
+            real_time: The plant's pace, if it is not to wait for the board.
+            width: The most episodes in one frame.
+            trace: Gets every step of each episode, as that episode ends.
+        """
         require_fit(policy.original if isinstance(policy, FixedPolicy) else policy, task)
-        seeds = scoring_seeds(seed, episodes)
-        played = Episodes.blank(episodes)
-        self._play(policy, task, iter(range(episodes)), seeds, played)
-        return Score.of(task, played)
+        seeds, self.timing = scoring_seeds(seed, episodes), Timing()
+        job = Job(task, lambda _: policy, np.zeros(episodes, np.int32), seeds)
+        job.width, job.timing, job.trace = 1 if real_time else width, self.timing, trace
+        with job.keeping_finished():
+            self.work(job, real_time)
+        return Score.of(task, job.episodes())
 
-    def _play(
-        self, policy: Controller, task: Task, waiting: Iterator[int], seeds: Seeds, into: Episodes
-    ) -> None:
-        # Since the last call, the board may have been reset or flashed.
-        self.agent = Agent(self.agent.link)
-        self.agent.require(policy)
-        width = min(LANES, self.identity.slots, self.identity.steps_per_frame)
-        plant, referee = Plant(task), Referee(policy, width, self.tally, self.identity.exact)
-        episode_in: dict[int, int] = {}  # by slot, which is also the plant's tag
-        fresh = np.zeros(width, np.bool_)  # the slots whose episode has yet to take a step
+    def work(self, job: Job, real_time: RealTime | None = None) -> None:
+        """Play the job's episodes until none waits. Other boards may work on it meanwhile."""
+        setbacks, finished = 0, 0
+        setback: LinkError | None = None
+        while True:
+            try:
+                if isinstance(setback, UnpluggedError):
+                    self.agent.link.reopen()
+                self.agent.greet()  # since the last time, the board may have been reset or flashed
+                while (player := job.next_player()) is not None:
+                    self._play(job, player, real_time)
+                return
+            except (BoardResetError, UnpluggedError) as error:
+                setback = error
+            self.tally.resets += 1
+            setbacks = 1 if job.finished.sum() > finished else setbacks + 1
+            finished = job.finished.sum()
+            if setbacks == MOST_SETBACKS:
+                raise SilenceError(f"{setback} That happened {setbacks} times in a row.")
 
-        def refill(slot: int) -> None:
-            if (episode := next(waiting, None)) is not None:
-                episode_in[slot] = episode
-                plant.start(int(seeds[episode]), tag=slot)
-                fresh[slot] = True
-
-        for slot in range(width):
-            refill(slot)
-        policy.step(plant.observations)  # loads the kernel, which is no part of the loop's time
+    def _play(self, job: Job, player: int, real_time: RealTime | None) -> None:
+        policy = job.policy_of(player)
+        self.tally.uploads += self.agent.hold(policy)
+        width = min(job.width, LANES, self.identity.slots, self.identity.steps_per_frame)
+        referee = Referee(policy, width, self.tally, self.identity.exact)
+        bench = Bench(job, player, policy, width)
+        policy.step(bench.plant.observations)  # loads the kernel, which is no part of the loop
         began = time.perf_counter()
         try:
-            while plant.tags:
-                slots, observations = np.array(plant.tags), plant.observations
-                first = fresh[slots]
-                fresh.fill(False)
-                answers, shown = self.agent.step_with_state(slots, first, observations)
-                referee.note(Round(slots, first, observations, *answers, shown))
-                step = plant.step(answers.action)
-                for lane in step.ended.nonzero()[0]:
-                    episode = episode_in[step.tags[lane]]
-                    into.returns[episode] = step.returns[lane]
-                    into.steps[episode] = step.steps[lane]
-                    into.succeeded[episode] = step.succeeded[lane]
-                    refill(step.tags[lane])
+            if real_time:
+                in_real_time(self.agent, bench, referee, real_time)
+            else:
+                in_lockstep(self.agent, bench, referee)
         except PlantError:
             referee.catch_up()
             if self.tally.mismatches:  # then the plant is not to blame
@@ -113,6 +153,7 @@ class Device:
                 ) from None
             raise
         finally:
+            self.tally.replayed += bench.give_back()
             referee.catch_up()
             self.tally.seconds += time.perf_counter() - began
 
@@ -131,6 +172,6 @@ def connect(
         raise
 
 
-def connect_to(board: Board, port: str) -> Device:
+def connect_to(board: Board, port: str, timeout: float = TIMEOUT) -> Device:
     """As `connect`, at the baud rate and with the control lines that `board` needs."""
-    return connect(port, baud=board.baud, lines=Lines(board.dtr, board.rts))
+    return connect(port, baud=board.baud, timeout=timeout, lines=Lines(board.dtr, board.rts))

@@ -14,11 +14,13 @@ from cobs import cobs
 VERSION = 1
 SEQUENCES = 1 << 16
 FIRST_STEP = 0x80  # in a question's slot byte: reset the slot's state before this step
+FIRST_PIECE, LAST_PIECE = 0x01, 0x02  # in an upload's first byte
+NOTICES = range(0xF0, 0xFF)  # the kinds that an agent sends unasked
 
 _HEADER = struct.Struct("<BH")
 _CHECKSUM_BYTES = 4
 _IDENTITY = struct.Struct("<BB8sHHHBI16sH")
-_EXACT, _DISCRETE = 0x01, 0x02
+_EXACT, _DISCRETE, _TIMED = 0x01, 0x02, 0x04
 _SMALLEST_BUFFER = 16
 _LONGEST_FRAME = 1 << 17  # above any that a 16-bit buffer size allows
 
@@ -31,6 +33,8 @@ class Kind(enum.IntEnum):
     HELLO = 0x01
     STEP = 0x02
     PART = 0x03
+    UPLOAD = 0x04
+    TIMED_STEP = 0x05
     REPLY = 0x80  # added to the kind of the request
     REFUSAL = 0xFF
 
@@ -42,6 +46,10 @@ class Reason(enum.IntEnum):
     OUT_OF_SEQUENCE = 2
     UNKNOWN_KIND = 3
     BAD_PAYLOAD = 4
+    NO_POLICY = 5
+    TOO_BIG = 6
+    BAD_POLICY = 7
+    UNKNOWN_FEATURE = 8
 
 
 class Frame(NamedTuple):
@@ -59,12 +67,21 @@ class Decoder:
     """Finds the intact frames in a stream of bytes, however it is cut up."""
 
     def __init__(self) -> None:
-        self.pending = b""  # what has come since the last delimiter
+        self._pending = b""  # what has come since the last delimiter
+        self._opened = False  # that delimiter ended no frame, so it may be the next one's first
+
+    @property
+    def begun(self) -> int:
+        """At most so many bytes of the next frame have come."""
+        return self._opened + len(self._pending)
 
     def feed(self, received: bytes) -> list[Frame]:
-        *pieces, rest = (self.pending + received).split(b"\0")
-        self.pending = rest[-_LONGEST_FRAME:]
-        return [frame for piece in pieces if piece and (frame := _decode(piece))]
+        *pieces, rest = (self._pending + received).split(b"\0")
+        self._pending = rest[-_LONGEST_FRAME:]
+        frames = [_decode(piece) if piece else None for piece in pieces]
+        if frames:
+            self._opened = frames[-1] is None
+        return [frame for frame in frames if frame]
 
 
 def _checksum(body: bytes) -> bytes:
@@ -87,7 +104,7 @@ class Identity(NamedTuple):
     """What an agent says of itself in the handshake."""
 
     policy_hash: bytes
-    observations: int
+    observations: int  # 0 while it has no policy
     actions: int  # numbers in one action
     discrete: bool  # they are int32, or else float32
     exact: bool  # they are the host's bits, or else within a tolerance
@@ -96,6 +113,7 @@ class Identity(NamedTuple):
     upload_bytes: int  # room for a policy sent over the link
     board: str
     state: int = 0  # float32 of the policy's state that follow each action
+    timed: bool = False  # it knows TIMED_STEP
 
     @classmethod
     def decode(cls, payload: bytes) -> "Identity":
@@ -121,10 +139,11 @@ class Identity(NamedTuple):
             upload_bytes,
             board.rstrip(b"\0").decode(errors="replace"),
             state,
+            bool(flags & _TIMED),
         )
 
     def encode(self) -> bytes:
-        flags = _EXACT * self.exact | _DISCRETE * self.discrete
+        flags = _EXACT * self.exact | _DISCRETE * self.discrete | _TIMED * self.timed
         shape = self.observations, self.actions
         limits = self.buffer_bytes, self.slots, self.upload_bytes
         name = self.board.encode()

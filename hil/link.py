@@ -1,19 +1,25 @@
 """The serial link: one request at a time, sent again until its reply comes."""
 
+import contextlib
 import errno
 import time
+from collections import deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import serial
 
 from edgeevo.core.errors import InputError
-from edgeevo.hil.frames import OVERHEAD, SEQUENCES, Decoder, Frame, Kind, Reason
-from edgeevo.hil.ports import attached_ports
+from edgeevo.hil.frames import NOTICES, OVERHEAD, SEQUENCES, Decoder, Frame, Kind, Reason
+from edgeevo.hil.ports import Port, attached_ports, describe, find_again
 
 BAUD = 115_200
 TIMEOUT = 5.0  # seconds; opening the port resets an Arduino, which is then deaf for up to 3
 
-_RETRY_SECONDS = 0.2  # allowed for a reply, besides the time on the wire
+# Seconds allowed for a reply, besides the time on the wire. They follow the board's recent pace.
+_FIRST_PATIENCE, _LEAST_PATIENCE, _MOST_PATIENCE = 0.2, 0.03, 1.0
+_LOOK_SECONDS = 0.05  # between looks for a port that has gone
+_MOST_NOTICES = 1 << 16  # kept for a caller that does not listen
 _READ_SECONDS = 0.02
 _BITS_PER_BYTE = 10  # with the start and stop bits
 
@@ -39,7 +45,19 @@ class SilenceError(LinkError):
 
 
 class BoardResetError(LinkError):
-    """The board has restarted since the handshake, so the episodes under way are lost."""
+    """The board has lost the session since the handshake, and with it the episodes under way."""
+
+
+class UnpluggedError(LinkError):
+    """The port has gone."""
+
+
+class RefusedError(LinkError):
+    """The agent will not serve a request. It then expects a new handshake."""
+
+    def __init__(self, message: str, reason: int = 0) -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 class Link:
@@ -48,81 +66,135 @@ class Link:
     def __init__(
         self, port: str, baud: int = BAUD, timeout: float = TIMEOUT, lines: Lines = ASSERTED
     ) -> None:
-        self.port = port
         self.retries = 0
-        self._timeout = timeout
+        self._baud, self._timeout, self._lines = baud, timeout, lines
         self._sequence = 0
-        self._decoder = Decoder()
-        try:
-            self._serial = serial.serial_for_url(
-                port,
-                baud,
-                timeout=_READ_SECONDS,
-                write_timeout=timeout,
-                exclusive=True,
-                do_not_open=True,
-            )
-            # Before opening, since on many boards these lines reach the reset and boot pins.
-            self._serial.dtr, self._serial.rts = lines
-            self._serial.open()
-        except (OSError, ValueError) as error:
-            raise LinkError(_why_not_open(port, error)) from None
+        self._slowest, self._patience = 0.0, _FIRST_PATIENCE
+        self._notices: deque[Frame] = deque(maxlen=_MOST_NOTICES)
+        self._open(port)
+        self._place = Port(port) if "://" in port else describe(port)
 
     def close(self) -> None:
         self._serial.close()
 
-    def request(self, kind: Kind, payload: bytes, reply_bytes: int) -> bytes:
+    def reopen(self) -> None:
+        """Wait for a port that has gone. It may come back under another name."""
+        self.close()
+        give_up = time.monotonic() + self._timeout
+        while time.monotonic() < give_up:
+            if name := find_again(self._place):
+                with contextlib.suppress(LinkError):  # a new port is forbidden for a moment
+                    return self._open(name)
+            time.sleep(_LOOK_SECONDS)
+        raise SilenceError(
+            f"The port {self.port} went away, and did not come back in {self._timeout:g} s. Check "
+            "the cable and the board's power."
+        )
+
+    def request(self, kind: int, payload: bytes, reply_bytes: int) -> bytes:
         """The payload of the board's reply, which is expected to have `reply_bytes` or more."""
         # Never reused, even after a timeout: the board may have served the lost request.
         self._sequence = (self._sequence + 1) % SEQUENCES
-        try:
+        with self._plugged_in():
             reply = self._exchange(Frame(kind, self._sequence, payload), reply_bytes + OVERHEAD)
-        except OSError as error:
-            raise LinkError(
-                f"The link to {self.port} broke: {error}. Check the cable and the board's power."
-            ) from None
         if reply.kind != Kind.REFUSAL:
             return reply.payload
-        if reply.payload == bytes([Reason.NOT_GREETED]):
+        reason = int.from_bytes(reply.payload[:1])
+        if reason == Reason.NOT_GREETED:
+            raise BoardResetError(f"The board on {self.port} was reset. Check its power.")
+        if reason == Reason.OUT_OF_SEQUENCE:
             raise BoardResetError(
-                f"The board on {self.port} was reset in mid-run. Check its power, and run again."
+                f"The board on {self.port} lost step with the host. Check that no other program "
+                "uses the port."
             )
-        reasons = {bytes([reason]): reason.name for reason in Reason}
-        raise LinkError(
-            f"The board on {self.port} refused a {kind.name} request "
-            f"({reasons.get(reply.payload, reply.payload.hex())}). Check that no other program "
-            "uses the port, and that the firmware was built by this version of edgeevo."
+        raise RefusedError(
+            f"The board on {self.port} refused the request {_name(Kind, kind)} as "
+            f"{_name(Reason, reason)}. Check that its firmware was built for this job, by this "
+            "version of edgeevo.",
+            reason,
         )
 
+    def listen(self, payload_bytes: int = 0) -> list[Frame]:
+        """The notices that the agent has sent unasked since the last call, during requests too.
+
+        Without any, it waits up to 20 ms for as many bytes as one with `payload_bytes` has.
+        """
+        if not self._notices:
+            with self._plugged_in():
+                self._receive(payload_bytes + OVERHEAD)
+        return [self._notices.popleft() for _ in range(len(self._notices))]
+
+    def _open(self, port: str) -> None:
+        try:
+            opened = serial.serial_for_url(
+                port,
+                self._baud,
+                timeout=_READ_SECONDS,
+                write_timeout=self._timeout,
+                exclusive=True,
+                do_not_open=True,
+            )
+            # Before opening, since on many boards these lines reach the reset and boot pins.
+            opened.dtr, opened.rts = self._lines
+            opened.open()
+        except (OSError, ValueError) as error:
+            raise LinkError(_why_not_open(port, error)) from None
+        self.port, self._serial, self._decoder = port, opened, Decoder()
+
+    @contextlib.contextmanager
+    def _plugged_in(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise UnpluggedError(
+                f"The link to {self.port} broke: {error}. Check the cable and the board's power."
+            ) from None
+
     def _exchange(self, request: Frame, expected: int) -> Frame:
-        encoded = request.encode()
-        on_the_wire = (len(encoded) + expected) * _BITS_PER_BYTE / self._serial.baudrate
-        give_up = time.monotonic() + on_the_wire + self._timeout
+        """A retry that comes early could overflow a busy board's buffer, so patience grows with
+        each one, and shrinks only by round trips that needed none (Karn's rule)."""
+        encoded, greeting = request.encode(), request.kind == Kind.HELLO
+        on_the_wire = (len(encoded) + expected) * _BITS_PER_BYTE / self._baud
+        began, retries = time.monotonic(), self.retries
         while True:
             self._serial.write(encoded)
-            if reply := self._await_reply(request, expected, on_the_wire + _RETRY_SECONDS):
-                return reply
-            if time.monotonic() > give_up:
+            patience = max(self._patience, _FIRST_PATIENCE * greeting)
+            if reply := self._await_reply(request, expected, on_the_wire + patience):
+                break
+            if time.monotonic() > began + on_the_wire + self._timeout:
                 raise SilenceError(
-                    f"No answer on {self.port} for {self._timeout:g} s at "
-                    f"{self._serial.baudrate} baud. Check that this is the board's port, and that "
-                    "the board runs edgeevo's firmware."
+                    f"No answer on {self.port} for {self._timeout:g} s at {self._baud} baud. Check "
+                    "that this is the board's port, and that the board runs edgeevo's firmware."
                 )
             self.retries += 1
+            if not greeting:  # which waits for a board to boot, not to compute
+                self._patience = min(2 * patience, _MOST_PATIENCE)
+        if retries == self.retries and not greeting:
+            self._slowest = max(time.monotonic() - began, 0.9 * self._slowest)
+            self._patience = min(max(3 * self._slowest, _LEAST_PATIENCE), _MOST_PATIENCE)
+        return reply
 
     def _await_reply(self, request: Frame, expected: int, seconds: float) -> Frame | None:
         """Skips noise, echoes of the request, and late replies to earlier ones."""
         deadline = time.monotonic() + seconds
         kinds = request.kind | Kind.REPLY, Kind.REFUSAL
-        # pyserial waits for as many bytes as it is asked for, so ask for no more than must come.
-        missing = expected
         while True:
-            for frame in self._decoder.feed(self._serial.read(missing)):
+            for frame in self._receive(expected):
                 if frame.sequence == request.sequence and frame.kind in kinds:
                     return frame
             if time.monotonic() > deadline:
                 return None
-            missing = max(1, expected - 1 - len(self._decoder.pending))
+
+    def _receive(self, expected: int) -> list[Frame]:
+        # pyserial waits for as many bytes as it is asked for, so ask for no more than must come.
+        missing = max(1, expected - self._decoder.begun)
+        frames = self._decoder.feed(self._serial.read(missing))
+        self._notices.extend(frame for frame in frames if frame.kind in NOTICES)
+        return frames
+
+
+def _name(names: type[Kind | Reason], number: int) -> str:
+    return next((each.name for each in names if each == number), f"{number:#04x}")
 
 
 def _why_not_open(port: str, error: Exception) -> str:

@@ -21,9 +21,12 @@ _SAMPLE_STEPS = 64
 class Tally:
     """All the episodes that a board has played."""
 
-    steps: int = 0
+    steps: int = 0  # answered, those of episodes that were played again included
     mismatches: int = 0  # steps whose action or fault flag was not the host's
     first_mismatch: str = ""  # in words
+    uploads: int = 0
+    resets: int = 0  # and unplugged cables
+    replayed: int = 0  # episodes that those broke off
     seconds: float = 0.0  # in the loop: plant, link, board and comparison
     sample: list[Singles] = field(default_factory=list)  # observations from the first rounds
 
@@ -52,7 +55,10 @@ class Referee:
     def note(self, played: Round) -> None:
         """Keep a round for comparison. The arrays must not change afterwards."""
         self._rounds.append(played)
-        if len(self._rounds) == _BATCH_ROUNDS:
+
+    def keep_up(self) -> None:
+        """Compare, if enough rounds are kept to make that cheap."""
+        if len(self._rounds) >= _BATCH_ROUNDS:
             self.catch_up()
 
     def catch_up(self) -> None:

@@ -50,9 +50,9 @@ def boot(firmware: Firmware) -> Iterator[VirtualBoard]:
 
 
 def virtual_board(
-    name: str, policy: Controller, goal: Goal = "speed"
+    name: str, policy: Controller | None = None, goal: Goal = "speed"
 ) -> contextlib.AbstractContextManager[VirtualBoard]:
-    """Build firmware for `policy`, and boot it.
+    """Build firmware for `policy`, or with None for uploads, and boot it.
 
     with virtual_board("stm32f4", policy) as virtual, connect(virtual.port) as board:
         print(evaluate(policy, task, on=board))

@@ -44,3 +44,9 @@ def usb_port(device, usb, serial_number=None, location=None):
     port.vid, port.pid = (int(number, 16) for number in usb.split(":"))
     port.serial_number, port.location = serial_number, location
     return port
+
+
+def assert_same_episodes(found, expected):
+    columns = [(*each[:3], *(each.transitions or ())) for each in (found, expected)]
+    for ours, theirs in zip(*columns, strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)

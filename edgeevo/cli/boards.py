@@ -29,6 +29,9 @@ from edgeevo.workflows.hil import LoopResult, run_in_the_loop
 
 _BOARD = "One of `edgeevo boards`, a board's .toml file, or a full Arduino name."
 PolicyFile = Annotated[Path, Parameter(help="A policy file or a run folder.")]
+BuiltIn = Annotated[
+    Path | None, Parameter(help="A policy file or a run folder. Without one, it takes uploads.")
+]
 Calibration = Annotated[
     str | None, Parameter(help="Where int16 is calibrated. By default, the policy's own task.")
 ]
@@ -38,7 +41,7 @@ Compiler = Annotated[Toolchain, Parameter(help="For a Cortex-M: ziglang, or arm-
 
 
 def flash(
-    policy: PolicyFile,
+    policy: BuiltIn = None,
     /,
     *,
     board: Annotated[str, Parameter(help=_BOARD)],
@@ -52,7 +55,7 @@ def flash(
     json: Json = False,
 ) -> None:
     """Build firmware, put it on a board, and confirm which policy runs there."""
-    controller = numbers.apply(load_policy(policy), task)
+    controller = numbers.apply(load_policy(policy), task) if policy else None
     with console(stderr=True).status("Building and flashing"):
         done = flashing.flash(
             controller, board, port, drive=drive, out=out, goal=goal, toolchain=toolchain
@@ -60,7 +63,8 @@ def flash(
     name, cost = done.firmware.board.name, Footprint.of(done.firmware)
     facts = {"board": name, "port": done.port, "policy_hash": done.policy_hash, "files": done.files}
     sizes = {"flash_bytes": cost.flash_bytes, "ram_bytes": cost.ram_bytes}
-    rows = [("Board", f"{name} on {done.port}"), ("Policy", f"{done.policy_hash}, by handshake")]
+    holds = f"{done.policy_hash or 'any that is uploaded'}, by handshake"
+    rows = [("Board", f"{name} on {done.port}"), ("Policy", holds)]
     show(json, {**facts, **sizes}, [*rows, *_footprint_rows(cost), *_file_rows(done.files)])
 
 
@@ -193,7 +197,7 @@ def footprint(
 
 def board(
     board: Annotated[str, Parameter(help="One of `edgeevo boards`.")],
-    policy: Annotated[Path | None, Parameter(help="The policy that its firmware holds.")] = None,
+    policy: BuiltIn = None,
     /,
     *,
     task: Calibration = None,
@@ -202,11 +206,8 @@ def board(
     json: Json = False,
 ) -> None:
     """Start a virtual board, print its port, and serve until Ctrl-C."""
-    if policy is None:
-        raise InputError(
-            f"A board's firmware holds one policy. Name it: edgeevo board {board} POLICY"
-        )
-    with virtual_board(board, numbers.apply(load_policy(policy), task), goal) as virtual:
+    controller = numbers.apply(load_policy(policy), task) if policy else None
+    with virtual_board(board, controller, goal) as virtual:
         show(json, {"port": virtual.port}, [("Port", virtual.port)])
         sys.stdout.flush()  # a script that reads the port from a pipe needs it now
         virtual.wait()

@@ -26,12 +26,12 @@ _LOOK_SECONDS = 0.2
 class Flashed:
     firmware: Firmware
     port: str  # where it answered, which may not be where it was flashed
-    policy_hash: str  # from its handshake
+    policy_hash: str  # from its handshake; empty for a board that takes uploads
     files: tuple[Path, ...]
 
 
 def flash(
-    policy: Controller,
+    policy: Controller | None,
     board: str,
     port: str,
     *,
@@ -41,6 +41,8 @@ def flash(
     toolchain: Toolchain = "zig",
 ) -> Flashed:
     """Put `policy` and the agent on the board at `port`, and confirm that they run.
+
+    With None, the agent takes policies by upload, so the board is flashed once for all of them.
 
     Args:
         drive: The board's USB drive, to copy the firmware to in place of using a flasher.
@@ -54,9 +56,8 @@ def flash(
         flashers.flash_through_drive(firmware, drive)
     else:
         flashers.flash_through_port(firmware, place.device, place.serial_number)
-    return Flashed(
-        firmware, _await_policy(policy, target, place, drive), policy.digest.hex(), files
-    )
+    port = _await_policy(policy, target, place, drive)
+    return Flashed(firmware, port, policy.digest.hex() if policy else "", files)
 
 
 def require_flashable(
@@ -79,8 +80,10 @@ def require_flashable(
     return place
 
 
-def _await_policy(policy: Controller, board: Board, place: ports.Port, drive: Path | None) -> str:
-    """The port that answers with this policy's hash.
+def _await_policy(
+    policy: Controller | None, board: Board, place: ports.Port, drive: Path | None
+) -> str:
+    """The port that answers with this policy's hash, or with None, as just started and taking uploads.
 
     Meanwhile anything may happen: no port, one that is not yet permitted, silence, and with a drive
     the old firmware for a while.
@@ -91,7 +94,10 @@ def _await_policy(policy: Controller, board: Board, place: ports.Port, drive: Pa
         if name := ports.find_again(place):
             try:
                 with connect_to(board, name) as device:
-                    device.agent.require(policy)
+                    if policy:
+                        device.agent.require(policy)
+                    elif device.identity.observations or not device.identity.upload_bytes:
+                        raise WrongPolicyError(f"The board on {name} still holds a policy.")
                 return name
             except (LinkError, WrongPolicyError) as error:
                 trouble = error

@@ -2,25 +2,22 @@
 
 #include "ee_port.h"
 
-enum { HELLO = 0x01, STEP = 0x02, PART = 0x03, REPLY = 0x80, REFUSAL = 0xFF };
-enum { ACCEPTED, NOT_GREETED, OUT_OF_SEQUENCE, UNKNOWN_KIND, BAD_PAYLOAD };
-enum { EXACT = 0x01, DISCRETE = 0x02 };
-enum { SLOT_MASK = 0x7F, FIRST_STEP = 0x80 };
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "Floats are copied from the wire as they are, so the agent needs a little-endian CPU."
+#endif
 
-typedef union {
-    float number;
-    uint32_t bits;
-} float_bits;
+enum { EXACT = 0x01, DISCRETE = 0x02, TIMED = 0x04 };
+enum { SLOT_MASK = 0x7F, FIRST_STEP = 0x80 };
+enum { FIRST_PIECE = 0x01, LAST_PIECE = 0x02 };
 
 static uint16_t sequence_of(const uint8_t *frame)
 {
     return (uint16_t)ee_get(frame + 1, 2);
 }
 
-/* Write the header of a reply to the current request, and return where its payload goes. */
-static uint8_t *begin_reply(const ee_agent *agent, uint8_t *frame, uint8_t kind)
+static uint8_t *put_header(uint8_t *frame, uint8_t kind, uint16_t sequence)
 {
-    return ee_put(ee_put(frame, 1, kind), 2, sequence_of(agent->request));
+    return ee_put(ee_put(frame, 1, kind), 2, sequence);
 }
 
 static uint8_t *put_bytes(uint8_t *to, size_t count, const uint8_t *bytes)
@@ -31,147 +28,201 @@ static uint8_t *put_bytes(uint8_t *to, size_t count, const uint8_t *bytes)
     return to;
 }
 
-static void greet(ee_agent *agent)
+static uint8_t introduce(ee_agent *agent, ee_request *request)
 {
-    static const uint8_t hash[8] = POLICY_HASH;
     static const uint8_t board[16] = EE_BOARD;
-    uint8_t *out = begin_reply(agent, agent->reply, HELLO | REPLY);
+    const ee_shape shape = ee_policy_shape(&agent->current);
+    uint8_t *out = request->reply;
 
-    out = ee_put(out, 1, EE_PROTOCOL_VERSION);
-    out = ee_put(out, 1, EXACT | (POLICY_DISCRETE ? DISCRETE : 0));
-    out = put_bytes(out, sizeof hash, hash);
-    out = ee_put(out, 2, POLICY_OBSERVATIONS);
-    out = ee_put(out, 2, POLICY_ACTIONS);
+    *out++ = EE_PROTOCOL_VERSION;
+    *out++ = (uint8_t)(EXACT | (shape.discrete ? DISCRETE : 0) | (EE_CLOCK ? TIMED : 0));
+    out = put_bytes(out, EE_HASH_BYTES, shape.hash);
+    out = ee_put(out, 2, shape.observations);
+    out = ee_put(out, 2, shape.actions);
     out = ee_put(out, 2, EE_BUFFER_BYTES);
-    out = ee_put(out, 1, EE_SLOTS);
-    out = ee_put(out, 4, 0); /* upload capacity: the policy is in flash */
+    *out++ = shape.slots;
+    out = ee_put(out, 4, EE_UPLOAD_BYTES);
     out = put_bytes(out, sizeof board, board);
-    out = ee_put(out, 2, 0); /* an exact agent need not show its state */
-    agent->reply_length = (size_t)(out - agent->reply);
-    agent->greeted = true;
-#if EE_IN_PARTS
+    request->reply = ee_put(out, 2, 0); /* an exact agent need not show its state */
     agent->held = 0;
-#endif
+    return EE_ACCEPTED;
 }
 
-static uint32_t action_bits(policy_action action)
+/* Add to the question that is coming in. */
+static void hold(ee_agent *agent, const uint8_t *bytes, size_t count)
 {
-#if POLICY_DISCRETE
-    return (uint32_t)(int32_t)action;
-#else
-    float_bits value;
-    value.number = action;
-    return value.bits;
-#endif
+    uint8_t *observation = (uint8_t *)ee_policy_observation(&agent->current);
+
+    for (; count--; agent->held++) {
+        *(agent->held ? observation + agent->held - 1 : &agent->slot) = *bytes++;
+    }
 }
 
-/* One step of one episode. Returns where the next answer goes. */
-static uint8_t *answer(ee_agent *agent, const uint8_t *question, uint8_t *out)
+/* One step for the question that is held. Returns where the next answer goes. */
+static uint8_t *answer(ee_agent *agent, uint16_t actions, uint8_t *out)
 {
-    policy_state *state = &agent->slots[question[0] & SLOT_MASK];
-    float observation[POLICY_OBSERVATIONS];
-    policy_action action[POLICY_ACTIONS];
+    ee_policy *current = &agent->current;
+    ee_action action[EE_MOST_ACTIONS];
 
-    for (size_t index = 0; index < POLICY_OBSERVATIONS; index++) {
-        float_bits value;
-        value.bits = ee_get(question + 1 + 4 * index, 4);
-        observation[index] = value.number;
+    *out++ = ee_policy_step(current, agent->slot & SLOT_MASK, agent->slot >= FIRST_STEP,
+                            ee_policy_observation(current), action);
+    for (uint16_t index = 0; index < actions; index++) {
+        out = ee_put(out, 4, action[index].bits);
     }
-    if (question[0] & FIRST_STEP) {
-        policy_reset(state);
-    }
-    out = ee_put(out, 1, policy_step(state, observation, action) != 0);
-    for (size_t index = 0; index < POLICY_ACTIONS; index++) {
-        out = ee_put(out, 4, action_bits(action[index]));
-    }
+    agent->held = 0;
     return out;
 }
 
-static uint8_t step(ee_agent *agent, const uint8_t *questions, size_t length)
+static uint32_t now(const ee_request *request)
 {
-    size_t count = 0;
-    uint8_t *out;
+#if EE_CLOCK
+    if (request->kind == EE_TIMED_STEP) {
+        return ee_port_microseconds();
+    }
+#endif
+    (void)request;
+    return 0;
+}
+
+/* Any kind of step, or the start of a question that no request can hold. */
+static uint8_t step(ee_agent *agent, ee_request *request)
+{
+    const ee_shape shape = ee_policy_shape(&agent->current);
+    const size_t question = 1u + 4u * (size_t)shape.observations;
+    const size_t each_answer = 1u + 4u * (size_t)shape.actions;
+    const size_t length = request->length, missing = question - agent->held;
+    const uint8_t *payload = request->payload;
+    size_t room = EE_ANSWERS_BYTES;
 
     /* The whole request is checked first, so that a refusal changes nothing. */
-    for (size_t at = 0; at < length; at += EE_QUESTION_BYTES) {
-        if (length - at < EE_QUESTION_BYTES || (questions[at] & SLOT_MASK) >= EE_SLOTS ||
-            ++count > EE_ANSWERS_BYTES / EE_ANSWER_BYTES) {
-            return BAD_PAYLOAD;
+    if (!shape.observations) {
+        return EE_NO_POLICY;
+    }
+    if (request->kind == EE_PART ? length >= missing : agent->held && length != missing) {
+        return EE_BAD_PAYLOAD;
+    }
+    for (size_t at = 0; !agent->held && at < length; at += question, room -= each_answer) {
+        if ((payload[at] & SLOT_MASK) >= shape.slots || room < each_answer ||
+            (request->kind != EE_PART && length - at < question)) {
+            return EE_BAD_PAYLOAD;
         }
     }
-    out = begin_reply(agent, agent->reply, STEP | REPLY);
-    for (size_t at = 0; at < length; at += EE_QUESTION_BYTES) {
-        out = answer(agent, questions + at, out);
+    if (request->kind == EE_PART) {
+        hold(agent, payload, length);
+        return EE_ACCEPTED;
     }
-    agent->reply_length = (size_t)(out - agent->reply);
-    return ACCEPTED;
+
+    const uint32_t began = now(request);
+    for (size_t at = 0; at < length; at += missing) {
+        hold(agent, payload + at, missing);
+        request->reply = answer(agent, shape.actions, request->reply);
+    }
+    if (EE_CLOCK && request->kind == EE_TIMED_STEP) {
+        request->reply = ee_put(request->reply, EE_TIME_BYTES, now(request) - began);
+    }
+    return EE_ACCEPTED;
 }
 
-#if EE_IN_PARTS
-/* PART requests bring the start of one question, and a STEP brings the rest. */
-static uint8_t gather(ee_agent *agent, uint8_t kind, const uint8_t *payload, size_t length)
+#if EE_UPLOADS
+static uint8_t upload(ee_agent *agent, ee_request *request)
 {
-    size_t missing = EE_QUESTION_BYTES - agent->held;
-    uint8_t reason = ACCEPTED;
-
-    if (kind == STEP ? length != missing : length >= missing) {
-        return BAD_PAYLOAD;
+    if (request->length == 0 || request->payload[0] > (FIRST_PIECE | LAST_PIECE)) {
+        return EE_BAD_PAYLOAD;
     }
-    put_bytes(agent->question + agent->held, length, payload);
-    if (kind == PART) {
-        agent->held += length;
-        begin_reply(agent, agent->reply, PART | REPLY);
-        agent->reply_length = EE_HEADER_BYTES;
-    } else if ((reason = step(agent, agent->question, EE_QUESTION_BYTES)) == ACCEPTED) {
-        agent->held = 0;
-    }
-    return reason;
+    const bool first = request->payload[0] & FIRST_PIECE, last = request->payload[0] & LAST_PIECE;
+    const uint8_t reason =
+        ee_loader_take(&agent->current.loader, request->payload + 1, request->length - 1, first, last);
+    return reason == EE_ACCEPTED && last ? introduce(agent, request) : reason;
 }
 #endif
+
+static uint8_t dispatch(ee_agent *agent, ee_request *request)
+{
+    const uint8_t kind = request->kind;
+
+    if (kind == EE_HELLO) {
+        agent->greeted = true;
+        return introduce(agent, request);
+    }
+    if (kind == EE_STEP || kind == EE_PART || (EE_CLOCK && kind == EE_TIMED_STEP)) {
+        return step(agent, request);
+    }
+#if EE_UPLOADS
+    if (kind == EE_UPLOAD) {
+        return upload(agent, request);
+    }
+#endif
+    if (agent->extension && kind >= EE_FIRST_EXTENSION && kind <= EE_LAST_EXTENSION) {
+        return agent->extension(agent, request);
+    }
+    return EE_UNKNOWN_KIND;
+}
 
 /* Leave the reply to the current request in agent->reply, or return why there is none. */
 static uint8_t serve(ee_agent *agent, size_t length)
 {
-    const uint8_t *payload = agent->request + EE_HEADER_BYTES;
-    uint8_t kind = agent->request[0];
-    uint16_t advance = (uint16_t)(sequence_of(agent->request) - sequence_of(agent->reply));
+    ee_request request = {agent->request[0], agent->request + EE_HEADER_BYTES, length,
+                          agent->reply + EE_HEADER_BYTES};
+    const uint16_t sequence = sequence_of(agent->request);
+    const uint16_t advance = (uint16_t)(sequence - sequence_of(agent->reply));
 
-    if (kind == HELLO) {
-        greet(agent);
-        return ACCEPTED;
+    if (request.kind != EE_HELLO) {
+        if (!agent->greeted) {
+            return EE_NOT_GREETED;
+        }
+        if (advance == 0) {
+            return EE_ACCEPTED; /* a retry gets the last reply, and steps no state twice */
+        }
+        if (advance != 1) {
+            return EE_OUT_OF_SEQUENCE;
+        }
     }
-    if (!agent->greeted) {
-        return NOT_GREETED;
+    const uint8_t reason = dispatch(agent, &request);
+    if (reason == EE_ACCEPTED) {
+        put_header(agent->reply, request.kind | EE_REPLY, sequence);
+        agent->reply_length = (size_t)(request.reply - agent->reply);
     }
-    if (advance == 0) {
-        return ACCEPTED; /* a retry gets the last reply, and steps no state twice */
-    }
-    if (advance != 1) {
-        return OUT_OF_SEQUENCE;
-    }
-#if EE_IN_PARTS
-    if (kind == STEP || kind == PART) {
-        return gather(agent, kind, payload, length);
-    }
-#endif
-    return kind == STEP ? step(agent, payload, length) : (uint8_t)UNKNOWN_KIND;
+    return reason;
 }
 
-void ee_agent_receive(ee_agent *agent, uint8_t byte)
+uint8_t ee_agent_receive(ee_agent *agent, uint8_t byte)
 {
     size_t length = ee_frame_receive(&agent->decoder, byte, agent->request, sizeof agent->request);
-    uint8_t reason;
 
-    /* A line that echoes hands the agent its own replies; answering them would never end. */
-    if (length < EE_HEADER_BYTES || (agent->request[0] & REPLY)) {
-        return;
+    /* A line that echoes hands the agent its own replies; answering them would never end. And a
+     * request that overtakes the last response is a retry, which that response will answer. */
+    if (length < EE_HEADER_BYTES || (agent->request[0] & EE_REPLY) || agent->response.frame) {
+        return 0;
     }
-    reason = serve(agent, length - EE_HEADER_BYTES);
-    if (reason == ACCEPTED) {
-        ee_frame_send(agent->reply, agent->reply_length);
+    const uint8_t reason = serve(agent, length - EE_HEADER_BYTES);
+    if (reason == EE_ACCEPTED) {
+        agent->response = ee_frame_seal(agent->reply, agent->reply_length);
     } else {
-        uint8_t refusal[EE_FRAMED(1)];
-        *begin_reply(agent, refusal, REFUSAL) = reason;
-        ee_frame_send(refusal, EE_HEADER_BYTES + 1);
+        *put_header(agent->refusal, EE_REFUSAL, sequence_of(agent->request)) = reason;
+        agent->response = ee_frame_seal(agent->refusal, EE_HEADER_BYTES + 1);
+    }
+    return agent->request[0];
+}
+
+int ee_agent_transmit(ee_agent *agent)
+{
+    if (!agent->sending) {
+        if (!agent->response.frame && !agent->notice.frame) {
+            return -1;
+        }
+        agent->sending = agent->response.frame ? &agent->response : &agent->notice;
+    }
+    const uint8_t byte = ee_frame_next(&agent->encoder, agent->sending);
+    if (!agent->sending->frame) {
+        agent->sending = NULL;
+    }
+    return byte;
+}
+
+void ee_agent_notify(ee_agent *agent, uint8_t kind, uint16_t number, uint8_t *frame, size_t length)
+{
+    if (ee_agent_can_notify(agent)) {
+        put_header(frame, kind, number);
+        agent->notice = ee_frame_seal(frame, EE_HEADER_BYTES + length);
     }
 }

@@ -1,7 +1,5 @@
 #include "ee_frame.h"
 
-#include "ee_port.h"
-
 #define LONGEST_BLOCK 254u /* a COBS block of this many bytes stands for no zero */
 
 /* zlib's CRC-32. Even bit by bit it is far quicker than the wire, and it needs no table. */
@@ -59,26 +57,33 @@ size_t ee_frame_receive(ee_decoder *decoder, uint8_t byte, uint8_t *frame, size_
     return 0;
 }
 
-void ee_frame_send(uint8_t *frame, size_t length)
+ee_outgoing ee_frame_seal(uint8_t *frame, size_t length)
 {
-    const uint8_t *end = ee_put(frame + length, EE_CHECKSUM_BYTES, checksum(frame, length));
+    const ee_outgoing sealed = {frame, ee_put(frame + length, EE_CHECKSUM_BYTES, checksum(frame, length))};
+    return sealed;
+}
 
-    ee_port_send(0); /* ends whatever noise came before */
-    for (;;) {
-        uint8_t block = 0;
-        while (block < LONGEST_BLOCK && frame + block < end && frame[block] != 0) {
-            block++;
-        }
-        ee_port_send((uint8_t)(block + 1));
-        for (uint8_t sent = 0; sent < block; sent++) {
-            ee_port_send(*frame++);
-        }
-        if (frame == end) {
-            break;
-        }
-        if (block < LONGEST_BLOCK) {
-            frame++; /* the zero that this block stands for */
-        }
+uint8_t ee_frame_next(ee_encoder *encoder, ee_outgoing *rest)
+{
+    if (encoder->remaining > 0) {
+        encoder->remaining--;
+        return *rest->frame++;
     }
-    ee_port_send(0);
+    if (!encoder->begun) {
+        encoder->begun = true;
+        return 0; /* ends whatever noise came before */
+    }
+    if (rest->frame == rest->end) {
+        encoder->begun = encoder->zero_follows = false;
+        rest->frame = NULL;
+        return 0;
+    }
+    rest->frame += encoder->zero_follows; /* the zero that the last block stood for */
+    uint8_t block = 0;
+    while (block < LONGEST_BLOCK && rest->frame + block < rest->end && rest->frame[block] != 0) {
+        block++;
+    }
+    encoder->remaining = block;
+    encoder->zero_follows = block < LONGEST_BLOCK;
+    return (uint8_t)(block + 1);
 }

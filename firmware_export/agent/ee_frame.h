@@ -20,8 +20,22 @@ typedef struct {
  * Returns the body's length when the byte completes an intact frame, and otherwise 0. */
 size_t ee_frame_receive(ee_decoder *decoder, uint8_t byte, uint8_t *frame, size_t capacity);
 
-/* Send the body at `frame`, which must have room for the checksum after its `length` bytes. */
-void ee_frame_send(uint8_t *frame, size_t length);
+/* What has yet to be sent of a frame. `frame` is null when nothing has. */
+typedef struct {
+    const uint8_t *frame, *end;
+} ee_outgoing;
+
+/* How far a frame has been encoded. All zeros is the state between two frames. */
+typedef struct {
+    uint8_t remaining;
+    bool zero_follows, begun;
+} ee_encoder;
+
+/* Append the checksum to the body at `frame`, which must have room for it after `length` bytes. */
+ee_outgoing ee_frame_seal(uint8_t *frame, size_t length);
+
+/* The next byte on the wire. With the last one, `rest->frame` becomes null. */
+uint8_t ee_frame_next(ee_encoder *encoder, ee_outgoing *rest);
 
 /* Little-endian numbers, a byte at a time: fields are unaligned, and a Cortex-M0 faults on that. */
 static inline uint32_t ee_get(const uint8_t *from, uint8_t bytes)

@@ -9,8 +9,10 @@ int main(void)
     ee_port_open();
     for (;;) {
         int byte = ee_port_receive();
-        if (byte >= 0) {
-            ee_agent_receive(&agent, (uint8_t)byte);
+        if (byte >= 0 && ee_agent_receive(&agent, (uint8_t)byte)) {
+            while ((byte = ee_agent_transmit(&agent)) >= 0) {
+                ee_port_send((uint8_t)byte);
+            }
         }
     }
 }

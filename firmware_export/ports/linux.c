@@ -8,15 +8,17 @@
 
 #ifdef __aarch64__
 enum { SYS_IOCTL = 29, SYS_OPENAT = 56, SYS_READ = 63, SYS_WRITE = 64, SYS_EXIT_GROUP = 94 };
+enum { SYS_CLOCK_GETTIME = 113 };
 #define NUMBER "x8"
 #define ARGUMENT(index) "x" #index
 #else
 enum { SYS_READ = 3, SYS_WRITE = 4, SYS_IOCTL = 54, SYS_EXIT_GROUP = 248, SYS_OPENAT = 322 };
+enum { SYS_CLOCK_GETTIME = 263 };
 #define NUMBER "r7"
 #define ARGUMENT(index) "r" #index
 #endif
 
-enum { AT_FDCWD = -100, O_RDWR = 02, O_NOCTTY = 0400, TCSETS = 0x5402 };
+enum { AT_FDCWD = -100, O_RDWR = 02, O_NOCTTY = 0400, TCSETS = 0x5402, CLOCK_MONOTONIC = 1 };
 enum { CS8 = 0x30, CREAD = 0x80, CLOCAL = 0x800, VMIN = 6, NCCS = 19 };
 enum { B9600 = 0xD, B57600 = 0x1001, B115200, B230400, B460800, B921600 = 0x1007 };
 #define JOIN(a, b) a##b
@@ -102,6 +104,19 @@ int ee_port_receive(void)
         }
     }
     return received[taken++];
+}
+
+bool ee_port_ready(void)
+{
+    return unsent_count < (long)sizeof unsent;
+}
+
+uint32_t ee_port_microseconds(void)
+{
+    struct { long seconds, nanoseconds; } time;
+
+    call(SYS_CLOCK_GETTIME, CLOCK_MONOTONIC, (long)&time, 0);
+    return (uint32_t)time.seconds * 1000000u + (uint32_t)time.nanoseconds / 1000u;
 }
 
 void ee_port_send(uint8_t byte)

@@ -15,10 +15,17 @@
 #define UART_RXD REGISTER(0x40002518u)
 #define UART_TXD REGISTER(0x4000251Cu)
 #define UART_BAUDRATE REGISTER(0x40002524u)
+#define TIMER0_TASKS_START REGISTER(0x40008000u)
+#define TIMER0_TASKS_CAPTURE0 REGISTER(0x40008040u)
+#define TIMER0_BITMODE REGISTER(0x40008508u)
+#define TIMER0_PRESCALER REGISTER(0x40008510u)
+#define TIMER0_CC0 REGISTER(0x40008540u)
 #define GPIO_OUTSET REGISTER(0x50000508u)
 #define GPIO_PIN_CNF(pin) REGISTER(0x50000700u + 4u * (pin))
 
 #define UART_ENABLED 4u
+#define BITMODE_32 3u
+#define PRESCALER_1MHZ 4u
 #define PIN_INPUT 0u  /* with its input buffer connected, which it is not after reset */
 #define PIN_OUTPUT 3u /* with its input buffer disconnected */
 
@@ -28,6 +35,8 @@
 
 /* A fraction of the clock in 32 bits, of which the upper 20 count: 0x01D7E000 for 115,200. */
 #define BAUDRATE (((uint32_t)(((uint64_t)EE_BAUD << 32) / CLOCK_HZ) + 0x800u) & 0xFFFFF000u)
+
+static bool has_sent; /* TXDRDY tells of the last byte, so it is not raised before the first */
 
 void ee_port_open(void)
 {
@@ -45,6 +54,10 @@ void ee_port_open(void)
     UART_ENABLE = UART_ENABLED;
     UART_TASKS_STARTRX = 1;
     UART_TASKS_STARTTX = 1;
+
+    TIMER0_BITMODE = BITMODE_32;
+    TIMER0_PRESCALER = PRESCALER_1MHZ;
+    TIMER0_TASKS_START = 1;
 }
 
 int ee_port_receive(void)
@@ -56,10 +69,22 @@ int ee_port_receive(void)
     return (uint8_t)UART_RXD;
 }
 
+bool ee_port_ready(void)
+{
+    return !has_sent || UART_EVENTS_TXDRDY;
+}
+
 void ee_port_send(uint8_t byte)
 {
-    UART_TXD = byte;
-    while (!UART_EVENTS_TXDRDY) {
+    while (!ee_port_ready()) {
     }
     UART_EVENTS_TXDRDY = 0;
+    UART_TXD = byte;
+    has_sent = true;
+}
+
+uint32_t ee_port_microseconds(void)
+{
+    TIMER0_TASKS_CAPTURE0 = 1;
+    return TIMER0_CC0;
 }

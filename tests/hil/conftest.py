@@ -56,6 +56,13 @@ def virtual(policy):
 
 
 @pytest.fixture(scope="session")
+def blank():
+    """A board with no policy built in, which takes uploads."""
+    with virtual_board("stm32f4") as board:
+        yield board
+
+
+@pytest.fixture(scope="session")
 def edited_firmware():
     def build(policy, board, file, old, new, toolchain="zig"):
         board = load_board(board)
@@ -77,7 +84,7 @@ def wrong_steps():
         wrong = 0
         with contextlib.closing(Link(port)) as link:
             agent = Agent(link)
-            agent.require(policy)
+            agent.hold(policy)
             for turn in range(rounds):
                 seen = rng.normal(size=(slots, len(policy.wiring.observations))).astype(np.float32)
                 seen[rng.integers(slots), rng.integers(seen.shape[1])] = absurd[turn % len(absurd)]

@@ -72,7 +72,7 @@ def test_parts_that_do_not_make_one_question_are_refused_and_change_nothing():
 
 def test_the_handshake_names_the_policy_and_the_limits(port, policy):
     identity = Identity.decode(ask(port, Kind.HELLO, 7).payload)
-    assert identity == Identity(policy.digest, 4, 2, False, True, 512, 32, 0, "stm32f4")
+    assert identity == Identity(policy.digest, 4, 2, False, True, 512, 32, 0, "stm32f4", 0, True)
 
 
 def test_the_examples_in_the_specification_are_real_frames():
@@ -139,8 +139,8 @@ def test_the_longest_cobs_blocks_pass_both_ways(policy, edited_firmware):
         policy,
         "stm32f4",
         "ee_agent.c",
-        "reason = serve(",
-        "ee_frame_send(agent->request, length); return; reason = serve(",
+        "const uint8_t reason = serve(",
+        "agent->response = ee_frame_seal(agent->request, length); return 1; int reason = serve(",
     )
     with boot(firmware) as board, serial.serial_for_url(board.port, timeout=10) as port:
         for length in [*range(244, 256), *range(499, 511)]:

@@ -55,9 +55,9 @@ def test_another_policy_is_refused_with_both_hashes(virtual, policy):
 @pytest.mark.parametrize(
     ("recurrent", "old", "new"),
     [
-        (False, "return value.bits;", "return value.bits ^ 1;"),
-        (True, "return value.bits;", "return value.bits ^ 1;"),
-        (False, "action) != 0", "action) == 0"),
+        (False, "action[index].bits", "action[index].bits ^ 1"),
+        (True, "action[index].bits", "action[index].bits ^ 1"),
+        (False, "*out++ = ee_policy_step", "*out++ = !ee_policy_step"),
     ],
 )
 def test_one_wrong_bit_in_every_step_is_counted(edited_firmware, recurrent, old, new):
@@ -70,7 +70,7 @@ def test_one_wrong_bit_in_every_step_is_counted(edited_firmware, recurrent, old,
 
 
 def test_a_board_that_keeps_state_between_episodes_is_found_out(policy, edited_firmware):
-    firmware = edited_firmware(policy, "stm32f4", "ee_agent.c", "policy_reset(state);", "")
+    firmware = edited_firmware(policy, "stm32f4", "ee_policy.h", "policy_reset(state);", "")
     brief = dataclasses.replace(DRIFT, max_steps=1)
     with boot(firmware) as virtual, connect(virtual.port) as board:
         evaluate(policy, brief, episodes=board.identity.steps_per_frame + 3, on=board)
@@ -78,7 +78,7 @@ def test_a_board_that_keeps_state_between_episodes_is_found_out(policy, edited_f
 
 
 def test_a_board_that_answers_nan_is_blamed_and_not_the_plant(policy, edited_firmware):
-    firmware = edited_firmware(policy, "stm32f4", "ee_agent.c", "return value.bits;", "return ~0u;")
+    firmware = edited_firmware(policy, "stm32f4", "ee_agent.c", "action[index].bits", "~0u")
     with (
         boot(firmware) as virtual,
         connect(virtual.port) as board,

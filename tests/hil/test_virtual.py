@@ -23,7 +23,7 @@ SLIPS = [
     ("stm32f4", "port.c", "|= USART2EN", "|= 1", "USART2 before enabling its clock"),
     ("stm32f4", "port.c", "give_to_usart(RX_PIN);", "", "alternate mode or PA2 and PA3 on AF7"),
     ("stm32f4", "port.c", "16000000u", "84000000u", "without 115200 baud"),
-    ("stm32f4", "port.c", "!(USART2_SR & SR_TXE)", "0", "without waiting for TXE"),
+    ("stm32f4", "port.c", "!ee_port_ready()", "0", "without waiting for TXE"),
     ("stm32f4", "port.c", "0x40023840u", "0x40023844u", "0x40023844, which is not modelled"),
     ("microbit", "port.c", "UART_BAUDRATE = BAUDRATE;", "", "without 115200 baud"),
     ("microbit", "port.c", "GPIO_PIN_CNF(RX_PIN) = PIN_INPUT;", "", "P0.25 as a connected input"),

@@ -1,0 +1,100 @@
+/* One step of an uploaded policy: features, network and action stage, in the host's order of
+ * operations. ee_loader.c has validated all that this reads. */
+#include "ee_loader.h"
+
+static float clamp(float value, float low, float high)
+{
+    value = value < low ? low : value;
+    return value > high ? high : value;
+}
+
+/* Tests the exponent's bits, which is cheap without an FPU. */
+static bool all_finite(const float *observation, uint16_t count)
+{
+    while (count--) {
+        ee_action view;
+        view.command = *observation++;
+        if ((view.bits & 0x7F800000u) == 0x7F800000u) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void sense(const ee_loaded *policy, const float *observation)
+{
+    const ee_index *index = policy->feature_indices;
+    const float *number = policy->feature_numbers;
+    float *input = policy->values;
+    unsigned *cell = policy->cells;
+
+    for (uint16_t left = policy->features; left; left--) {
+        if (*index++ == EE_SCALED) {
+            *input++ = (clamp(observation[*index++], number[0], number[1]) - number[2]) * number[3];
+            number += 4;
+            continue;
+        }
+        *cell = 0;
+        for (ee_index axes = *index++; axes; axes--, index += 2, number += 2) {
+            const float position = (observation[index[0]] - number[0]) * number[1];
+            const float inside = position > 0.0f ? clamp(position, 0.0f, (float)(index[1] - 1)) : 0.0f;
+            *cell = *cell * index[1] + (unsigned)inside;
+        }
+        cell++;
+    }
+}
+
+/* The first best output of those that are allowed, or else the safe action. */
+static int32_t choose(const ee_loaded *policy, const float *observation, const float *output)
+{
+    int32_t best = -1;
+
+    for (uint16_t index = 0; output && index < policy->outputs; index++) {
+        if ((policy->stage & EE_MASKED) && !(observation[policy->mask[index]] > 0.0f)) {
+            continue;
+        }
+        if (best < 0 || (policy->stage & EE_LOWEST ? output[index] < output[best]
+                                                   : output[index] > output[best])) {
+            best = index;
+        }
+    }
+    return best < 0 ? (int32_t)policy->action_numbers[1] : (int32_t)policy->action_numbers[0] + best;
+}
+
+/* With no `output`, the action is the safe one. */
+static void act(const ee_loaded *policy, const float *observation, const float *output,
+                ee_action *action)
+{
+    const float *number = policy->action_numbers;
+
+    if (policy->shape.discrete) {
+        action->choice = choose(policy, observation, output);
+        return;
+    }
+    for (uint16_t index = 0; index < policy->outputs; index++, number += 5) {
+        action[index].command =
+            output ? clamp(number[2] + number[3] * output[index], number[0], number[1]) : number[4];
+    }
+}
+
+bool ee_loaded_step(const ee_loaded *policy, uint8_t slot, bool first, const float *observation,
+                    ee_action *action)
+{
+    float *state = policy->states + (size_t)slot * policy->remembered;
+    float *node = policy->values + policy->inputs, *memory = node + policy->nodes;
+
+    for (uint16_t index = 0; index < policy->remembered; index++) {
+        memory[index] = state[index] = first ? 0.0f : state[index];
+    }
+    if (!all_finite(observation, policy->shape.observations)) {
+        act(policy, observation, NULL, action);
+        return true;
+    }
+    sense(policy, observation);
+    ee_run_tables(policy->layout, policy->weights, policy->cells, policy->values, node);
+    for (uint16_t index = 0; index < policy->remembered; index++) {
+        state[index] = node[policy->remembered_nodes[index]];
+    }
+    act(policy, observation, memory - policy->outputs, action);
+    return false;
+}

@@ -1,0 +1,251 @@
+/* Validation. What passes stays inside its bank, takes time in proportion to its size, and gives
+ * finite actions within its own bounds. */
+#include "ee_loader.h"
+
+#define FORMAT 1u
+#define HEADER_BYTES 24u
+#define LARGEST 1e12f            /* of weights and node values, so that no sum overflows */
+#define LARGEST_INPUT 2e12f      /* the same, with room for rounding */
+#define FINITE 3.4028235e38f
+#define EXACT_INTEGERS 16777216.0f
+
+/* The header's 16-bit fields, by their place. Format, stage and hash come before them. */
+enum { OBSERVATIONS = 5, FEATURES, NODES, OUTPUTS, REMEMBERED, INDICES };
+
+/* Reads the two lists. After the first fault it gives only zeros, which end every loop. */
+typedef struct {
+    const ee_index *index, *indices_end;
+    const float *number, *numbers_end;
+    uint8_t fault;
+} reader;
+
+static void refuse_unless(reader *from, bool holds, uint8_t reason)
+{
+    if (!holds && !from->fault) {
+        from->fault = reason;
+    }
+}
+
+static void require(reader *from, bool holds)
+{
+    refuse_unless(from, holds, EE_BAD_POLICY);
+}
+
+static ee_index next_index(reader *from)
+{
+    require(from, from->index < from->indices_end);
+    return from->fault ? 0 : *from->index++;
+}
+
+static void indices_below(reader *from, uint16_t count, uint16_t limit)
+{
+    while (count-- && !from->fault) {
+        require(from, next_index(from) < limit);
+    }
+}
+
+/* False for NaN. */
+static bool within(float value, float low, float high)
+{
+    return value >= low && value <= high;
+}
+
+static float next_number(reader *from, float low, float high)
+{
+    require(from, from->number < from->numbers_end && within(*from->number, low, high));
+    return from->fault ? 0.0f : *from->number++;
+}
+
+static void read_scaled(reader *from, ee_loaded *policy)
+{
+    indices_below(from, 1, policy->shape.observations);
+    const float low = next_number(from, -FINITE, FINITE), high = next_number(from, low, FINITE);
+    const float centre = next_number(from, -FINITE, FINITE);
+    const float gain = next_number(from, -FINITE, FINITE);
+    require(from, within((low - centre) * gain, -LARGEST_INPUT, LARGEST_INPUT));
+    require(from, within((high - centre) * gain, -LARGEST_INPUT, LARGEST_INPUT));
+    policy->inputs++;
+}
+
+static void read_grid(reader *from, ee_loaded *policy)
+{
+    uint32_t width = 1;
+
+    for (ee_index axes = next_index(from); axes && !from->fault; axes--) {
+        indices_below(from, 1, policy->shape.observations);
+        width *= next_index(from);
+        require(from, width >= 1 && width <= UINT16_MAX);
+        next_number(from, -FINITE, FINITE);
+        next_number(from, 0.0f, LARGEST);
+    }
+    policy->grids++;
+}
+
+static void read_features(reader *from, ee_loaded *policy)
+{
+    for (uint16_t left = policy->features; left && !from->fault; left--) {
+        const ee_index kind = next_index(from);
+        refuse_unless(from, kind == EE_SCALED || kind == EE_GRID, EE_UNKNOWN_FEATURE);
+        (kind == EE_GRID ? read_grid : read_scaled)(from, policy);
+    }
+}
+
+static void read_action(reader *from, const ee_loaded *policy)
+{
+    if (policy->shape.discrete) {
+        const float count = (float)policy->outputs;
+        const float start = next_number(from, -EXACT_INTEGERS, EXACT_INTEGERS - count);
+        const float safe = next_number(from, start, start + (count - 1.0f));
+        require(from, start == (float)(int32_t)start && safe == (float)(int32_t)safe);
+        indices_below(from, policy->stage & EE_MASKED ? policy->outputs : 0,
+                      policy->shape.observations);
+        return;
+    }
+    require(from, policy->stage == 0);
+    for (uint16_t left = policy->outputs; left && !from->fault; left--) {
+        const float low = next_number(from, -FINITE, FINITE), high = next_number(from, low, FINITE);
+        next_number(from, -FINITE, FINITE);
+        next_number(from, -LARGEST, LARGEST);
+        next_number(from, low, high);
+    }
+}
+
+/* One span of a group that `done` nodes precede. Returns how many weights it has. */
+static uint32_t read_span(reader *from, const ee_loaded *policy, uint32_t done)
+{
+    uint32_t count = next_index(from);
+    const uint32_t first = next_index(from), memory = (uint32_t)policy->inputs + policy->nodes;
+
+    if (count == 0) {
+        const uint32_t cell = next_index(from);
+        count = next_index(from);
+        require(from, first < policy->grids && count > 0 && cell + count <= UINT16_MAX);
+    } else {
+        /* A later node's value would be left over from another slot's step. */
+        require(from, first + count <= (first < memory ? policy->inputs + done
+                                                       : memory + policy->remembered));
+    }
+    return count;
+}
+
+static void read_network(reader *from, const ee_loaded *policy)
+{
+    uint32_t done = 0, nodes;
+
+    while ((nodes = next_index(from)) != 0) {
+        uint32_t each = EE_NODE_HEAD;
+        refuse_unless(from, next_index(from) < EE_ACTIVATIONS, EE_UNKNOWN_FEATURE);
+        for (ee_index spans = next_index(from); spans && !from->fault; spans--) {
+            each += read_span(from, policy, done);
+        }
+        done += nodes;
+        require(from, done <= policy->nodes);
+        while (nodes-- && !from->fault) {
+            for (uint32_t left = each; left && !from->fault; left--) {
+                next_number(from, -LARGEST, LARGEST);
+            }
+        }
+    }
+    require(from, done == policy->nodes);
+}
+
+/* Gives out the words of `bank` from `used` on. False if there is no room for even one slot. */
+static bool share_out(ee_bank *bank, size_t used, ee_loaded *policy)
+{
+    const uint32_t words = EE_UPLOAD_BYTES / 4u;
+    const uint32_t values = used + (uint32_t)policy->shape.observations;
+    const uint32_t cells = values + policy->inputs + policy->nodes + policy->remembered;
+    const uint32_t states = cells + policy->grids;
+    uint32_t end = states;
+
+    while (policy->shape.slots < EE_SLOTS && end + policy->remembered <= words) {
+        policy->shape.slots++;
+        end += policy->remembered;
+    }
+    if (policy->shape.slots == 0) {
+        return false;
+    }
+    for (uint32_t word = states; word < end; word++) {
+        bank->numbers[word] = 0.0f;
+    }
+    policy->observation = bank->numbers + used;
+    policy->values = bank->numbers + values;
+    policy->cells = bank->cells + cells * (4u / sizeof(unsigned));
+    policy->states = bank->numbers + states;
+    return true;
+}
+
+static uint8_t validate(ee_bank *bank, size_t length, ee_loaded *policy)
+{
+    const ee_index *header = bank->indices;
+
+    if (length < HEADER_BYTES || length % 4u) {
+        return EE_BAD_POLICY;
+    }
+    if (bank->bytes[0] != FORMAT || bank->bytes[1] > (EE_CHOICE | EE_LOWEST | EE_MASKED)) {
+        return EE_UNKNOWN_FEATURE;
+    }
+    policy->stage = bank->bytes[1];
+    policy->features = header[FEATURES];
+    policy->nodes = header[NODES];
+    policy->outputs = header[OUTPUTS];
+    policy->remembered = header[REMEMBERED];
+    policy->shape.hash = bank->bytes + 2;
+    policy->shape.observations = header[OBSERVATIONS];
+    policy->shape.discrete = policy->stage & EE_CHOICE;
+    policy->shape.actions = policy->shape.discrete ? 1 : policy->outputs;
+
+    const uint32_t first_number = HEADER_BYTES / 4u + ((uint32_t)header[INDICES] + 1u) / 2u;
+    if (first_number > length / 4u || !policy->shape.observations || !policy->outputs ||
+        policy->outputs > policy->nodes) {
+        return EE_BAD_POLICY;
+    }
+    const ee_index *indices = bank->indices + HEADER_BYTES / 2u;
+    reader from = {indices, indices + header[INDICES], bank->numbers + first_number,
+                   bank->numbers + length / 4u, 0};
+
+    policy->feature_indices = from.index;
+    policy->feature_numbers = from.number;
+    read_features(&from, policy);
+    policy->remembered_nodes = from.index;
+    indices_below(&from, policy->remembered, policy->nodes);
+    policy->mask = from.index;
+    policy->action_numbers = from.number;
+    read_action(&from, policy);
+    policy->layout = from.index;
+    policy->weights = from.number;
+    read_network(&from, policy);
+    require(&from, from.index == from.indices_end && from.number == from.numbers_end);
+    refuse_unless(&from, policy->shape.actions <= EE_UPLOADED_ACTIONS, EE_TOO_BIG);
+    refuse_unless(&from, from.fault || share_out(bank, length / 4u, policy), EE_TOO_BIG);
+    return from.fault;
+}
+
+uint8_t ee_loader_take(ee_loader *loader, const uint8_t *piece, size_t length, bool first, bool last)
+{
+    ee_bank *bank = &loader->banks[loader->spare];
+    size_t received = first ? 0 : loader->received;
+    static const ee_loaded none;
+    ee_loaded policy = none;
+
+    loader->received = 0; /* after a refusal, an upload starts again */
+    if (length > EE_UPLOAD_BYTES - received) {
+        return EE_TOO_BIG;
+    }
+    if (!first && !received) {
+        return EE_BAD_POLICY;
+    }
+    while (length--) {
+        bank->bytes[received++] = *piece++;
+    }
+    if (!last) {
+        loader->received = received;
+        return 0;
+    }
+    const uint8_t reason = validate(bank, received, &policy);
+    if (!reason) {
+        loader->loaded = policy;
+        loader->spare ^= 1;
+    }
+    return reason;
+}

@@ -1,0 +1,145 @@
+"""A policy as the bytes that `tables/ee_loader.c` takes. docs/protocol.md specifies them."""
+
+import struct
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from edgeevo.core.errors import InputError
+from edgeevo.core.policy import Policy
+from edgeevo.core.stages import Actuator, Axis, Choice, Commands, Feature, Grid, Scaled, Wiring
+from edgeevo.firmware_export.c_tables import pack
+from edgeevo.firmware_export.fixed import Controller
+from edgeevo.firmware_export.sources import CELLS_PER_LINK
+
+_FORMAT = 1
+_HEADER = struct.Struct("<BB8s6H2x")
+_SCALED, _GRID = range(2)
+_CHOICE, _LOWEST, _MASKED = 1, 2, 4
+_LARGEST_INDEX = 0xFFFF
+_BUILD_IN = "Build it into the firmware instead: `edgeevo flash POLICY`."
+
+# All that the loader acts on or may ignore. Anything else in a policy would be lost on the way.
+_KNOWN: dict[type, set[str]] = {
+    Wiring: {"observations", "features", "action"},
+    Scaled: {"observation", "low", "high", "centre", "gain"},
+    Grid: {"axes"},
+    Axis: {"observation", "origin", "gain", "cells"},
+    Choice: {"count", "safe", "start", "mask", "lowest", "label"},
+    Commands: {"actuators"},
+    Actuator: {"label", "low", "high", "safe", "centre", "gain"},
+}
+
+
+class NotUploadableError(InputError):
+    """The policy cannot be sent to this board: it is too large, or has what no loader runs."""
+
+
+class Image(NamedTuple):
+    content: bytes
+    needs: int  # bytes of a board's capacity, with working memory and one slot
+
+
+class _Lists(NamedTuple):
+    indices: list[int]
+    numbers: list[float]
+
+
+def upload_image(policy: Controller) -> Image:
+    if not isinstance(policy, Policy):
+        raise NotUploadableError(f"Only a float32 policy can be uploaded. {_BUILD_IN}")
+    wiring, network = policy.wiring, policy.network
+    require_uploadable(wiring)
+    remembered = network.remembered.tolist()
+    if policy.state_size != len(remembered):
+        raise NotUploadableError(f"No loader keeps the state that this policy has. {_BUILD_IN}")
+    tables, lists = pack(policy), _Lists([], [])
+    features = [wiring.features[number] for number in (*tables.inputs, *tables.grids)]
+    for feature in features:
+        _add_feature(feature, lists)
+    lists.indices.extend(remembered)
+    stage = _add_action(wiring.action, lists)
+    indices, numbers = lists.indices + tables.layout, lists.numbers + tables.numbers
+
+    observations = len(wiring.observations)
+    counts = observations, len(features), network.size, network.outputs, len(remembered)
+    widths = [feature.width for feature in features]
+    if max(len(indices), *indices, *counts, *widths) > _LARGEST_INDEX:
+        raise NotUploadableError(
+            f"A policy of {network.links:,} links and {wiring.inputs:,} inputs outgrows an "
+            f"upload's 16-bit indices. {_BUILD_IN}"
+        )
+    content = (
+        _HEADER.pack(_FORMAT, stage, policy.digest, *counts, len(indices))
+        + np.array(indices + [0] * (len(indices) % 2), "<u2").tobytes()
+        + np.array(numbers, "<f4").tobytes()
+    )
+    working = observations + len(features) + network.size + 2 * len(remembered)
+    return Image(content, len(content) + 4 * working)
+
+
+def most_links(
+    wiring: Wiring, capacity: int, *, hidden: int | None = None, recurrent: bool = True
+) -> int:
+    """Any network with so many links fits `capacity` bytes, however they are laid out.
+
+    Many more fit in dense layers. Without `hidden`, which bounds the hidden nodes, every link is
+    taken to bring a node of its own.
+    """
+    require_uploadable(wiring)
+    lists = _Lists([0, 0], [])  # the layout's end, and padding
+    for feature in wiring.features:
+        _add_feature(feature, lists)
+    _add_action(wiring.action, lists)
+    words = len(lists.numbers) + len(wiring.observations) + len(wiring.features)
+    left = capacity - _HEADER.size - 2 * len(lists.indices) - 4 * words
+
+    node = 14 + 10 * recurrent  # group, bias and value; index, last value and state
+    widest = max((each.width for each in wiring.features if isinstance(each, Grid)), default=0)
+    # A span and a weight. From a grid the span is longer, or two links share a table of weights.
+    link = max(12, 4 + 2 * min(widest, 2 * CELLS_PER_LINK)) if widest else 8
+    left -= node * wiring.action.outputs
+    most = left // (link + node)
+    if hidden is not None:
+        most = max(most, (left - node * hidden) // link)
+    indices = (_LARGEST_INDEX - len(lists.indices) - 4 * wiring.action.outputs) // 8
+    return max(0, min(most, indices))
+
+
+def require_uploadable(record: object) -> None:
+    """Refuse a wiring, or a part of one, with a feature or a setting that no loader knows."""
+    known = _KNOWN.get(type(record))
+    if known is None or not isinstance(record, msgspec.Struct):
+        raise NotUploadableError(f"An upload cannot hold a {type(record).__name__}. {_BUILD_IN}")
+    for name in set(record.__struct_fields__) - known:
+        if name in msgspec.to_builtins(record):  # which leaves out what is at its default
+            raise NotUploadableError(f"An upload cannot hold this policy's {name}. {_BUILD_IN}")
+    for name in known & {"features", "axes", "actuators"}:
+        for part in getattr(record, name):
+            require_uploadable(part)
+    if isinstance(record, Wiring):
+        require_uploadable(record.action)
+
+
+def _add_feature(feature: Feature, lists: _Lists) -> None:
+    if isinstance(feature, Scaled):
+        lists.indices.extend((_SCALED, feature.observation))
+        lists.numbers.extend((feature.low, feature.high, feature.centre, feature.gain))
+        return
+    assert isinstance(feature, Grid)
+    lists.indices.extend((_GRID, len(feature.axes)))
+    for axis in feature.axes:
+        lists.indices.extend((axis.observation, axis.cells))
+        lists.numbers.extend((axis.origin, axis.gain))
+
+
+def _add_action(action: Choice | Commands, lists: _Lists) -> int:
+    """Returns the stage's flags."""
+    if isinstance(action, Choice):
+        lists.indices.extend(action.mask)
+        lists.numbers.extend((action.start, action.safe))
+        return _CHOICE | _LOWEST * action.lowest | _MASKED * bool(action.mask)
+    for each in action.actuators:
+        lists.numbers.extend((each.low, each.high, each.centre, each.gain, each.safe))
+    return 0

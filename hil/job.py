@@ -1,0 +1,122 @@
+"""Episodes for boards to play: those that wait, and what came of the others."""
+
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from edgeevo.core.arrays import Bools, Indices, Seeds
+from edgeevo.core.batch import Networks
+from edgeevo.core.policy import Policy
+from edgeevo.core.stages import Choice, Wiring
+from edgeevo.core.vectors import LANES
+from edgeevo.firmware_export.fixed import Controller
+from edgeevo.hil.link import SilenceError
+from edgeevo.hil.timing import Timing
+from edgeevo.sim.evaluator import Episodes
+from edgeevo.sim.practice import Log, new_log, transitions_in
+from edgeevo.sim.task import Task
+
+
+class Moment(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """One step of an episode on a board."""
+
+    episode: int
+    step: int
+    observation: list[float]
+    action: list[float]  # what the plant took
+    reward: float
+    answer: list[float] | None = None  # the board's to this observation, if it was asked
+    missed: bool = False  # no answer came in time
+    compute_us: float | None = None
+    link_us: float | None = None
+
+
+class CutShortError(SilenceError):
+    """The link was lost for good. `episodes` holds those that had finished, at `finished`."""
+
+    def __init__(self, message: str, episodes: Episodes, finished: Bools) -> None:
+        super().__init__(message)
+        self.episodes, self.finished = episodes, finished
+
+
+class Job:
+    """Episode i is played from `seeds[i]` by `policy_of(players[i])`. Boards' threads share it."""
+
+    def __init__(
+        self, task: Task, policy_of: Callable[[int], Controller], players: Indices, seeds: Seeds
+    ) -> None:
+        self.task, self.policy_of, self.seeds = task, policy_of, seeds
+        self.width = LANES  # the most episodes under way on one board
+        self.exploration = 0.0
+        self.log: Log | None = None
+        self.timing: Timing | None = None
+        self.trace: Callable[[list[Moment]], None] | None = None
+        self.stopped = False
+
+        self.played = Episodes.blank(len(seeds))
+        self.finished = np.zeros(len(seeds), np.bool_)
+        self._lock = threading.Lock()
+        self._waiting: dict[int, deque[int]] = {}
+        for episode, player in enumerate(players.tolist()):
+            self._waiting.setdefault(player, deque()).append(episode)
+        self._turns = deque(self._waiting)
+
+    @classmethod
+    def of(
+        cls,
+        task: Task,
+        wiring: Wiring,
+        networks: Networks,
+        players: Indices,
+        seeds: Seeds,
+        exploration: float,
+        record: bool,
+    ) -> Self:
+        """From the arguments of `Evaluator.play`."""
+        job = cls(task, lambda player: Policy(wiring, networks.network(player)), players, seeds)
+        job.exploration = exploration * isinstance(wiring.action, Choice)
+        job.log = new_log(wiring, len(seeds), task.max_steps) if record else None
+        return job
+
+    def next_player(self) -> int | None:
+        """One with episodes that wait. Each board gets its own, while there are enough."""
+        with self._lock:
+            while self._turns and not self.stopped:
+                player = self._turns.popleft()
+                if self._waiting[player]:
+                    self._turns.append(player)
+                    return player
+        return None
+
+    def take(self, player: int) -> int | None:
+        with self._lock:
+            return self._waiting[player].popleft() if self._waiting[player] else None
+
+    def give_back(self, player: int, episodes: list[int]) -> None:
+        with self._lock:
+            self._waiting[player].extendleft(sorted(episodes, reverse=True))
+            self._turns.appendleft(player)
+
+    def episodes(self, which: Bools | slice = slice(None)) -> Episodes:
+        returns, steps, succeeded = (column[which] for column in self.played[:3])
+        if self.log is None:
+            return Episodes(returns, steps, succeeded)
+        every = transitions_in(self.log, self.played.steps)
+        kept = np.zeros(len(self.seeds), np.bool_)
+        kept[which] = True
+        return Episodes(returns, steps, succeeded, every.rows(kept.repeat(self.played.steps + 1)))
+
+    @contextlib.contextmanager
+    def keeping_finished(self) -> Iterator[None]:
+        """Turns silence into an error that carries the episodes which had finished."""
+        try:
+            yield
+        except SilenceError as error:
+            count = f"{self.finished.sum():,} of {len(self.seeds):,} episodes had finished."
+            kept = self.episodes(self.finished)
+            raise CutShortError(f"{error} {count}", kept, self.finished) from None

@@ -1,0 +1,81 @@
+"""The two ways to close the loop: the plant waits for the board, or it keeps its own pace."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgeevo.core.limits import require_within
+from edgeevo.core.stages import Choice
+from edgeevo.hil.agent import Agent
+from edgeevo.hil.bench import Bench
+from edgeevo.hil.referee import Referee, Round
+from edgeevo.hil.timing import Trip
+
+
+@dataclass(frozen=True)
+class RealTime:
+    """In seconds: the control period, and how soon after each tick its answer is due."""
+
+    period: float
+    deadline: float | None = None  # by default, the next tick
+
+    def __post_init__(self) -> None:
+        require_within("The control period, in seconds,", self.period, 1e-6, 3600)
+        if self.deadline is not None:
+            require_within("The deadline, in seconds,", self.deadline, 0, self.period)
+
+
+def in_lockstep(agent: Agent, bench: Bench, referee: Referee) -> None:
+    """Every episode under way takes one step for each frame."""
+    while bench.plant.tags and not bench.job.stopped:
+        actions, trip = _ask(agent, bench, referee, time.perf_counter())
+        bench.advance(actions, actions, trip)
+        referee.keep_up()
+
+
+def in_real_time(agent: Agent, bench: Bench, referee: Referee, pace: RealTime) -> None:
+    """One episode at a time, with an observation at each tick of the plant's clock.
+
+    A step whose answer is not in by the deadline takes the old action, at first the safe one. The
+    late answer counts from the first deadline that it meets, and the board is asked again at the
+    tick after that. The plant is simulated, so the steps that fall due during a wait are taken
+    when it ends: the board cannot tell, and no thread competes with the link.
+    """
+    timing, stage = bench.job.timing, bench.policy.wiring.action
+    assert timing
+    deadline = pace.period if pace.deadline is None else pace.deadline
+    safe = [stage.safe] if isinstance(stage, Choice) else [each.safe for each in stage.actuators]
+    while bench.plant.tags:
+        in_force, tick, ended = np.array([safe]), time.perf_counter(), False
+        while not ended:
+            time.sleep(max(0.0, tick - time.perf_counter()))
+            answer, trip = _ask(agent, bench, referee, tick)
+            asked, came = tick, tick + trip.delay
+            while not ended and (tick == asked or came > tick - pace.period + deadline):
+                in_force = answer if came <= tick + deadline else in_force
+                missed = trip.delay > deadline
+                ended = bench.advance(in_force, answer if tick == asked else None, trip, missed)
+                timing.deadlines += 1
+                timing.missed += missed
+                tick += pace.period
+        referee.keep_up()  # only now, since comparing would cost deadlines
+
+
+def _ask(agent: Agent, bench: Bench, referee: Referee, due: float) -> tuple[np.ndarray, Trip]:
+    slots, observations, timing = (
+        np.array(bench.plant.tags),
+        bench.plant.observations,
+        bench.job.timing,
+    )
+    first = bench.ages[slots] == 0
+    sent = time.perf_counter()
+    answers, shown = agent.step_with_state(slots, first, observations, timed=bool(timing))
+    came, compute = time.perf_counter(), agent.compute_seconds
+    referee.note(Round(slots, first, observations, *answers, shown))
+    each = compute / len(slots) if agent.identity.timed else None
+    # A virtual Uno's clock is its own, and may run ahead of the host's.
+    trip = Trip(each, max(0.0, came - sent - compute), came - due)
+    if timing:
+        timing.note(trip)
+    return answers.action, trip
