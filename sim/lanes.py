@@ -80,7 +80,7 @@ class Lanes:
         if lesson.rule.lookup:
             wanted, size = np.isin(np.arange(count), lesson.first[1:] - 1), 1
         elif count > courses:  # a lane is busy for long, so fewer in a block beat an idle thread
-            size = min(LANES, max(LANES // 4, -(-courses // self.threads)))
+            size = min(BLOCK_EPISODES, max(LANES // 4, -(-courses // self.threads)))
         else:
             size = self._block_size(count, work)
         job = Practice(

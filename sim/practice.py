@@ -10,7 +10,7 @@ import numpy as np
 
 from edgeevo.core.arrays import Indices, Ints, Singles, Words
 from edgeevo.core.batch import Networks, Stages
-from edgeevo.core.block import Block, clear_lane, copy_lane, new_block, seat
+from edgeevo.core.block import Block, copy_lane, new_block, seat
 from edgeevo.core.forward import choose, decide, propagate, remember, sense
 from edgeevo.core.jit import inline, kernel
 from edgeevo.core.maths import from_bits
@@ -91,7 +91,8 @@ def practise_block(
     while not job.signals[STOP]:
         while busy < LANES and waiting < last:
             seat(block, busy, job.networks, lesson.players[waiting])
-            td.enrol(block, pupils, busy, job.networks, lesson.players[waiting])
+            if learning:
+                td.enrol(block, pupils, busy, job.networks, lesson.players[waiting])
             seats[COURSE, busy], seats[EPISODE, busy] = waiting, lesson.first[waiting]
             begin(job, block, pupils.facts, words, busy, lesson.first[waiting])
             busy, waiting = busy + 1, waiting + 1
@@ -185,7 +186,5 @@ def finish(
         return busy
     move_lane(block, words, busy - 1, lane)
     copy_lane(seats, busy - 1, lane)
-    for rows in (pupils.present, pupils.trace, pupils.facts):
-        copy_lane(rows, busy - 1, lane)
-        clear_lane(rows, busy - 1)
+    td.move_pupil(pupils, busy - 1, lane)
     return busy - 1

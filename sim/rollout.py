@@ -1,7 +1,7 @@
 """The lanes kernel: whole episodes, a block of them side by side.
 
-When an episode ends, the last busy lane moves into its place, and the next episode that waits takes
-the lane left free. So the plant only ever steps lanes that count.
+When an episode ends, its lane takes the next one that waits. When none waits, the last busy lane
+moves into it, so the plant only ever steps lanes that count.
 """
 
 from typing import Any, NamedTuple
@@ -71,26 +71,41 @@ def play_block(
     waiting: int,
     last: int,
 ) -> None:
-    busy = 0
-    while not schedule.signals[STOP]:
-        while busy < LANES and waiting < last:
-            seat(block, busy, networks, schedule.players[waiting])
-            seed = schedule.seeds[waiting]
-            call_begin(plant.begin, (words, block.observation, busy, seed, plant.parameters))
-            playing[busy] = waiting
-            busy, waiting = busy + 1, waiting + 1
-        if not busy:
-            return
+    busy = min(LANES, last - waiting)
+    for lane in range(busy):
+        seat(block, lane, networks, schedule.players[waiting])
+        begin(plant, block, words, lane, schedule.seeds[waiting])
+        playing[lane], waiting = waiting, waiting + 1
+    while busy and not schedule.signals[STOP]:
         decide(stages, block)
         remember(block)
         arguments = words, block.observation, block.action, busy, plant.max_steps
-        if call_advance(plant.advance, arguments):
-            for lane in range(busy - 1, -1, -1):
-                if words[STATUS, lane] != RUNNING:
-                    record(plant, block, words, lane, into, playing[lane])
-                    busy -= 1
+        if not call_advance(plant.advance, arguments):
+            continue
+        for lane in range(busy - 1, -1, -1):
+            if words[STATUS, lane] == RUNNING:
+                continue
+            record(plant, block, words, lane, into, playing[lane])
+            if waiting < last:
+                if schedule.players[waiting] != schedule.players[playing[lane]]:
+                    clear_lane(block.bias, lane)
+                    clear_lane(block.weight, lane)
+                    seat(block, lane, networks, schedule.players[waiting])
+                begin(plant, block, words, lane, schedule.seeds[waiting])
+                playing[lane], waiting = waiting, waiting + 1
+            else:
+                busy -= 1
+                if lane < busy:
                     move_lane(block, words, busy, lane)
                     playing[lane] = playing[busy]
+
+
+@inline
+def begin(plant: PlantHandle, block: Block, words: Words, lane: int, seed: np.uint64) -> None:
+    call_begin(plant.begin, (words, block.observation, lane, seed, plant.parameters))
+    block.fault[0, lane] = 0
+    if block.recurrent:
+        clear_lane(block.value, lane)
 
 
 @inline

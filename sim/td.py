@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.core.activations import RELU, SIGMOID, TANH
-from edgeevo.core.arrays import Singles
+from edgeevo.core.arrays import Ints, Singles
 from edgeevo.core.batch import Networks, Stages
-from edgeevo.core.block import Block, hidden_count, place, place_link
+from edgeevo.core.block import Block, clear_lane, copy_lane, hidden_count, place, place_link
 from edgeevo.core.forward import INFINITY, choose, output
 from edgeevo.core.jit import compiled, inline
-from edgeevo.core.vectors import Vector, load, new_rows, spread, store, where
+from edgeevo.core.vectors import Vector, load, new_rows, only, spread, store, where
 from edgeevo.sim.lesson import Rule
 
 # Rows of `Pupils.facts`, about each lane's current step.
@@ -21,7 +21,7 @@ class Pupils(NamedTuple):
     """What the lanes of a block need besides it, to learn."""
 
     ahead: Block  # the same networks, looking at the next observation
-    present: Singles  # [node + link, lane]: 1 where the lane has that bias or link, else 0
+    present: Ints  # [link]: a bit for each lane that has it
     trace: Singles  # [node + link, lane]
     slope: Singles  # [node, lane]: of the taken action's output, by the node's sum
     facts: Singles  # [fact, lane]
@@ -46,18 +46,27 @@ def new_pupils(block: Block, rule: Rule) -> Pupils:
     )
     nodes, genes = len(block.bias), len(block.bias) + len(block.weight)
     traces = new_rows(genes if rule.trace > 0 else 0)
-    return Pupils(ahead, new_rows(genes), traces, new_rows(nodes), new_rows(FACTS))
+    present = np.zeros(len(block.weight), np.int64)
+    return Pupils(ahead, present, traces, new_rows(nodes), new_rows(FACTS))
 
 
 @inline
 def enrol(block: Block, pupils: Pupils, lane: int, networks: Networks, network: int) -> None:
     """Mark a seated network's own links. Without that, a lane would grow its neighbours' too."""
     hidden, nodes = hidden_count(networks, network), len(block.bias)
-    for node in range(hidden + block.outputs):
-        pupils.present[place(node, hidden, nodes - block.outputs), lane] = 1
     for link in range(networks.first_link[network], networks.first_link[network + 1]):
         node, row = place_link(networks, link, hidden, nodes - block.outputs)
-        pupils.present[nodes + block.link_at[node, row], lane] = 1
+        pupils.present[block.link_at[node, row]] |= 1 << lane
+
+
+@inline
+def move_pupil(pupils: Pupils, lane: int, to: int) -> None:
+    """As `move_lane` does for the block."""
+    for link, lanes in enumerate(pupils.present):
+        pupils.present[link] = (lanes & ~(1 << to) | (lanes >> lane & 1) << to) & ~(1 << lane)
+    for rows in (pupils.trace, pupils.facts):
+        copy_lane(rows, lane, to)
+        clear_lane(rows, lane)
 
 
 @inline
@@ -97,25 +106,39 @@ def learn(stages: Stages, block: Block, pupils: Pupils, rule: Rule) -> None:
     """Move the taken action's output toward its target. Both blocks have been propagated."""
     step = load(pupils.facts, RATE) * td_error(stages, block, pupils.ahead, pupils.facts, rule)
     backpropagate(stages, block, pupils.slope)
-    nodes, tracing = len(block.bias), len(pupils.trace) > 0
+    nodes = len(block.bias)
+    # A lane that lacks a node has no slope there, so biases need no mask.
     for node in range(nodes):
-        slope = load(pupils.slope, node)
-        change = step * eligibility(pupils, node, slope, tracing)
-        store(block.bias, node, load(block.bias, node) + change)
-        for link in range(np.uint32(block.first[node]), np.uint32(block.first[node + 1])):
-            gradient = slope * load(block.value, block.source[link])
-            change = step * eligibility(pupils, nodes + np.int64(link), gradient, tracing)
-            store(block.weight, link, load(block.weight, link) + change)
+        links = range(np.uint32(block.first[node]), np.uint32(block.first[node + 1]))
+        if len(pupils.trace):
+            slope = load(pupils.slope, node)
+            add_to(block.bias, node, step * traced(pupils, node, slope))
+            for link in links:
+                gradient = slope * load(block.value, block.source[link])
+                add_to(block.weight, link, step * traced(pupils, nodes + np.int64(link), gradient))
+        else:
+            nudge = step * load(pupils.slope, node)
+            add_to(block.bias, node, nudge)
+            for link in links:
+                change = nudge * load(block.value, block.source[link])
+                add_to(block.weight, link, only(change, pupils.present[link]))
 
 
 @inline
-def eligibility(pupils: Pupils, gene: int, gradient: Vector, tracing: bool) -> Vector:
-    gradient *= load(pupils.present, gene)
-    if tracing:
-        gradient += load(pupils.facts, DECAY) * load(pupils.trace, gene)
-        # A trace that faded into denormals would slow every later step.
-        gradient = where(gradient * gradient > 1e-30, gradient, 0.0)
-        store(pupils.trace, gene, gradient)
+def add_to(rows: Singles, row: int, change: Vector) -> None:
+    store(rows, row, load(rows, row) + change)
+
+
+@inline
+def traced(pupils: Pupils, gene: int, gradient: Vector) -> Vector:
+    """Add a gradient to the decayed trace of a bias or, counting on from those, of a link."""
+    nodes = len(pupils.slope)
+    if gene >= nodes:
+        gradient = only(gradient, pupils.present[gene - nodes])
+    gradient += load(pupils.facts, DECAY) * load(pupils.trace, gene)
+    # A trace that faded into denormals would slow every later step.
+    gradient = where(gradient * gradient > 1e-30, gradient, 0.0)
+    store(pupils.trace, gene, gradient)
     return gradient
 
 

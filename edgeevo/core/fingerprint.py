@@ -97,8 +97,8 @@ def fingerprint(*values: object) -> str:
             visit(tuple(getattr(value, "_field_defaults", {}).values()), name, names, inside)
         elif callable(value) and is_from_library(value):
             add(getattr(value, "__module__", None), getattr(value, "__name__", None))
-        elif hasattr(value, "_defn"):  # an intrinsic; all of ours are under `core_sources`
-            add(value.__name__)
+        elif hasattr(value, "_defn"):  # an intrinsic, whose globals are LLVM's types
+            visit(value._defn.__code__, name, names, inside)
         elif isinstance(value, types.FunctionType):
             visit_function(value)
         else:

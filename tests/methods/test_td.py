@@ -58,14 +58,14 @@ def with_weights(network, weights):
     return replace(network, bias=weights[: network.size], weight=weights[network.size :])
 
 
-def plain_gradient(network, inputs, values, output):
+def plain_gradient(network, inputs, values, output, factor=1):
     slope, rows = np.zeros(network.size, F), [*inputs, *values]
     slope[network.hidden + output] = 1
     for node in reversed(range(network.size)):
         slope[node] *= SLOPES[network.activations[node]](values[node])
         for link in np.flatnonzero((network.target == node) & (network.source >= network.inputs)):
             slope[network.source[link] - network.inputs] += slope[node] * network.weight[link]
-    pairs = zip(network.target, network.source, strict=True)
+    slope, pairs = factor * slope, zip(network.target, network.source, strict=True)
     return np.array([*slope, *(slope[target] * rows[source] for target, source in pairs)], F)
 
 
@@ -106,9 +106,11 @@ def plain_episode(task, wiring, network, rule, seed, rate, amount):
             gradient[: network.size] = 0
             trace = np.maximum(gradient, decay * trace * (decay * trace >= 1e-3))
             change = rate * error / F(len(wiring.features)) * trace
-        else:
+        elif rule.trace:
             trace = gradient + decay * trace
             change = rate * error * trace
+        else:
+            change = plain_gradient(network, inputs, values, action, rate * error)
         network = with_weights(network, weights_of(network) + change)
     return network, step.returns[0]
 
