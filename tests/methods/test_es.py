@@ -152,6 +152,12 @@ def test_a_binary_net_balances_the_pole_with_signs_alone():
     assert run.score.mean > 475
 
 
+def test_a_binary_net_can_command_less_than_its_actuators_stops():
+    policy = ee.train(ee.load_task("pendulum"), ee.Es(binary=True), generations=3).champion
+    torques = policy.step(np.random.default_rng(0).normal(size=(500, 3))).action
+    assert set(policy.network.weight) == {-1, 1} and len(np.unique(torques)) > 4
+
+
 @BOTH
 def test_ignoring_the_alive_bonus_changes_the_search_but_not_the_score(method):
     task, episodes = ee.load_task("cartpole"), []
