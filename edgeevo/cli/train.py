@@ -3,21 +3,35 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from edgeevo.cli.options import Limits, Options, Request, Token, parse, stem_of
+from edgeevo.cli.hardware import Hardware, Where, opened
+from edgeevo.cli.options import Limits, Options, Request, Token, assign, parse, stem_of
 from edgeevo.cli.output import Json, show, show_table
 from edgeevo.cli.progress import watching
+from edgeevo.core import limits
 from edgeevo.core.errors import InputError
 from edgeevo.core.policy_file import POLICY_FILE
+from edgeevo.core.streams import derive
 from edgeevo.methods.catalogue import METHODS
 from edgeevo.sim.crew import dask_cluster
+from edgeevo.sim.evaluator import Evaluator
 from edgeevo.sim.loading import load_task
+from edgeevo.sim.task import Task
 from edgeevo.training import loop
 from edgeevo.training.budget import Budget
+from edgeevo.training.checkpoint import load_checkpoint
 from edgeevo.training.folder import CHECKPOINT, unused_folder
+from edgeevo.training.hardware import require_portable
 from edgeevo.training.sitting import Run, Watcher, summary_of
+
+ON_THIS_COMPUTER = Hardware()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(Options):
+    hardware: Where = ON_THIS_COMPUTER
 
 
 def train(*tokens: Token) -> None:
@@ -27,15 +41,21 @@ def train(*tokens: Token) -> None:
         print("Usage: edgeevo train METHOD TASK [OPTIONS]\n")
         show_table(("Method", ""), [(name, each.__doc__ or "") for name, each in METHODS.items()])
         print("\n`edgeevo train METHOD --help` lists a method's options.")
-    elif parsed := parse(tokens[1:], f"train {tokens[0]}", tokens[0], Options):
-        run = start(*parsed)
+    elif parsed := parse(tokens[1:], f"train {tokens[0]}", tokens[0], TrainOptions):
+        run = start(*parsed, parsed[0].hardware)
         show(parsed[0].json, run_facts(run), [*run_rows(run), ("Files", str(run.folder))])
 
 
-def start(options: Options, request: Request) -> Run:
+def start(options: Options, request: Request, hardware: Hardware = ON_THIS_COMPUTER) -> Run:
     stem = f"{stem_of(request.task)}-{request.method.name}"
     out = options.out or unused_folder(Path("runs"), stem)
-    with dask_cluster(options.scheduler) as executor, _interruptible(out) as watch:
+    if hardware.wanted:
+        require_portable(request.method)
+    with (
+        dask_cluster(options.scheduler) as executor,
+        _interruptible(out, hardware) as watch,
+        _played_on(hardware, request.task, options.seed, out) as on,
+    ):
         return loop.train(
             request.task,
             request.method,
@@ -44,6 +64,7 @@ def start(options: Options, request: Request) -> Run:
             overwrite=options.overwrite,
             threads=options.threads,
             executor=executor,
+            on=on,
             watch=watch,
             **asdict(request.budget),
         )
@@ -58,6 +79,7 @@ def resume(
     changed_plant: bool = False,
     threads: int | None = None,
     scheduler: str | None = None,
+    hardware: Where = ON_THIS_COMPUTER,
     json: Json = False,
 ) -> None:
     """Go on with a run from its checkpoint. A new budget counts from the run's start.
@@ -75,27 +97,45 @@ def resume(
     scheduler
         The address of a Dask scheduler, whose workers then play the episodes.
     """
-    with dask_cluster(scheduler) as executor, _interruptible(folder) as watch:
+    checkpoint = load_checkpoint(folder / CHECKPOINT)
+    plant = loop.task_of_run(checkpoint, load_task(task) if task else None)
+    # A virtual rig goes on with other starts than those that it began with.
+    seed = derive(checkpoint.origin.seed or 0, checkpoint.played or 0) % limits.SEED
+    with (
+        dask_cluster(scheduler) as executor,
+        _interruptible(folder, hardware) as watch,
+        _played_on(hardware, plant, seed, folder) as on,
+    ):
         run = loop.resume(
             folder,
-            load_task(task) if task else None,
+            plant,
             changed_plant=changed_plant,
             threads=threads,
             executor=executor,
+            on=on,
             watch=watch,
             **asdict(budget),
         )
     show(json, run_facts(run), [*run_rows(run), ("Files", str(folder))])
 
 
+def _played_on(
+    hardware: Hardware, task: Task, seed: int, folder: Path
+) -> contextlib.AbstractContextManager[Evaluator | None]:
+    if not hardware.wanted:
+        return contextlib.nullcontext()
+    return opened(hardware, task, assign(task, hardware.rig_set), seed, folder)
+
+
 @contextlib.contextmanager
-def _interruptible(folder: Path) -> Iterator[Watcher]:
+def _interruptible(folder: Path, hardware: Hardware) -> Iterator[Watcher]:
     try:
         with watching() as watch:
             yield watch
     except KeyboardInterrupt:
         if (folder / CHECKPOINT).exists():
-            print(f"Interrupted. To go on: edgeevo resume {folder}", file=sys.stderr)
+            flags = ", with the same flags for the hardware" * hardware.wanted
+            print(f"Interrupted. To go on: edgeevo resume {folder}{flags}", file=sys.stderr)
         raise
 
 
@@ -107,6 +147,8 @@ def run_facts(run: Run) -> dict[str, object]:
 def run_rows(run: Run) -> list[tuple[str, str]]:
     network = run.champion.network
     effort = f"{run.generations:,} generations, {run.env_steps:,} steps, {run.seconds:.1f} s"
+    if run.total_episodes:
+        effort += f", {run.total_episodes:,} episodes in all"
     return [
         ("Score", str(run.score)),
         ("Network", f"{network.inputs} inputs, {network.hidden} hidden, {network.links} links"),

@@ -1,0 +1,124 @@
+"""`edgeevo rig build` and `edgeevo rig test`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from edgeevo.cli.export import FLOAT32, Precision
+from edgeevo.cli.options import assign
+from edgeevo.cli.output import Json, console, show
+from edgeevo.core.policy_file import load_policy
+from edgeevo.firmware_export.rig_firmware import RETURN_SECONDS
+from edgeevo.sim.loading import load_task, task_of
+from edgeevo.sim.scoring import require_fit
+from edgeevo.workflows.boards import DEFAULT_BOARD
+from edgeevo.workflows.rigs import build_rig, open_rig
+
+rig = App(name="rig", default_parameter=Parameter(negative=()))
+
+
+@rig.command
+def build(
+    task: str,
+    /,
+    *,
+    out: Path,
+    board: str = DEFAULT_BOARD,
+    policy: Path | None = None,
+    port: str | None = None,
+    drive: Path | None = None,
+    return_seconds: float = RETURN_SECONDS,
+    numbers: Precision = FLOAT32,
+    json: Json = False,
+) -> None:
+    """Build a rig's firmware around your functions. The first build writes a file to fill in.
+
+    Parameters
+    ----------
+    task
+        A name from `edgeevo tasks`, or plant.py[:name].
+    out
+        The folder of the sources. For an Arduino it is a sketch.
+    board
+        stm32f4, uno, or a full Arduino name.
+    policy
+        Build this one in: the rig then starts by itself, and needs no host.
+    port
+        The serial port of a board to flash.
+    drive
+        That board's USB drive, to flash it by a copy.
+    return_seconds
+        How long the way back to the start may take.
+    """
+    controller = numbers.apply(load_policy(policy), task) if policy else None
+    with console(stderr=True).status("Building"):
+        built = build_rig(
+            load_task(task),
+            out,
+            board,
+            policy=controller,
+            port=port,
+            drive=drive,
+            return_seconds=return_seconds,
+        )
+    flash, ram = built.firmware.flash_bytes, built.firmware.ram_bytes
+    facts = {"functions": built.functions, "files": built.files}
+    rows = [
+        ("Your functions", str(built.functions)),
+        ("Firmware", f"{'stands alone' if policy else 'waits for a host'}; {out / 'build'}"),
+        ("Size", f"{flash:,} bytes of flash, {ram:,} of RAM"),
+        *([("Flashed", port)] if port else []),
+    ]
+    show(json, {**facts, "flash_bytes": flash, "ram_bytes": ram}, rows)
+
+
+@rig.command
+def test(
+    policy: Path,
+    /,
+    *,
+    task: str | None = None,
+    board: str | None = None,
+    port: str | None = None,
+    episodes: int = 10,
+    rig_set: Annotated[tuple[str, ...], Parameter(n_tokens=1)] = (),
+    rig_delay: int = 0,
+    seed: int = 0,
+    out: Path | None = None,
+    json: Json = False,
+) -> None:
+    """Score a policy on a rig.
+
+    Parameters
+    ----------
+    policy
+        A policy file or a run folder.
+    task
+        If not the one that the policy was trained on.
+    board
+        The rig's, which sets the baud rate. By default stm32f4.
+    port
+        The serial port of a real rig. Without it, the rig is virtual.
+    episodes
+        How many to play.
+    rig_set
+        NAME=VALUE for a parameter in which the virtual rig differs from the task.
+    rig_delay
+        The periods that the virtual rig's actions take to reach its plant.
+    seed
+        Chooses the virtual rig's starts.
+    out
+        A folder to save each episode in.
+    """
+    controller = load_policy(policy)
+    model = task_of(controller, task)
+    require_fit(controller, model)
+    plant = assign(model, rig_set) if rig_set else None
+    with (
+        console(stderr=True).status("Playing"),
+        open_rig(model, board, port, plant=plant, delay=rig_delay, seed=seed, episodes=out) as on,
+    ):
+        score = on.score(controller, model, episodes=episodes)
+    facts = {"score": score.mean, "interval": score.interval, "episodes": score.episodes}
+    show(json, {**facts, "steps": score.steps}, [("Score", str(score)), ("Played on", on.rig)])

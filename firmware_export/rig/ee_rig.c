@@ -1,0 +1,232 @@
+#include "ee_rig.h"
+
+#include "ee_port.h"
+
+enum { DESCRIBE = EE_FIRST_EXTENSION, ARM, STATUS, STOP, SAMPLE = EE_FIRST_NOTICE };
+enum { OFF, RETURNING, PLAYING };
+enum { NOT_ENDED, TIME_LIMIT, LIMIT, NOT_FINITE, SILENCE, STOPPED, STUCK, BAD_ACTION };
+
+#define ARM_BYTES 5u
+#define EXPONENT 0x7F800000u
+#define NOT_A_NUMBER 0x7FC00000u
+
+static const rig_action lowest[RIG_ACTIONS] = RIG_LOWEST_ACTION;
+static const rig_action highest[RIG_ACTIONS] = RIG_HIGHEST_ACTION;
+static const rig_action safe[RIG_ACTIONS] = RIG_SAFE_ACTION;
+
+#if RIG_DISCRETE
+#define NUMBER choice
+#else
+#define NUMBER command
+#endif
+
+static void arm(ee_rig *rig, uint32_t steps)
+{
+    rig->phase = RETURNING;
+    rig->ending = NOT_ENDED;
+    rig->steps = steps;
+    rig->step = rig->late = 0;
+    rig->armed = rig->heard = rig->now;
+    rig_drive(safe);
+    rig_power(true);
+}
+
+static void disarm(ee_rig *rig, uint8_t ending)
+{
+    if (rig->phase != OFF) {
+        rig_drive(safe);
+        rig_power(false);
+        rig->step = rig->phase == PLAYING ? rig->step : 0;
+        rig->phase = OFF;
+        rig->ending = ending;
+    }
+}
+
+/* By the bits, which no compiler flag for fast mathematics can optimise away. */
+static bool is_finite(float number)
+{
+    ee_action view;
+    view.command = number;
+    return (view.bits & EXPONENT) != EXPONENT;
+}
+
+static bool sense(float *observation)
+{
+    ee_action unread;
+    bool finite = true;
+
+    unread.bits = NOT_A_NUMBER;
+    for (unsigned index = 0; index < RIG_OBSERVATIONS; index++) {
+        observation[index] = unread.command;
+    }
+    rig_read(observation);
+    for (unsigned index = 0; index < RIG_OBSERVATIONS; index++) {
+        finite = finite && is_finite(observation[index]);
+    }
+    return finite;
+}
+
+/* The one way by which anything but the safe action reaches the actuator. */
+static uint8_t drive(const rig_action *action)
+{
+    for (unsigned index = 0; index < RIG_ACTIONS; index++) {
+        if (!is_finite((float)action[index]) || action[index] < lowest[index] ||
+            action[index] > highest[index]) {
+            return BAD_ACTION;
+        }
+    }
+    rig_drive(action);
+    return NOT_ENDED;
+}
+
+/* If the line is still busy with the last sample, this one is dropped, and the host sees a gap. */
+static void report(ee_rig *rig, const float *observation, const rig_action *action)
+{
+    uint8_t *out = rig->sample + EE_HEADER_BYTES;
+    ee_action view;
+
+    if (!ee_agent_can_notify(&rig->agent)) {
+        return;
+    }
+    *out++ = rig->tag;
+    for (unsigned index = 0; index < RIG_OBSERVATIONS; index++) {
+        view.command = observation[index];
+        out = ee_put(out, 4, view.bits);
+    }
+    for (unsigned index = 0; index < RIG_ACTIONS; index++) {
+        view.NUMBER = action[index];
+        out = ee_put(out, 4, view.bits);
+    }
+    ee_agent_notify(&rig->agent, SAMPLE, (uint16_t)rig->step, rig->sample, EE_SAMPLE_BYTES);
+}
+
+static uint8_t go_back(ee_rig *rig, const float *observation)
+{
+    rig_action action[RIG_ACTIONS];
+
+    for (unsigned index = 0; index < RIG_ACTIONS; index++) {
+        action[index] = safe[index];
+    }
+    if (rig_return_to_start(rig->step++, observation, action)) {
+        rig->phase = PLAYING;
+        rig->step = rig->late = 0;
+        return NOT_ENDED;
+    }
+    return rig->now - rig->armed > RIG_RETURN_MICROSECONDS ? (uint8_t)STUCK : drive(action);
+}
+
+static uint8_t play(ee_rig *rig, const float *observation)
+{
+    ee_action decided[EE_MAX(EE_MOST_ACTIONS, RIG_ACTIONS)];
+    rig_action action[RIG_ACTIONS];
+
+    if (!rig_within_limits(observation)) {
+        return LIMIT;
+    }
+    if (rig->steps && rig->step == rig->steps) {
+        return TIME_LIMIT;
+    }
+    ee_policy_step(&rig->agent.current, 0, rig->step == 0, observation, decided);
+    for (unsigned index = 0; index < RIG_ACTIONS; index++) {
+        action[index] = decided[index].NUMBER;
+    }
+    const uint8_t ending = drive(action);
+    if (ending == NOT_ENDED) {
+        report(rig, observation, action);
+        rig->step += 1u + (rig->step == UINT32_MAX); /* 0 would reset the policy's memory */
+    }
+    return ending;
+}
+
+static void tick(ee_rig *rig)
+{
+    float observation[RIG_OBSERVATIONS];
+    uint8_t ending = sense(observation) ? NOT_ENDED : NOT_FINITE;
+
+    if (!ending && rig->phase == RETURNING) {
+        ending = go_back(rig, observation);
+    }
+    if (!ending && rig->phase == PLAYING) {
+        ending = play(rig, observation);
+    }
+    if (ending) {
+        const bool played = rig->phase == PLAYING;
+        disarm(rig, ending);
+        if (played) {
+            report(rig, observation, safe);
+        }
+    }
+}
+
+static uint8_t serve(ee_agent *agent, ee_request *request)
+{
+    ee_rig *rig = (ee_rig *)agent;
+    const ee_shape shape = ee_policy_shape(&agent->current);
+    uint8_t *out = request->reply;
+
+    switch (request->kind) {
+    case DESCRIBE:
+        request->reply = ee_put(out, 4, RIG_SIGNATURE);
+        return EE_ACCEPTED;
+    case ARM:
+        if (shape.observations != RIG_OBSERVATIONS || shape.actions != RIG_ACTIONS ||
+            shape.discrete != RIG_DISCRETE) {
+            return EE_NO_POLICY;
+        }
+        if (request->length != ARM_BYTES || rig->phase != OFF) {
+            return EE_BAD_PAYLOAD;
+        }
+        rig->tag = request->payload[4];
+        arm(rig, ee_get(request->payload, 4));
+        break;
+    case STATUS:
+        rig->heard = rig->now; /* a retry does not count: then the host no longer hears the rig */
+        break;
+    case STOP:
+        disarm(rig, STOPPED);
+        break;
+    default:
+        return EE_UNKNOWN_KIND;
+    }
+    *out++ = rig->ending;
+    out = ee_put(out, 4, rig->phase == RETURNING ? 0 : rig->step);
+    out = ee_put(out, 4, rig->late);
+    request->reply = ee_put(out, 4, rig->now);
+    return EE_ACCEPTED;
+}
+
+void ee_rig_open(ee_rig *rig)
+{
+    rig_power(false);
+    rig->due = rig->now = ee_port_microseconds();
+    if (EE_BUILT_IN) {
+        arm(rig, 0);
+    } else {
+        rig->agent.extension = serve;
+    }
+    rig->due += RIG_PERIOD_MICROSECONDS;
+}
+
+void ee_rig_poll(ee_rig *rig)
+{
+    rig->now = ee_port_microseconds();
+    if (!EE_BUILT_IN && rig->now - rig->heard > RIG_SILENCE_MICROSECONDS) {
+        disarm(rig, SILENCE);
+    }
+    if (rig->now - rig->due <= INT32_MAX) {
+        const uint32_t missed = (rig->now - rig->due) / RIG_PERIOD_MICROSECONDS;
+        rig->late += rig->phase == PLAYING ? missed : 0;
+        rig->due += (missed + 1) * RIG_PERIOD_MICROSECONDS; /* on the beat, with no catching up */
+        tick(rig);
+    }
+}
+
+void ee_rig_receive(ee_rig *rig, uint8_t byte)
+{
+    const uint8_t kind = EE_BUILT_IN ? 0 : ee_agent_receive(&rig->agent, byte);
+
+    /* A new host, or a new policy, must arm the rig for itself. */
+    if (kind && kind < EE_FIRST_EXTENSION) {
+        disarm(rig, STOPPED);
+    }
+}

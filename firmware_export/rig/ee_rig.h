@@ -1,0 +1,34 @@
+/* The fixed-rate loop of a rig, as docs/rigs.md specifies it.
+ *
+ * With a policy built in, it runs one endless episode by itself and listens to nobody. Without, the
+ * host uploads policies and arms each episode. Nothing here waits. A platform calls ee_rig_poll as
+ * often as it can, hands each byte that comes to ee_rig_receive, and sends those that
+ * ee_agent_transmit gives whenever its UART has room.
+ */
+#ifndef EE_RIG_H
+#define EE_RIG_H
+
+#include "ee_agent.h"
+#include "rig.h"
+
+#define EE_SAMPLE_BYTES (1u + 4u * (RIG_OBSERVATIONS + RIG_ACTIONS))
+
+/* All zeros is a rig that has just started. */
+typedef struct {
+    ee_agent agent; /* first, so that a pointer to it is one to the rig */
+    uint8_t phase, ending, tag;
+    uint32_t now, due, heard, armed; /* microseconds */
+    uint32_t step, steps;            /* of the episode, and its limit: 0 for none */
+    uint32_t late;                   /* periods that the episode has missed */
+    uint8_t sample[EE_FRAMED(EE_SAMPLE_BYTES)];
+} ee_rig;
+
+/* Call after rig_setup, once the clock runs. */
+void ee_rig_open(ee_rig *rig);
+
+/* Take a step if one is due. */
+void ee_rig_poll(ee_rig *rig);
+
+void ee_rig_receive(ee_rig *rig, uint8_t byte);
+
+#endif

@@ -1,0 +1,198 @@
+"""A rig as an Evaluator: the plant is physical, and the host only uploads, arms and listens."""
+
+import contextlib
+import struct
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeevo.core.arrays import Indices, Seeds
+from edgeevo.core.batch import Networks
+from edgeevo.core.errors import CheckError, EdgeevoError, InputError
+from edgeevo.core.files import write_whole
+from edgeevo.core.policy import Policy
+from edgeevo.core.stages import Wiring
+from edgeevo.firmware_export.rig_firmware import RigSpec
+from edgeevo.firmware_export.upload_image import most_links
+from edgeevo.hil.agent import Agent
+from edgeevo.hil.frames import OVERHEAD, Frame
+from edgeevo.hil.link import BAUD, Link, LinkError, RefusedError, SilenceError
+from edgeevo.hil.telemetry import Ending, RigEpisode, rewarder, rows_of, sample_type
+from edgeevo.sim.evaluator import Episodes, Transitions
+from edgeevo.sim.scoring import Score, scoring_seeds
+from edgeevo.sim.task import Task
+
+DESCRIBE, ARM, STATUS, STOP = range(0x40, 0x44)
+TOLERATED = 0.05  # the share of an episode's samples that may be lost, or of its periods missed
+
+_STATUS = struct.Struct("<BIII")
+_PACE = 0.05  # seconds between signs of life
+_LINE_SHARE = 0.8  # that samples may take
+_TROUBLES = {
+    Ending.NOT_FINITE: "an observation was not finite. Check the sensors, and rig_read",
+    Ending.SILENCE: "it heard nothing from the host for too long. Check the cable",
+    Ending.STOPPED: "it was told to. Check that no other program uses its port",
+    Ending.STUCK: "it did not get back to its start in time. Check rig_return_to_start",
+    Ending.BAD_ACTION: "an action was outside the task's bounds. Check rig_return_to_start",
+}
+
+
+class Status(NamedTuple):
+    ending: int
+    steps: int
+    late: int
+    microseconds: int
+
+
+class Rig:
+    """A connected rig. It chooses its own starts, so seeds only say how many episodes to play.
+
+    Whatever is not the policy's doing, such as a failed sensor or a reset, raises an error with the
+    actuator off. Nothing is played again by itself: somebody should look at the rig first.
+    """
+
+    def __init__(
+        self, link: Link, task: Task, name: str, baud: int = BAUD, episodes: Path | None = None
+    ) -> None:
+        """Each episode is saved in the folder `episodes`, after any that it holds."""
+        self.rig, self._link, self._folder = name, link, episodes
+        self._spec, self._rewards = RigSpec.of(task), {task: rewarder(task)}
+        self.played = 0
+        self.last: RigEpisode | None = None
+        saved = episodes.glob("[0-9]*.npz") if episodes else ()
+        self._first = max((int(f.stem) + 1 for f in saved if f.stem.isdecimal()), default=0)
+        self._require_bandwidth(baud)
+        try:
+            self.agent = Agent(link)
+            signature = link.request(DESCRIBE, b"", 4)
+        except (RefusedError, SilenceError) as error:
+            raise type(error)(
+                f"The board on {link.port} does not answer as a rig. Check the port, and flash it "
+                "with `edgeevo rig build TASK` and no --policy."
+            ) from None
+        if int.from_bytes(signature, "little") != self._spec.signature:
+            raise LinkError(
+                f"The rig on {link.port} was built for another period, other observations or other "
+                "bounds than this task's. Flash it again with `edgeevo rig build TASK`."
+            )
+        link.listen()  # an earlier host's samples could have our tags
+
+    def _require_bandwidth(self, baud: int) -> None:
+        bits = 10 * (sample_type(self._spec).itemsize + OVERHEAD)
+        needed = bits * 1e6 / self._spec.period / _LINE_SHARE
+        if needed > baud:
+            raise InputError(
+                f"This task's telemetry needs {needed:,.0f} baud, and the line has "
+                f"{baud:,}. Raise baud in the board's file, or lengthen dt."
+            )
+
+    def most_links(self, wiring: Wiring) -> int:
+        return most_links(wiring, self.agent.identity.upload_bytes)
+
+    def play(
+        self,
+        task: Task,
+        wiring: Wiring,
+        networks: Networks,
+        players: Indices,
+        seeds: Seeds,
+        *,
+        exploration: float = 0.0,
+        record: bool = False,
+    ) -> Episodes:
+        """As any Evaluator. Success is of the plant's state, which a rig hides, so it is NaN."""
+        if exploration:
+            raise InputError("A rig takes no random actions. Set --exploration 0.")
+        played = Episodes.blank(len(players))._replace(succeeded=np.full(len(players), np.nan))
+        transitions = []
+        for number, player in enumerate(players):
+            episode = self.episode(Policy(wiring, networks.network(player)), task)
+            played.returns[number] = episode.rewards.sum()
+            played.steps[number] = len(episode.rewards)
+            transitions += [episode.transitions()] if record else []
+        return played._replace(transitions=Transitions.join(transitions) if record else None)
+
+    def score(self, policy: Policy, task: Task, *, episodes: int) -> Score:
+        starts, players = scoring_seeds(0, episodes), np.zeros(episodes, np.int32)
+        score = Score.of(task, self.play(task, policy.wiring, policy.networks, players, starts))
+        return Score(score.mean, score.interval, score.episodes, score.steps, None)
+
+    def episode(self, policy: Policy, task: Task) -> RigEpisode:
+        """Upload, arm, and listen to the end. One that is cut short is saved too."""
+        if task not in self._rewards:
+            if RigSpec.of(task) != self._spec:
+                raise InputError("This rig was opened for a task with other signals or another dt.")
+            self._rewards[task] = rewarder(task)
+        self.agent.greet()  # since the last one, the board may have been reset
+        self.agent.hold(policy)
+        frames: list[Frame] = []
+        tag, status = self.played % 256, None
+        try:
+            status = self._follow(struct.pack("<IB", task.max_steps, tag), frames)
+        except LinkError:
+            raise  # the rig stops by itself
+        except BaseException:
+            with contextlib.suppress(EdgeevoError):
+                self.agent.greet()  # which stops it, whatever became of the last request
+            raise
+        finally:
+            self.last = episode = self._keep(policy, task, tag, frames, status)
+        self._require_sound(episode)
+        return episode
+
+    def _ask(self, kind: int, payload: bytes = b"") -> Status:
+        return Status._make(_STATUS.unpack_from(self._link.request(kind, payload, _STATUS.size)))
+
+    def _follow(self, orders: bytes, frames: list[Frame]) -> Status:
+        status, wait = self._ask(ARM, orders), 0.0
+        while not status.ending:
+            time.sleep(wait)
+            before, status = status, self._ask(STATUS)
+            if status.steps > before.steps:
+                frames += self._link.listen()
+            # Asking without a pause would crowd the line. A virtual rig's clock outruns ours.
+            passed = (status.microseconds - before.microseconds) % 2**32 / 1e6
+            wait = _PACE if passed < _PACE + wait else 0.0
+        if not frames or frames[-1].sequence != status.steps % 2**16:
+            self._ask(STATUS)  # a reply overtakes a waiting sample
+            frames += self._link.listen()
+        return status
+
+    def _keep(
+        self, policy: Policy, task: Task, tag: int, frames: list[Frame], status: Status | None
+    ) -> RigEpisode:
+        if not status:
+            with contextlib.suppress(LinkError):
+                frames += self._link.listen()
+        seen, actions, received = rows_of(frames, self._spec, tag, status.steps if status else None)
+        ending, late = (Ending(status.ending), status.late) if status else (Ending.NOT_ENDED, 0)
+        rewards = np.full(len(seen) - 1, np.nan)
+        episode = RigEpisode(policy, ending, late, seen, actions, received, rewards)
+        try:
+            if ending in (Ending.TIME_LIMIT, Ending.LIMIT) and received.any():
+                rewards[:] = self._rewards[task](seen, actions)
+        finally:
+            if self._folder:
+                write_whole(self._folder / f"{self._first + self.played:06d}.npz", episode.file())
+            self.played += 1
+        return episode
+
+    def _require_sound(self, episode: RigEpisode) -> None:
+        steps, lost = len(episode.rewards), int(np.count_nonzero(~episode.received))
+        trouble = _TROUBLES.get(episode.ending)
+        if not trouble and not steps:
+            trouble = "its start is outside its limits. Check rig_within_limits"
+        if trouble:
+            raise CheckError(f"The rig stopped after {steps:,} steps, because {trouble}.")
+        if lost > max(1, TOLERATED * steps):
+            raise CheckError(
+                f"{lost:,} of an episode's {steps + 1:,} samples were lost, so its reward is not "
+                "known. Check the cable, and that the firmware prints nothing."
+            )
+        if episode.late > TOLERATED * steps:
+            raise CheckError(
+                f"The rig's loop missed {episode.late:,} periods in {steps:,} steps. Lengthen dt, "
+                "lower --max-links, or make the rig's functions quicker."
+            )

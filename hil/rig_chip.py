@@ -1,0 +1,216 @@
+"""The virtual rig's hardware: an STM32F4 with DMA and a watchdog, wired to a simulated plant.
+
+Time is emulated. Instructions take none, and each look at the timer moves it on to the next thing
+that happens outside the CPU: a step of the plant, or the end of a transfer on the UART. So an
+episode is the same however fast or busy this computer is.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple, Protocol
+
+import numpy as np
+
+from edgeevo.core.streams import seeds
+from edgeevo.core.vectors import LANES
+from edgeevo.firmware_export.rig_firmware import RigSpec
+from edgeevo.hil.chips import FirmwareError, Stm32f4
+from edgeevo.sim.compiled_plant import compile_plant
+from edgeevo.sim.task import Task
+
+POWER, LIMIT_SWITCH, WINCH = 0x60000000, 0x60000004, 0x60000008  # as in virtual_rig.c
+ACTUATORS, SENSORS = 0x60001000, 0x60002000
+WINCH_PERIODS = 2
+REMEMBERED_PERIODS = 10_000
+
+_NO_LIMIT = 1 << 62  # it is the firmware that counts an episode's steps
+_LONGEST_JUMP = 100_000  # microseconds, so that a loop can feed its watchdog
+_WATCHDOG = 512_000  # its timeout after reset: 4,096 counts at 8 kHz
+_BURST = 64  # bytes that arrive between two looks at the timer
+_NEVER = 1 << 63
+
+
+class Period(NamedTuple):
+    """What the plant was given at the end of one period, as a probe on the rig would show it."""
+
+    microseconds: int
+    powered: bool
+    command: list[float]  # before any delay
+    returning: bool
+    observation: list[float]  # at the period's start
+    at_limit: bool
+
+
+class Mechanism:
+    """The plant behind the registers. It rests while the power is off, and against its limit."""
+
+    def __init__(self, task: Task, delay: int, seed: int) -> None:
+        self.spec, self._plant = RigSpec.of(task), compile_plant(task)
+        self._delay, self._seed = delay, seed
+        self.stride = self.spec.silence * 2 // 5  # microseconds between two trades with the host
+        self.powered, self.at_limit, self.winch, self.starts = False, False, 0, 0
+        self.history: deque[Period] = deque(maxlen=REMEMBERED_PERIODS)
+        self._words = np.zeros((self._plant.handle.rows, LANES), np.uint64)
+        self._seen = np.zeros((self.spec.observations, LANES), np.float32)
+        self._action = np.zeros((len(self.spec.safe), LANES), np.float32)
+        self._seen_bits = self._seen.view(np.uint32)[:, 0]
+        self.actuators = np.zeros(len(self.spec.safe), np.uint32)
+        self._command = self.actuators.view(np.int32 if self.spec.discrete else np.float32)
+        self._restart()
+
+    def _restart(self) -> None:
+        seed, plant = seeds(self._seed, 1, self.starts)[0], self._plant
+        plant.begin(self._words, self._seen, 0, seed, plant.handle.parameters)
+        self._late = deque([list(self.spec.safe)] * self._delay)
+        self.at_limit, self.sensors = False, self._seen_bits.tolist()
+
+    def step(self, now: int) -> None:
+        command, seen = self._command.tolist(), self._seen[:, 0].tolist()
+        self.history.append(Period(now, self.powered, command, self.winch > 0, seen, self.at_limit))
+        if self.winch:
+            self.winch -= 1
+            if not self.winch:
+                self._restart()
+                self.starts += 1
+        elif self.powered and not self.at_limit:
+            self._late.append(command)
+            self._action[:, 0] = self._late.popleft()
+            ended = self._plant.advance(self._words, self._seen, self._action, 1, _NO_LIMIT)
+            self.at_limit, self.sensors = bool(ended), self._seen_bits.tolist()
+
+
+class Memory(Protocol):
+    def mem_read(self, address: int, size: int) -> bytearray: ...
+
+    def mem_write(self, address: int, data: bytes) -> None: ...
+
+
+class WatchdogError(Exception):
+    """Ends the run of a CPU that has not fed its watchdog."""
+
+
+class RigChip(Stm32f4):
+    """`trade` gets what has been sent and gives what has come, once in each stride of time."""
+
+    CR3, IWDG_KR, HIFCR = 0x40004414, 0x40003000, 0x4002600C
+    RX_CR, RX_NDTR, RX_PAR, RX_M0AR = range(0x40026088, 0x40026098, 4)
+    TX_CR, TX_NDTR, TX_PAR, TX_M0AR = range(0x400260A0, 0x400260B0, 4)
+    DMA = HIFCR, RX_CR, RX_NDTR, RX_PAR, RX_M0AR, TX_CR, TX_NDTR, TX_PAR, TX_M0AR
+    RESET_VALUES: ClassVar = {
+        **Stm32f4.RESET_VALUES,
+        **dict.fromkeys((CR3, IWDG_KR, *DMA, POWER, ACTUATORS, SENSORS), 0),
+    }
+    CLOCKS: ClassVar = {
+        **Stm32f4.CLOCKS,
+        CR3: Stm32f4.CLOCKS[Stm32f4.CR1],
+        **dict.fromkeys(DMA, ("DMA1", Stm32f4.AHB1ENR, 1 << 21)),
+    }
+    RECEIVING, SENDING, SENT_FLAGS = 0x08000501, 0x08000441, 0x00300000
+
+    def __init__(
+        self, baud: int, trade: Callable[[bytes], bytes], rig: Mechanism, memory: Memory
+    ) -> None:
+        super().__init__(baud, trade)
+        self.now, self._rig, self._memory = 0, rig, memory
+        self._byte_time, self._stride = 1e7 / baud, rig.stride
+        self._step_at, self._trade_at = rig.spec.period, self._stride
+        self._sent_at = self._bite_at = _NEVER
+        self._arrived, self._flags, self._timer_checked = b"", 0, False
+        self._ring_bytes = 0
+        rig.powered = False  # a reset lets go of every pin
+
+    def read(self, address: int) -> int:
+        # The commonest come first, since this is where the virtual rig spends its time.
+        if address >= SENSORS and address < SENSORS + 4 * len(self._rig.sensors):
+            return self._rig.sensors[address - SENSORS >> 2]  # type: ignore[no-any-return]
+        if address == self.TIM2_CNT and self._timer_checked:
+            return self.microseconds()
+        if address in (self.RX_NDTR, self.TX_CR):
+            return self.registers[address]
+        if address == LIMIT_SWITCH:
+            return self._rig.at_limit
+        if address == WINCH:
+            return self._rig.winch > 0
+        if address in (self.SR, self.DR):
+            raise FirmwareError("it used the UART directly, which would hold up the loop")
+        self._timer_checked |= address == self.TIM2_CNT
+        return super().read(address)
+
+    def write(self, address: int, value: int) -> None:
+        rig = self._rig
+        if address == self.IWDG_KR:
+            if value == 0xCCCC or (value == 0xAAAA and self._bite_at != _NEVER):
+                self._bite_at = self.now + _WATCHDOG
+        elif ACTUATORS <= address < ACTUATORS + 4 * len(rig.actuators):
+            rig.actuators[address - ACTUATORS >> 2] = value & 0xFFFFFFFF
+        elif address == self.HIFCR:
+            self._flags &= ~value
+        elif address == self.TX_NDTR and self._sent_at == _NEVER:
+            self.registers[address] = value
+        elif address == self.TX_CR and value & 1:
+            self._start_sending(value)
+        elif address == POWER:
+            rig.powered = bool(value)
+        elif address == WINCH:
+            rig.winch = WINCH_PERIODS
+        elif address == self.TX_NDTR:
+            raise FirmwareError("it changed a DMA stream in the middle of a transfer")
+        else:
+            super().write(address, value)
+            self._ring_bytes = value if address == self.RX_NDTR else self._ring_bytes
+
+    def _uart_needs(self) -> dict[str, bool]:
+        registers = self.registers
+        return super()._uart_needs() | {
+            "DMAR and DMAT in CR3": registers[self.CR3] == 0xC0,
+            "both streams aimed at DR": registers[self.RX_PAR] == registers[self.TX_PAR] == self.DR,
+            "stream 5 circling on channel 4": registers[self.RX_CR] == self.RECEIVING,
+        }
+
+    def _start_sending(self, control: int) -> None:
+        if not self._uart_checked:
+            self._check_uart()
+        if control != self.SENDING or self._flags or self._sent_at != _NEVER:
+            raise FirmwareError("it started DMA stream 6 while busy, flagged or wrongly set up")
+        self.registers[self.TX_CR] = control
+        self._sent_at = self.now + int(self.registers[self.TX_NDTR] * self._byte_time) + 1
+
+    def microseconds(self) -> int:
+        if self.now >= self._trade_at and not self._arrived:
+            self._arrived = self._trade(bytes(self._sent))
+            self._sent.clear()
+            self._trade_at = self.now + self._stride
+        then = min(self._step_at, self._sent_at, self.now + _LONGEST_JUMP)
+        if self._arrived:
+            then = min(then, self.now + int(min(len(self._arrived), _BURST) * self._byte_time) + 1)
+            self._deliver(max(1, int((then - self.now) / self._byte_time)))
+            self._trade_at = then + self._stride
+        self.now = then
+        if then == self._sent_at:
+            self._finish_sending()
+        if then == self._step_at:
+            self._rig.step(then)
+            self._step_at += self._rig.spec.period
+        if then > self._bite_at:
+            raise WatchdogError
+        return then & 0xFFFFFFFF
+
+    def _deliver(self, count: int) -> None:
+        self._check_uart()
+        registers, (piece, self._arrived) = self.registers, _split(self._arrived, count)
+        while piece:
+            left = registers[self.RX_NDTR]
+            part, piece = _split(piece, left)
+            self._memory.mem_write(registers[self.RX_M0AR] + self._ring_bytes - left, part)
+            registers[self.RX_NDTR] = left - len(part) or self._ring_bytes
+
+    def _finish_sending(self) -> None:
+        """Memory is read only now, so that a buffer which was reused too soon sends rubbish."""
+        registers = self.registers
+        self._sent += self._memory.mem_read(registers[self.TX_M0AR], registers[self.TX_NDTR])
+        registers[self.TX_CR] &= ~1
+        registers[self.TX_NDTR], self._flags, self._sent_at = 0, self.SENT_FLAGS, _NEVER
+
+
+def _split(data: bytes, at: int) -> tuple[bytes, bytes]:
+    return data[:at], data[at:]

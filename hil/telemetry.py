@@ -1,0 +1,138 @@
+"""From a rig's samples to an episode: gaps filled, and rewards from the task's own code."""
+
+import enum
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from edgeevo.core.arrays import Bools, Doubles, Singles
+from edgeevo.core.columns import leaves
+from edgeevo.core.errors import InputError, PlantError
+from edgeevo.core.policy import Policy
+from edgeevo.core.streams import Stream
+from edgeevo.firmware_export.rig_firmware import RigSpec
+from edgeevo.hil.frames import SEQUENCES, Frame
+from edgeevo.sim.evaluator import Transitions
+from edgeevo.sim.plant_template import TERMINATED, TRUNCATED
+from edgeevo.sim.rehearsal import users_traceback
+from edgeevo.sim.task import Task
+
+SAMPLE = 0xF0
+
+
+class Ending(enum.IntEnum):
+    """Why the rig applied the safe action and switched off."""
+
+    NOT_ENDED = 0
+    TIME_LIMIT = 1
+    LIMIT = 2
+    NOT_FINITE = 3
+    SILENCE = 4
+    STOPPED = 5
+    STUCK = 6
+    BAD_ACTION = 7
+
+
+def sample_type(spec: RigSpec) -> np.dtype[Any]:
+    action = "action", "<i4" if spec.discrete else "<f4", (len(spec.safe),)
+    return np.dtype([("tag", "u1"), ("seen", "<f4", (spec.observations,)), action])
+
+
+@dataclass(frozen=True)
+class RigEpisode:
+    """An episode of n steps has n + 1 rows. The last action is the safe one."""
+
+    policy: Policy
+    ending: Ending
+    late: int  # periods that the loop missed
+    observations: Singles  # [row, observation]
+    actions: Singles  # [row, number]
+    received: Bools  # [row]: false where a sample was lost, and the row is filled in
+    rewards: Doubles  # [step]
+
+    def transitions(self) -> Transitions:
+        status, actions = np.zeros(len(self.received), np.int32), self.actions.copy()
+        status[-1], actions[-1] = TERMINATED if self.ending == Ending.LIMIT else TRUNCATED, 0
+        rewards = np.append(self.rewards, 0).astype(np.float32)
+        return Transitions(self.observations, actions, rewards, status)
+
+    def file(self) -> bytes:
+        """For `numpy.load`."""
+        content, arrays = io.BytesIO(), dict(vars(self))
+        arrays |= {"policy": self.policy.digest.hex(), "ending": self.ending.name.lower()}
+        np.savez(content, **arrays)
+        return content.getvalue()
+
+
+def rows_of(
+    frames: Sequence[Frame], spec: RigSpec, tag: int, steps: int | None
+) -> tuple[Singles, Singles, Bools]:
+    """Observations, actions, and which were received. Without `steps`, up to the last sample.
+
+    A lost observation is interpolated, and a lost action is the one before it.
+    """
+    kind = sample_type(spec)
+    ours = [f for f in frames if f.kind == SAMPLE and len(f.payload) == kind.itemsize]
+    samples = np.frombuffer(b"".join(frame.payload for frame in ours), kind)
+    current = samples["tag"] == tag
+    samples, numbers = samples[current], np.array([f.sequence for f in ours], np.int64)[current]
+    # The numbers wrap around, and a bad line can bring a frame twice.
+    half = SEQUENCES // 2
+    numbers = ((np.diff(numbers, prepend=0) + half) % SEQUENCES - half).cumsum()
+    numbers, first = np.unique(numbers, return_index=True)
+    rows = np.arange(1 + (numbers.max(initial=0) if steps is None else steps))
+    received = np.isin(rows, numbers)
+    if not received.any():
+        seen = np.full((len(rows), spec.observations), np.nan, np.float32)
+        return seen, np.full((len(rows), len(spec.safe)), np.nan, np.float32), received
+    held = samples[first[(numbers.searchsorted(rows, "right") - 1).clip(0)]]
+    seen = held["seen"].copy()
+    for column, known in zip(seen.T, samples["seen"][first].T, strict=True):
+        column[~received] = np.interp(rows[~received], numbers, known)
+    return seen, held["action"].astype(np.float32), received
+
+
+def rewarder(task: Task) -> Callable[[Singles, Singles], Doubles]:
+    """`(observations, actions) -> rewards`, which gives `reward` the tuples that it expects."""
+    if not task.reward:
+        raise InputError(
+            "A rig shows only observations, so its task needs a reward of its own: "
+            "Task(..., reward=f) with f(observation, action, next_observation, p), and a step "
+            "that returns (state, done)."
+        )
+    reward, weigh, p = task.reward, task.weigher(), task.p
+    state = task.reset(p, Stream(0))
+    as_seen = _shaper(task.observe(state, p) if task.observe else state)
+    as_action = _shaper(task.action.example())
+    whole = isinstance(next(leaves(task.action.example())), int)
+
+    def rewards(observations: Singles, actions: Singles) -> Doubles:
+        seen = [*map(as_seen, observations.tolist())]
+        done = map(as_action, actions.astype(np.int64 if whole else np.float64).tolist())
+        try:
+            steps = zip(seen, done, seen[1:], strict=False)
+            earned = np.array([weigh(reward(*step, p), p) for step in steps], np.float64)
+        except Exception as error:
+            raise PlantError(f"reward raised on the rig:\n{users_traceback(error)}") from None
+        if not np.isfinite(earned).all():
+            step = int(np.isfinite(earned).argmin())
+            raise PlantError(f"reward gave {earned[step]} for the rig's {seen[step + 1]}.")
+        return earned
+
+    return rewards
+
+
+def _shaper(example: Any) -> Callable[[list[Any]], Any]:
+    """From a flat list to the example's nesting of tuples."""
+    if type(example) is tuple and not any(isinstance(each, tuple) for each in example):
+        return tuple
+
+    def shaped(like: Any, numbers: Any) -> Any:
+        if not isinstance(like, tuple):
+            return next(numbers)
+        return getattr(like, "_make", tuple)([shaped(each, numbers) for each in like])
+
+    return lambda numbers: shaped(example, iter(numbers))
