@@ -44,7 +44,7 @@ class Options:
     config: Path | None = None
     """A TOML file of these settings. Flags win over it."""
     preset: str | None = None
-    """A paper's settings: paper-mountain-car or paper-scheduling. Flags and files win over it."""
+    """paper-mountain-car, paper-scheduling or few-episodes. Flags and files win over it."""
     assignments: Assignments = ()
     """NAME=VALUE for a parameter of the task. Repeat it for more."""
     json: Json = False

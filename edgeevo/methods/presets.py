@@ -1,4 +1,4 @@
-"""Settings from papers. The defaults are whatever works best; these are for comparing."""
+"""Named sets of settings. The defaults are whatever works best with plenty of episodes."""
 
 import dataclasses
 from typing import Any
@@ -47,6 +47,18 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"discount": 1.0, "exploration": 0.0, "scale": -100.0, "temperature": 50.0},
     "paper-scheduling": _EVOLUTION
     | {"discount": 0.95, "exploration": 0.05, "scale": -1000.0, "temperature": 500.0},
+    # Ours: with hundreds of episodes and not a million, learning has to do most of the work.
+    "few-episodes": {
+        "population": 10,
+        "episodes": 5,
+        "selection": "softmax",
+        "lamarckian": True,
+        "output_activation": "identity",
+        "initial_spread": 0.2,
+        "weight_power": 0.2,
+        "anneal": 0,
+        "trace": 0.7,
+    },
 }
 PRESET_METHODS = "neat", "neat-q"
 

@@ -1,0 +1,46 @@
+"""NEAT+Q's learning steps a second on one core, and a run at the paper's budget on all cores.
+
+python benchmarks/learning_speed.py
+"""
+
+import time
+
+import numpy as np
+from peers import hardware
+
+import edgeevo as ee
+from edgeevo.core.streams import seeds
+from edgeevo.sim.lesson import Lesson
+
+CAR = "mountain-car-random-start"
+NETWORKS, EPISODES = 1024, 100
+
+
+def learning_steps_a_second():
+    """The fittest networks of 50 generations, every one learning in every step of 100 episodes."""
+    task, method, lanes = ee.load_task(CAR), ee.NeatQ(episodes=20), ee.Lanes(threads=1)
+    learner = method.learner(task, seed=0)
+    for _ in range(50):
+        learner.advance(lanes)
+    networks, count = learner.candidates(64), NETWORKS * EPISODES
+    lesson = Lesson(
+        method.rule(method.scale_for(task)),
+        np.arange(NETWORKS, dtype=np.int32) % 64,
+        np.arange(NETWORKS + 1) * EPISODES,
+        seeds(0, count),
+        np.full(count, learner.settings.rate, np.float32),
+        np.zeros(count, np.float32),
+    )
+    began = time.process_time()
+    steps = lanes.learn(task, learner.wiring, networks, lesson)[0].steps.sum()
+    return steps / (time.process_time() - began), len(networks.weight) / 64
+
+
+if __name__ == "__main__":
+    print(hardware())
+    rate, links = learning_steps_a_second()
+    print(f"{rate / 1e6:.1f}M learning steps a second on one core, at {links:.0f} links")
+    for name in (CAR, "scheduling"):
+        task, method = ee.load_task(name), ee.NeatQ(episodes=EPISODES)
+        runs = [ee.train(task, method, seed=seed, generations=100) for seed in range(3)]
+        print(f"{name}: {', '.join(f'{run.seconds:.1f} s' for run in runs)}")
