@@ -67,19 +67,19 @@ class OnnxPolicy:
         trial = Trial(np.concatenate(seen), np.concatenate(states), decisions)
         found = self.step(trial.observations, trial.state)
 
-        slack = _slack(self.policy, trial)
+        slack = rounding_slack(self.policy, trial)
         outputs, remembered = slack[:, network.hidden :], slack[:, network.remembered]
         for field, allowed in (("values", outputs), ("next_state", remembered)):
             error = np.abs(getattr(found, field) - getattr(decisions, field))
             trial.require(error <= allowed, _SUBJECT, field, getattr(found, field))
         if isinstance(stage, Choice):
-            agrees = _choices_agree(stage, trial, found, outputs)
+            agrees = choices_agree(stage, trial, found, outputs)
         else:
-            agrees = _commands_agree(stage, trial, found, outputs)
+            agrees = commands_agree(stage, trial, found, outputs)
         trial.require(agrees, _SUBJECT, "action", found.action)
 
 
-def _slack(policy: Policy, trial: Trial) -> Singles:
+def rounding_slack(policy: Policy, trial: Trial) -> Singles:
     """`[step, node]`: how far rounding may move each node from the host's value.
 
     A fixed tolerance would either reject honest sums of large terms, or pass anything. So the host
@@ -108,7 +108,7 @@ def _slack(policy: Policy, trial: Trial) -> Singles:
     return slack
 
 
-def _choices_agree(choice: Choice, trial: Trial, found: Decisions, slack: Singles) -> Bools:
+def choices_agree(choice: Choice, trial: Trial, found: Decisions, slack: Singles) -> Bools:
     """The same action, or another that is allowed and that rounding can have put ahead."""
     expected, rows = trial.expected, np.arange(len(slack))
     ours, theirs = (d.action.astype(np.int64) - choice.start for d in (expected, found))
@@ -121,7 +121,7 @@ def _choices_agree(choice: Choice, trial: Trial, found: Decisions, slack: Single
     return agrees
 
 
-def _commands_agree(commands: Commands, trial: Trial, found: Decisions, slack: Singles) -> Bools:
+def commands_agree(commands: Commands, trial: Trial, found: Decisions, slack: Singles) -> Bools:
     low, high, gain = np.array([(a.low, a.high, a.gain) for a in commands.actuators]).T
     expected = trial.expected.action
     rounding = np.where(trial.expected.fault[:, None], 0, np.spacing(np.abs(expected)))

@@ -5,19 +5,19 @@ import numpy as np
 from edgeevo.core.arrays import Bools, Singles
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Choice
-from edgeevo.firmware_export.onnx_check import _choices_agree, _commands_agree, _slack
+from edgeevo.firmware_export.onnx_check import choices_agree, commands_agree, rounding_slack
 from edgeevo.firmware_export.trials import Trial
 
 
 def within_tolerance(policy: Policy, trial: Trial, action: np.ndarray, state: Singles) -> Bools:
     """`[step]`: whether rounding can explain the action, and the state if the agent shows one."""
     network, stage = policy.network, policy.wiring.action
-    slack = _slack(policy, trial)
+    slack = rounding_slack(policy, trial)
     found, outputs = trial.expected._replace(action=action), slack[:, network.hidden :]
     if isinstance(stage, Choice):
-        agrees = _choices_agree(stage, trial, found, outputs)
+        agrees = choices_agree(stage, trial, found, outputs)
     else:
-        agrees = np.logical_and.reduce(_commands_agree(stage, trial, found, outputs), axis=1)
+        agrees = np.logical_and.reduce(commands_agree(stage, trial, found, outputs), axis=1)
     if state.size:
         error = np.abs(state - trial.expected.next_state)
         agrees &= (error <= slack[:, network.remembered]).all(axis=1)

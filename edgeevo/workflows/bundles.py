@@ -1,12 +1,11 @@
 """Exports that bring an agent along: the Arduino library, and a folder for a Raspberry Pi."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-from edgeevo.core.errors import InputError
-from edgeevo.core.files import write_whole
 from edgeevo.firmware_export.arduino import ANY_ARDUINO, NOTICE, library_files
 from edgeevo.firmware_export.board import load_board
 from edgeevo.firmware_export.c_export import Goal
@@ -15,6 +14,7 @@ from edgeevo.firmware_export.firmware import build_firmware
 from edgeevo.firmware_export.fixed import Controller, FixedPolicy
 from edgeevo.hil import frames
 from edgeevo.workflows.export import Export, export_c, export_onnx
+from edgeevo.workflows.overwriting import require_ours, write_all
 
 _HIL = Path(frames.__file__).parent
 _PROGRAMS = {"agent-arm64": "pi", "agent-arm": "pi32"}  # as systemd names the architectures
@@ -35,9 +35,7 @@ def export_arduino(
     texts = library_files(policy, ANY_ARDUINO, name)
     files = _claim(Path(out), {path: text.encode() for path, text in texts.items()})
     c = export_c(policy, Path(out, "src"), name, goal=goal, flash_bytes=flash_bytes)
-    for path, content in files.items():
-        write_whole(path, content)
-    return replace(c, files=(*c.files, *files))
+    return replace(c, files=(*c.files, *write_all(files)))
 
 
 def export_pi(
@@ -61,8 +59,7 @@ def export_pi(
     files = _claim(Path(out), programs | _pi_texts(name))
     c = export_c(policy, out, name, goal=goal, flash_bytes=flash_bytes)
     onnx = export_onnx(policy.original if isinstance(policy, FixedPolicy) else policy, out, name)
-    for path, content in files.items():
-        write_whole(path, content)
+    for path in write_all(files):
         if path.name in programs:
             path.chmod(0o755)
     evidence = f"C: {c.evidence}; ONNX: {onnx.evidence}" if c.checked else ""
@@ -85,18 +82,8 @@ def _pi_texts(name: str) -> dict[str, bytes]:
 
 def _claim(folder: Path, contents: Mapping[str, bytes]) -> dict[Path, bytes]:
     """Those of the files that are to be written. Refuses to replace any of the user's own."""
-    files = {}
-    for name, content in contents.items():
-        path = folder / name
-        try:
-            old = path.read_bytes()
-        except FileNotFoundError:
-            old = None
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {error.strerror}.") from None
-        if old is not None and path.suffix in _STARTERS:
-            continue
-        if old is not None and not any(mark in old for mark in _MARKS):
-            raise InputError(f"{path} is not from an earlier export. Choose another folder.")
-        files[path] = content
+    files = {folder / name: content for name, content in contents.items()}
+    kept = {path for path in files if path.suffix in _STARTERS and os.path.lexists(path)}
+    files = {path: content for path, content in files.items() if path not in kept}
+    require_ours(files, *_MARKS)
     return files

@@ -8,12 +8,12 @@ from os import PathLike
 from pathlib import Path
 
 from edgeevo.core.errors import InputError
-from edgeevo.core.files import write_whole
 from edgeevo.firmware_export import c_export
 from edgeevo.firmware_export.c_check import check_c, system_compiler
 from edgeevo.firmware_export.c_text import require_name
 from edgeevo.firmware_export.fixed import Controller, FixedPolicy
 from edgeevo.firmware_export.trials import STEPS, trials
+from edgeevo.workflows.overwriting import require_ours, write_all
 
 _BOARD = "stm32f4"
 
@@ -51,7 +51,7 @@ def export_c(
     files_named = functools.partial(c_export.c_files, policy, goal=goal, flash_bytes=flash_bytes)
     files = files_named(name)
     contents = {Path(out, file): text.encode() for file, text in files.items()}
-    _require_ours(contents, c_export.SIGNATURE)
+    require_ours(contents, c_export.SIGNATURE)
     obstacles = []
     checks: list[Callable[[], str]] = [
         lambda: _check_on_this_computer(policy, name, files),
@@ -63,11 +63,11 @@ def export_c(
         except InputError as obstacle:  # a missing or broken tool; a mismatch is a CheckError
             obstacles.append(str(obstacle))
         else:
-            return Export(_write(contents), True, evidence)
+            return Export(write_all(contents), True, evidence)
     remedy = "\n".join(
         ["The C is not checked: that takes a compiler or a virtual board.", *obstacles]
     )
-    return Export(_write(contents), False, remedy=remedy)
+    return Export(write_all(contents), False, remedy=remedy)
 
 
 def export_onnx(policy: Controller, out: str | PathLike[str], name: str = "policy") -> Export:
@@ -81,9 +81,9 @@ def export_onnx(policy: Controller, out: str | PathLike[str], name: str = "polic
         raise InputError("An ONNX export is float32. Leave out --precision, or export C.")
     model = onnx_export.onnx_model(policy, name).SerializeToString()
     contents = {Path(out, f"{name}.onnx"): model}
-    _require_ours(contents, onnx_export.SIGNATURE)
+    require_ours(contents, onnx_export.SIGNATURE)
     OnnxPolicy(policy, model).check()
-    return Export(_write(contents), True, "within tolerance of the host, run by onnxruntime")
+    return Export(write_all(contents), True, "within tolerance of the host, run by onnxruntime")
 
 
 def _check_on_this_computer(policy: Controller, name: str, files: Mapping[str, str]) -> str:
@@ -110,26 +110,3 @@ def _check_on_a_virtual_board(policy: Controller, files: Mapping[str, str]) -> s
             answers = board.agent.step(slots, step == 0, trial.observations)
             trial.require_bits(f"The C export, on a virtual {_BOARD},", **answers._asdict())
     return f"the host's bits, on a virtual {_BOARD}"
-
-
-def _require_ours(contents: Mapping[Path, bytes], signature: bytes) -> None:
-    """Refuse to replace any file but an earlier export."""
-    for path in contents:
-        try:
-            with path.open("rb") as file:
-                ours = file.read(len(signature)) == signature
-        except FileNotFoundError:
-            continue
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {error.strerror}.") from None
-        if not ours:
-            raise InputError(
-                f"{path} exists, and edgeevo did not write it. Move it, or export into another "
-                "folder or under another name."
-            )
-
-
-def _write(contents: Mapping[Path, bytes]) -> tuple[Path, ...]:
-    for path, content in contents.items():
-        write_whole(path, content)
-    return tuple(contents)

@@ -59,7 +59,7 @@ def test_a_new_export_keeps_the_sketch_that_the_user_filled_in(tmp_path):
 )
 def test_a_file_of_the_users_is_not_replaced(tmp_path, export, file):
     (tmp_path / file).write_text("mine")
-    with pytest.raises(InputError, match=f"{file} is not from an earlier export"):
+    with pytest.raises(InputError, match=f"{file} exists, and edgeevo did not write it"):
         export(POLICY, tmp_path)
     assert texts(tmp_path) == {file: "mine"}
 
