@@ -83,7 +83,7 @@ class Agent:
         self._last: Frame | None = None
 
     def reply_to(self, request: Frame) -> Frame | None:
-        if request.kind & Kind.REPLY:  # an echo
+        if not 0 < request.kind < Kind.REPLY:  # no request, but perhaps an echo
             return None
         if request.kind != Kind.HELLO and self._last and request.sequence == self._last.sequence:
             return self._last

@@ -191,7 +191,8 @@ uint8_t ee_agent_receive(ee_agent *agent, uint8_t byte)
 
     /* A line that echoes hands the agent its own replies; answering them would never end. And a
      * request that overtakes the last response is a retry, which that response will answer. */
-    if (length < EE_HEADER_BYTES || (agent->request[0] & EE_REPLY) || agent->response.frame) {
+    if (length < EE_HEADER_BYTES || agent->request[0] == 0 || agent->request[0] >= EE_REPLY ||
+        agent->response.frame) {
         return 0;
     }
     const uint8_t reason = serve(agent, length - EE_HEADER_BYTES);

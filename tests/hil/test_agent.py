@@ -129,6 +129,7 @@ def test_noise_and_damaged_or_oversized_frames_are_ignored(port, policy):
         port.write(good[:at] + good[at + 1 :])
     port.write(Frame(Kind.STEP, 2, GO_ON * 31).encode())
     port.write(Frame(Kind.STEP | Kind.REPLY, 2, GO_ON).encode())
+    port.write(Frame(0, 2, GO_ON).encode())
     port.write(np.random.default_rng(0).bytes(3000))
     assert ask(port, Kind.STEP, 2, GO_ON).payload == host_answers(policy, 2)[1]
 
