@@ -7,7 +7,10 @@ from .core.policy import Policy as Policy
 from .core.policy_file import load_policy as load_policy
 from .core.policy_file import save_policy as save_policy
 from .firmware_export.calibration import to_int16 as to_int16
+from .hil.cable import Cable as Cable
 from .hil.device import connect as connect
+from .hil.loops import RealTime as RealTime
+from .hil.trace import replay as replay
 from .hil.virtual import virtual_board as virtual_board
 from .methods.cma import Cma as Cma
 from .methods.es import Es as Es
@@ -36,6 +39,7 @@ from .sim.task import Task as Task
 from .training.loop import resume as resume
 from .training.loop import train as train
 from .training.sitting import Run as Run
+from .workflows.boards import open_boards as open_boards
 from .workflows.bundles import export_arduino as export_arduino
 from .workflows.bundles import export_pi as export_pi
 from .workflows.compare import Entrant as Entrant
@@ -47,4 +51,7 @@ from .workflows.flash import flash as flash
 from .workflows.footprint import footprint as footprint
 from .workflows.hil import run_in_the_loop as run_in_the_loop
 from .workflows.importing import import_policy as import_policy
+from .workflows.rigs import build_rig as build_rig
+from .workflows.rigs import open_rig as open_rig
 from .workflows.reproduce import reproduce as reproduce
+from .workflows.verdict import Requirements as Requirements

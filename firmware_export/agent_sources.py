@@ -38,6 +38,6 @@ def agent_sources(board: Board, policy: Controller | None, uploads: bool = False
 
 
 def upload_capacity(board: Board) -> int:
-    """The bytes in each of the loader's two banks. 0 leaves it to the compiler, which knows more."""
+    """The bytes in each of the loader's two banks. 0 leaves it to `ee_config.h`."""
     ram = board.ram.size
     return board.upload_bytes or max(0, min(ram // 3, (ram - _OTHER_RAM_BYTES) // 2)) // 4 * 4

@@ -4,7 +4,8 @@ import contextlib
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, cast
 
@@ -32,37 +33,57 @@ _EMULATOR = [sys.executable, "-P", "-m", "edgeevo.hil.emulator"]
 class CortexM(VirtualBoard):
     def __init__(self, firmware: Firmware, process: subprocess.Popen[bytes]) -> None:
         super().__init__(firmware, process)
+        self._speaking = threading.Lock()  # a cable presses reset from its own thread
+        self._fault = ""
         self.port = f"socket://127.0.0.1:{self._order(Boot(firmware.board, firmware.image)).port}"
 
     def reset(self) -> None:
-        """Press the reset button."""
         self._order(Reset())
 
     def measure(self, observations: ArrayLike) -> list[Cost]:
         return self._order(_measure(self.firmware, observations)).costs
 
     def wait(self) -> None:
-        self._next_report()
+        self._process.wait()
+        self.require_running()
 
     def require_running(self) -> None:
         self.reset()  # a board that has stopped answers any order with the reason
 
     def _order(self, order: Boot | Reset | Measure) -> Report:
         orders = cast(IO[bytes], self._process.stdin)
-        with contextlib.suppress(BrokenPipeError):  # the board has stopped; its report says why
-            orders.write(msgspec.json.encode(order) + b"\n")
-            orders.flush()
-        return self._next_report()
-
-    def _next_report(self) -> Report:
-        line = cast(IO[bytes], self._process.stdout).readline()
+        with self._speaking:
+            with contextlib.suppress(BrokenPipeError):  # the board has stopped; its report says why
+                orders.write(msgspec.json.encode(order) + b"\n")
+                orders.flush()
+            line = cast(IO[bytes], self._process.stdout).readline()
         report = msgspec.json.decode(line or b"{}", type=Report)
-        if report.fault or not line:
-            self._stopped(report.fault)
+        self._fault = report.fault or self._fault
+        if self._fault or not line:
+            self._stopped(self._fault)
         return report
 
 
 class Pi(VirtualBoard):
+    def __init__(
+        self, firmware: Firmware, start: Callable[[], subprocess.Popen[bytes]], port: str
+    ) -> None:
+        super().__init__(firmware, start())
+        self.port, self._start = port, start
+        self._restarting = threading.Lock()
+
+    def reset(self) -> None:
+        """Start the agent again, as its service does."""
+        with self._restarting:
+            self._process = self._start()
+
+    def wait(self) -> None:
+        while True:
+            (process := self._process).wait()
+            with self._restarting:
+                if process is self._process:
+                    return super().wait()
+
     def measure(self, observations: ArrayLike) -> list[Cost]:
         return measure_arm(self.firmware, observations)
 
@@ -78,10 +99,14 @@ def boot_pi(firmware: Firmware) -> Iterator[Pi]:
     cpu = firmware.board.cpu
     with tempfile.TemporaryDirectory(prefix="edgeevo-") as folder, terminal() as (far, name):
         command = [QEMU[cpu].name, "-cpu", _QEMU_MODELS[cpu], str(*firmware.save(Path(folder)))]
-        with child(command, stdin=far, stdout=far, stderr=subprocess.PIPE) as process:
-            board = Pi(firmware, process)
-            board.port = name
-            yield board
+        with contextlib.ExitStack() as running:
+
+            def start() -> subprocess.Popen[bytes]:
+                running.close()
+                agent = child(command, stdin=far, stdout=far, stderr=subprocess.PIPE)
+                return running.enter_context(agent)
+
+            yield Pi(firmware, start, name)
 
 
 def measure_arm(firmware: Firmware, observations: ArrayLike) -> list[Cost]:

@@ -9,6 +9,7 @@ from edgeevo.core.jit import kernel
 from edgeevo.core.policy import Policy
 from edgeevo.firmware_export.fixed import Controller
 from edgeevo.hil.job import Job, Moment
+from edgeevo.hil.referee import Round
 from edgeevo.hil.timing import Trip
 from edgeevo.sim.exploration import exploration_draw, explore
 from edgeevo.sim.lesson import Rule
@@ -32,13 +33,13 @@ class Bench:
     def advance(
         self,
         actions: np.ndarray,
-        answers: np.ndarray | None,
-        trip: Trip | None,
+        asked: Round | None,
+        trip: Trip,
         missed: bool = False,
     ) -> bool:
         """Step the plants. Returns whether an episode ended; one that waits then takes its slot.
 
-        `answers` are the board's to the present observations, if it was asked, and took `trip`.
+        If the board was `asked` about the present observations, its answers took `trip`.
         """
         job, slots = self.job, np.array(self.plant.tags)
         episodes, ages = self._episodes[slots], self.ages[slots]
@@ -56,14 +57,18 @@ class Bench:
         for lane in range(len(slots) if job.trace else 0):
             facts = seen[lane].tolist(), actions[lane].tolist(), float(step.rewards[lane])
             moment = Moment(int(episodes[lane]), int(ages[lane]), *facts, missed=missed)
-            if answers is not None and trip:
-                moment.answer = np.ravel(answers[lane]).astype(float).tolist()
+            if asked:
+                moment.answer = np.ravel(asked.action[lane]).astype(float).tolist()
+                moment.fault, moment.state = (
+                    bool(asked.fault[lane]),
+                    asked.next_state[lane].tolist(),
+                )
                 moment.compute_us, moment.link_us = trip.microseconds
             self._moments[slots[lane]].append(moment)
-        ended = step.ended.nonzero()[0]
+        ended = step.ended.nonzero()[0].tolist()
         for lane in ended:
             self._finish(step, lane, episodes[lane])
-        return bool(len(ended))
+        return bool(ended)
 
     def give_back(self) -> int:
         """Let the episodes that are under way wait again, unscored. Returns how many there were."""

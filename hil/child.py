@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from edgeevo.core.errors import CheckError
 from edgeevo.firmware_export.firmware import Firmware
+from edgeevo.hil.cable import Relay
 from edgeevo.hil.orders import Cost
 
 
@@ -20,10 +21,15 @@ class VirtualBoard(ABC):
     """A running board. `port` is what `connect`, or any program that uses pyserial, opens."""
 
     port: str
+    relay: Relay | None = None  # if it is behind a Cable
 
     def __init__(self, firmware: Firmware, process: subprocess.Popen[bytes]) -> None:
         self.firmware = firmware
         self._process = process
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Press the reset button."""
 
     @abstractmethod
     def measure(self, observations: ArrayLike) -> list[Cost]:

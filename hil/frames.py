@@ -13,6 +13,7 @@ from cobs import cobs
 
 VERSION = 1
 SEQUENCES = 1 << 16
+BITS_PER_BYTE = 10  # on a UART, with the start and stop bits
 FIRST_STEP = 0x80  # in a question's slot byte: reset the slot's state before this step
 FIRST_PIECE, LAST_PIECE = 0x01, 0x02  # in an upload's first byte
 NOTICES = range(0xF0, 0xFF)  # the kinds that an agent sends unasked

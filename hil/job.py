@@ -31,6 +31,8 @@ class Moment(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     action: list[float]  # what the plant took
     reward: float
     answer: list[float] | None = None  # the board's to this observation, if it was asked
+    fault: bool = False  # the board's flag
+    state: list[float] = []  # the board's, if it shows it
     missed: bool = False  # no answer came in time
     compute_us: float | None = None
     link_us: float | None = None
@@ -102,14 +104,14 @@ class Job:
             self._waiting[player].extendleft(sorted(episodes, reverse=True))
             self._turns.appendleft(player)
 
-    def episodes(self, which: Bools | slice = slice(None)) -> Episodes:
-        returns, steps, succeeded = (column[which] for column in self.played[:3])
+    def episodes(self) -> Episodes:
+        """Those that have finished, in order."""
+        played, done = self.played, self.finished
+        kept = Episodes(played.returns[done], played.steps[done], played.succeeded[done])
         if self.log is None:
-            return Episodes(returns, steps, succeeded)
-        every = transitions_in(self.log, self.played.steps)
-        kept = np.zeros(len(self.seeds), np.bool_)
-        kept[which] = True
-        return Episodes(returns, steps, succeeded, every.rows(kept.repeat(self.played.steps + 1)))
+            return kept
+        every = transitions_in(self.log, played.steps)
+        return kept._replace(transitions=every.rows(done.repeat(played.steps + 1)))
 
     @contextlib.contextmanager
     def keeping_finished(self) -> Iterator[None]:
@@ -118,5 +120,4 @@ class Job:
             yield
         except SilenceError as error:
             count = f"{self.finished.sum():,} of {len(self.seeds):,} episodes had finished."
-            kept = self.episodes(self.finished)
-            raise CutShortError(f"{error} {count}", kept, self.finished) from None
+            raise CutShortError(f"{error} {count}", self.episodes(), self.finished) from None

@@ -10,7 +10,16 @@ from typing import NamedTuple
 import serial
 
 from edgeevo.core.errors import InputError
-from edgeevo.hil.frames import NOTICES, OVERHEAD, SEQUENCES, Decoder, Frame, Kind, Reason
+from edgeevo.hil.frames import (
+    BITS_PER_BYTE,
+    NOTICES,
+    OVERHEAD,
+    SEQUENCES,
+    Decoder,
+    Frame,
+    Kind,
+    Reason,
+)
 from edgeevo.hil.ports import Port, attached_ports, describe, find_again
 
 BAUD = 115_200
@@ -21,7 +30,6 @@ _FIRST_PATIENCE, _LEAST_PATIENCE, _MOST_PATIENCE = 0.2, 0.03, 1.0
 _LOOK_SECONDS = 0.05  # between looks for a port that has gone
 _MOST_NOTICES = 1 << 16  # kept for a caller that does not listen
 _READ_SECONDS = 0.02
-_BITS_PER_BYTE = 10  # with the start and stop bits
 
 
 class Lines(NamedTuple):
@@ -67,7 +75,7 @@ class Link:
         self, port: str, baud: int = BAUD, timeout: float = TIMEOUT, lines: Lines = ASSERTED
     ) -> None:
         self.retries = 0
-        self._baud, self._timeout, self._lines = baud, timeout, lines
+        self._baud, self.timeout, self._lines = baud, timeout, lines
         self._sequence = 0
         self._slowest, self._patience = 0.0, _FIRST_PATIENCE
         self._notices: deque[Frame] = deque(maxlen=_MOST_NOTICES)
@@ -80,14 +88,14 @@ class Link:
     def reopen(self) -> None:
         """Wait for a port that has gone. It may come back under another name."""
         self.close()
-        give_up = time.monotonic() + self._timeout
+        give_up = time.monotonic() + self.timeout
         while time.monotonic() < give_up:
             if name := find_again(self._place):
                 with contextlib.suppress(LinkError):  # a new port is forbidden for a moment
                     return self._open(name)
             time.sleep(_LOOK_SECONDS)
         raise SilenceError(
-            f"The port {self.port} went away, and did not come back in {self._timeout:g} s. Check "
+            f"The port {self.port} went away, and did not come back in {self.timeout:g} s. Check "
             "the cable and the board's power."
         )
 
@@ -130,7 +138,7 @@ class Link:
                 port,
                 self._baud,
                 timeout=_READ_SECONDS,
-                write_timeout=self._timeout,
+                write_timeout=self.timeout,
                 exclusive=True,
                 do_not_open=True,
             )
@@ -154,16 +162,16 @@ class Link:
         """A retry that comes early could overflow a busy board's buffer, so patience grows with
         each one, and shrinks only by round trips that needed none (Karn's rule)."""
         encoded, greeting = request.encode(), request.kind == Kind.HELLO
-        on_the_wire = (len(encoded) + expected) * _BITS_PER_BYTE / self._baud
+        on_the_wire = (len(encoded) + expected) * BITS_PER_BYTE / self._baud
         began, retries = time.monotonic(), self.retries
         while True:
             self._serial.write(encoded)
             patience = max(self._patience, _FIRST_PATIENCE * greeting)
             if reply := self._await_reply(request, expected, on_the_wire + patience):
                 break
-            if time.monotonic() > began + on_the_wire + self._timeout:
+            if time.monotonic() > began + on_the_wire + self.timeout:
                 raise SilenceError(
-                    f"No answer on {self.port} for {self._timeout:g} s at {self._baud} baud. Check "
+                    f"No answer on {self.port} for {self.timeout:g} s at {self._baud} baud. Check "
                     "that this is the board's port, and that the board runs edgeevo's firmware."
                 )
             self.retries += 1

@@ -1,9 +1,11 @@
 """The two ways to close the loop: the plant waits for the board, or it keeps its own pace."""
 
+import math
 import time
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from edgeevo.core.limits import require_within
 from edgeevo.core.stages import Choice
@@ -11,6 +13,7 @@ from edgeevo.hil.agent import Agent
 from edgeevo.hil.bench import Bench
 from edgeevo.hil.referee import Referee, Round
 from edgeevo.hil.timing import Trip
+from edgeevo.sim.plant import Plant
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,8 @@ class RealTime:
 def in_lockstep(agent: Agent, bench: Bench, referee: Referee) -> None:
     """Every episode under way takes one step for each frame."""
     while bench.plant.tags and not bench.job.stopped:
-        actions, trip = _ask(agent, bench, referee, time.perf_counter())
-        bench.advance(actions, actions, trip)
+        asked, trip = _ask(agent, bench, referee, time.perf_counter())
+        bench.advance(asked.action, asked, trip)
         referee.keep_up()
 
 
@@ -46,23 +49,34 @@ def in_real_time(agent: Agent, bench: Bench, referee: Referee, pace: RealTime) -
     assert timing
     deadline = pace.period if pace.deadline is None else pace.deadline
     safe = [stage.safe] if isinstance(stage, Choice) else [each.safe for each in stage.actuators]
+    _warm_up(agent, bench, safe)
     while bench.plant.tags:
         in_force, tick, ended = np.array([safe]), time.perf_counter(), False
         while not ended:
-            time.sleep(max(0.0, tick - time.perf_counter()))
-            answer, trip = _ask(agent, bench, referee, tick)
-            asked, came = tick, tick + trip.delay
-            while not ended and (tick == asked or came > tick - pace.period + deadline):
-                in_force = answer if came <= tick + deadline else in_force
-                missed = trip.delay > deadline
-                ended = bench.advance(in_force, answer if tick == asked else None, trip, missed)
+            if (early := tick - time.perf_counter()) > 0:
+                time.sleep(early)
+            asked, trip = _ask(agent, bench, referee, tick)
+            missed = trip.delay > deadline
+            late = max(0, math.ceil((trip.delay - deadline) / pace.period))  # in steps
+            for step in range(late + 1):
+                in_force = asked.action if step == late else in_force
                 timing.deadlines += 1
                 timing.missed += missed
-                tick += pace.period
+                if ended := bench.advance(in_force, None if step else asked, trip, missed):
+                    break
+            tick += (late + 1) * pace.period
         referee.keep_up()  # only now, since comparing would cost deadlines
 
 
-def _ask(agent: Agent, bench: Bench, referee: Referee, due: float) -> tuple[np.ndarray, Trip]:
+def _warm_up(agent: Agent, bench: Bench, action: ArrayLike) -> None:
+    """A first step loads kernels, and has an emulator translate the firmware. The clock waits."""
+    plant = Plant(bench.job.task)
+    plant.start(0, tag=0)
+    agent.step_with_state([0], True, plant.observations, timed=True)
+    plant.step(action)
+
+
+def _ask(agent: Agent, bench: Bench, referee: Referee, due: float) -> tuple[Round, Trip]:
     slots, observations, timing = (
         np.array(bench.plant.tags),
         bench.plant.observations,
@@ -72,10 +86,11 @@ def _ask(agent: Agent, bench: Bench, referee: Referee, due: float) -> tuple[np.n
     sent = time.perf_counter()
     answers, shown = agent.step_with_state(slots, first, observations, timed=bool(timing))
     came, compute = time.perf_counter(), agent.compute_seconds
-    referee.note(Round(slots, first, observations, *answers, shown))
+    asked = Round(slots, first, observations, *answers, shown)
+    referee.note(asked)
     each = compute / len(slots) if agent.identity.timed else None
     # A virtual Uno's clock is its own, and may run ahead of the host's.
     trip = Trip(each, max(0.0, came - sent - compute), came - due)
     if timing:
         timing.note(trip)
-    return answers.action, trip
+    return asked, trip

@@ -3,6 +3,7 @@
 from array import array
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -20,7 +21,7 @@ class Trip(NamedTuple):
         return compute, round(1e6 * self.link, 1)
 
 
-class Spread(NamedTuple):
+class Spread(msgspec.Struct, frozen=True):
     """In microseconds."""
 
     median: float

@@ -34,6 +34,13 @@ SIMAVR = (
 
 
 class Uno(VirtualBoard):
+    def __init__(self, firmware: Firmware, process: subprocess.Popen[bytes], port: str) -> None:
+        super().__init__(firmware, process)
+        self.port = self._terminal = port
+
+    def reset(self) -> None:
+        os.close(os.open(self._terminal, os.O_RDWR | os.O_NOCTTY))
+
     def measure(self, observations: ArrayLike) -> list[Cost]:
         return measure_uno(self.firmware, observations)
 
@@ -43,8 +50,7 @@ def boot_uno(firmware: Firmware) -> Iterator[Uno]:
     with _driver(firmware, "serve") as command, terminal() as (far, name):
         os.set_blocking(far, False)
         with child([*command, str(far), name], pass_fds=[far], stderr=subprocess.PIPE) as process:
-            board = Uno(firmware, process)
-            board.port = name
+            board = Uno(firmware, process, name)
             assert process.stdout
             if not process.stdout.readline():  # it speaks once it watches the port
                 board.wait()

@@ -12,6 +12,7 @@ from edgeevo.firmware_export.firmware import Firmware, build_firmware
 from edgeevo.firmware_export.fixed import Controller
 from edgeevo.firmware_export.tools import Tool, require
 from edgeevo.hil.arm import QEMU, UNICORN, boot_cortex_m, boot_pi, measure_arm
+from edgeevo.hil.cable import Cable, Relay
 from edgeevo.hil.child import VirtualBoard
 from edgeevo.hil.link import LinkError
 from edgeevo.hil.orders import Cost
@@ -37,11 +38,14 @@ def require_emulator(board: Board) -> None:
 
 
 @contextlib.contextmanager
-def boot(firmware: Firmware) -> Iterator[VirtualBoard]:
+def boot(firmware: Firmware, cable: Cable | None = None) -> Iterator[VirtualBoard]:
     """Run `firmware` on the board that it was built for, until the block ends."""
     require_emulator(firmware.board)
     start = {"atmega328p": boot_uno, "linux": boot_pi}.get(firmware.board.chip, boot_cortex_m)
-    with start(firmware) as board:
+    with start(firmware) as board, contextlib.ExitStack() as plugged:
+        if cable:
+            board.relay = Relay(cable, board.port, board.reset)
+            board.port = plugged.enter_context(contextlib.closing(board.relay)).port
         try:
             yield board
         except LinkError:
@@ -50,14 +54,14 @@ def boot(firmware: Firmware) -> Iterator[VirtualBoard]:
 
 
 def virtual_board(
-    name: str, policy: Controller | None = None, goal: Goal = "speed"
+    name: str, policy: Controller | None = None, goal: Goal = "speed", cable: Cable | None = None
 ) -> contextlib.AbstractContextManager[VirtualBoard]:
     """Build firmware for `policy`, or with None for uploads, and boot it.
 
     with virtual_board("stm32f4", policy) as virtual, connect(virtual.port) as board:
         print(evaluate(policy, task, on=board))
     """
-    return boot(build_firmware(policy, load_board(name), goal=goal))
+    return boot(build_firmware(policy, load_board(name), goal=goal), cable)
 
 
 def measure(firmware: Firmware, observations: ArrayLike) -> list[Cost]:

@@ -8,12 +8,15 @@ import pytest
 from samples import random_network, random_policy
 from serial.tools.list_ports_common import ListPortInfo
 
+from edgeevo.core.batch import gather
 from edgeevo.core.policy import Origin, Policy
-from edgeevo.core.stages import Choice
+from edgeevo.core.stages import Choice, Label, Scaled, Wiring
 from edgeevo.firmware_export.board import load_board
 from edgeevo.firmware_export.calibration import to_int16
 from edgeevo.firmware_export.firmware import build_tools
 from edgeevo.hil.virtual import emulator_tools
+from edgeevo.sim.compiled_plant import compile_plant
+from edgeevo.sim.scoring import scoring_seeds
 
 
 def need(*tools):
@@ -50,3 +53,17 @@ def assert_same_episodes(found, expected):
     columns = [(*each[:3], *(each.transitions or ())) for each in (found, expected)]
     for ours, theirs in zip(*columns, strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def job_for(task, networks, episodes, hidden=3):
+    """The arguments of `play`, for recurrent networks of many topologies."""
+    rng, count = np.random.default_rng(0), len(compile_plant(task).signals)
+    labels = tuple(Label(f"x{index}") for index in range(count))
+    wiring = Wiring(labels, tuple(Scaled(i, -9, 9) for i in range(count)), task.action.stage())
+    shape = {"recurrent": True, "activations": ("tanh", "identity")}
+    population = [
+        random_network(rng, count, wiring.action.outputs, rng.integers(hidden + 1), **shape)
+        for _ in range(networks)
+    ]
+    players = rng.integers(networks, size=episodes).astype(np.int32)
+    return task, wiring, gather(population), players, scoring_seeds(1, episodes)

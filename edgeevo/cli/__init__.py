@@ -23,9 +23,11 @@ COMMANDS = {
     "import": ("importing:import_", "Turn an ONNX or neat-python policy into a policy file."),
     "footprint": ("boards:footprint", "Report a policy's memory and time on each board."),
     "flash": ("boards:flash", "Put a policy on a real board, and confirm that it runs."),
-    "hil": ("boards:hil", "Test a policy on a board, in the loop with its plant."),
+    "hil": ("hil:hil", "Test a policy on a board, in the loop with its plant."),
+    "replay": ("hil:replay", "Play a board's trace again on the host."),
     "board": ("boards:board", "Start a virtual board and print its port."),
     "boards": ("boards:boards", "List the boards."),
+    "rig": ("rig:rig", "Build firmware for a physical plant, or score a policy on it."),
     "tasks": ("tasks:tasks", "List the built-in tasks."),
     "check": ("tasks:check", "Say whether a task is deterministic, finite and fast."),
 }

@@ -1,8 +1,7 @@
-"""The commands for boards: `flash`, `hil`, `footprint`, `board` and `boards`."""
+"""The commands for boards: `flash`, `footprint`, `board` and `boards`."""
 
 import contextlib
 import sys
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -10,41 +9,38 @@ import msgspec
 from cyclopts import Parameter
 
 from edgeevo.cli.export import FLOAT32, Precision
+from edgeevo.cli.firmware import (
+    BOARD,
+    Aim,
+    BadCable,
+    BuiltIn,
+    Calibration,
+    Compiler,
+    Keep,
+    PolicyFile,
+    file_rows,
+    footprint_rows,
+    step_time,
+)
 from edgeevo.cli.output import Json, console, show, show_table
 from edgeevo.core.errors import InputError
 from edgeevo.core.policy_file import load_policy
 from edgeevo.firmware_export.board import Board, board_names, boards_with_usb, load_board
-from edgeevo.firmware_export.c_export import Goal
 from edgeevo.firmware_export.firmware import TooBigError, build_tools
 from edgeevo.firmware_export.flashers import flasher
-from edgeevo.firmware_export.toolchain import Toolchain
 from edgeevo.firmware_export.tools import MissingToolError
 from edgeevo.hil.ports import attached_ports
 from edgeevo.hil.virtual import emulator_tools, virtual_board
-from edgeevo.sim.loading import task_of
 from edgeevo.workflows import flash as flashing
 from edgeevo.workflows import footprint as measuring
 from edgeevo.workflows.footprint import Footprint
-from edgeevo.workflows.hil import LoopResult, run_in_the_loop
-
-_BOARD = "One of `edgeevo boards`, a board's .toml file, or a full Arduino name."
-PolicyFile = Annotated[Path, Parameter(help="A policy file or a run folder.")]
-BuiltIn = Annotated[
-    Path | None, Parameter(help="A policy file or a run folder. Without one, it takes uploads.")
-]
-Calibration = Annotated[
-    str | None, Parameter(help="Where int16 is calibrated. By default, the policy's own task.")
-]
-Aim = Annotated[Goal, Parameter(help="What the C is built for. Too large for speed, it is small.")]
-Keep = Annotated[Path | None, Parameter(help="A folder to keep the firmware in.")]
-Compiler = Annotated[Toolchain, Parameter(help="For a Cortex-M: ziglang, or arm-none-eabi-gcc.")]
 
 
 def flash(
     policy: BuiltIn = None,
     /,
     *,
-    board: Annotated[str, Parameter(help=_BOARD)],
+    board: Annotated[str, Parameter(help=BOARD)],
     port: Annotated[str, Parameter(help="Its serial port. No other device is touched.")],
     drive: Annotated[Path | None, Parameter(help="Its USB drive, to flash it by a copy.")] = None,
     task: Calibration = None,
@@ -65,105 +61,14 @@ def flash(
     sizes = {"flash_bytes": cost.flash_bytes, "ram_bytes": cost.ram_bytes}
     holds = f"{done.policy_hash or 'any that is uploaded'}, by handshake"
     rows = [("Board", f"{name} on {done.port}"), ("Policy", holds)]
-    show(json, {**facts, **sizes}, [*rows, *_footprint_rows(cost), *_file_rows(done.files)])
-
-
-def hil(
-    policy: PolicyFile,
-    /,
-    *,
-    board: Annotated[str | None, Parameter(help=f"{_BOARD} By default stm32f4.")] = None,
-    port: str | None = None,
-    task: str | None = None,
-    episodes: int | None = None,
-    seed: int = 0,
-    goal: Aim = "speed",
-    out: Keep = None,
-    toolchain: Compiler = "zig",
-    numbers: Precision = FLOAT32,
-    json: Json = False,
-) -> None:
-    """Test a policy on a board, in the loop with its plant.
-
-    Parameters
-    ----------
-    port
-        The serial port of a board that holds the firmware. Without it, the board is virtual.
-    task
-        The plant, if not the one that the policy was trained on. int16 is calibrated on it.
-    episodes
-        By default, as many as take some thousands of steps.
-    seed
-        Chooses the episodes, as it does for `edgeevo evaluate`.
-    """
-    original = load_policy(policy)
-    result = run_in_the_loop(
-        numbers.apply(original, None if numbers.recording else task),
-        task_of(original, task),
-        board,
-        port=port,
-        episodes=episodes,
-        seed=seed,
-        out=out,
-        goal=goal,
-        toolchain=toolchain,
-    )
-    rows = [("Score", str(result.score)), *loop_rows(result), *_file_rows(result.files)]
-    show(json, loop_facts(result), rows)
-    result.require_match()
-
-
-def loop_facts(result: LoopResult) -> dict[str, object]:
-    """The result for `--json`."""
-    score, facts = result.score, dict(vars(result))
-    return {
-        **asdict(facts.pop("footprint")),
-        **facts,
-        "score": score.mean,
-        "interval": score.interval,
-        "episodes": score.episodes,
-        "success": score.success,
-    }
-
-
-def loop_rows(result: LoopResult) -> list[tuple[str, str]]:
-    """The result for people, without the score and the files."""
-    where = f"{result.board} on {result.port}" if result.port else f"virtual {result.board}"
-    measure = "" if result.exact else ", within the tolerance of ONNX"
-    return [
-        ("Board", f"{where}, {result.steps_per_second:,.0f} steps a second"),
-        *_footprint_rows(result.footprint),
-        ("Mismatches", f"{result.mismatches:,} in {result.steps:,} steps{measure}"),
-    ]
-
-
-def _footprint_rows(cost: Footprint) -> list[tuple[str, str]]:
-    rows = []
-    if cost.flash_bytes is not None:
-        rows.append(("Flash", f"{cost.flash_bytes:,} bytes, with the serial agent"))
-        rows.append(("RAM", f"{cost.ram_bytes:,} bytes, with the agent's buffers; no stack"))
-    if cost.instructions is not None:
-        time = f" ({_time(cost)})" if _time(cost) else ""
-        rows.append(("Stack", f"{cost.stack_bytes:,} bytes in a step"))
-        rows.append(("Instructions", f"{cost.instructions:,} a step{time}, the most in a sample"))
-    return rows
-
-
-def _time(cost: Footprint) -> str:
-    if cost.microseconds:
-        return f"{cost.microseconds:,.0f} us"
-    return f"over {int(cost.least_microseconds):,} us" if cost.least_microseconds else ""
-
-
-def _file_rows(files: tuple[Path, ...]) -> list[tuple[str, str]]:
-    return [("Files", ", ".join(map(str, files)))] if files else []
+    show(json, {**facts, **sizes}, [*rows, *footprint_rows(cost), *file_rows(done.files)])
 
 
 def footprint(
     policy: PolicyFile,
     /,
     *,
-    board: Annotated[str | None, Parameter(help=f"{_BOARD} By default, all.")] = None,
+    board: Annotated[str | None, Parameter(help=f"{BOARD} By default, all.")] = None,
     task: Calibration = None,
     goal: Aim = "speed",
     toolchain: Compiler = "zig",
@@ -189,7 +94,7 @@ def footprint(
     for name, cost in costs.items():
         sizes = cost.flash_bytes, cost.policy_flash_bytes, cost.ram_bytes, cost.stack_bytes
         figures = ("" if each is None else f"{each:,}" for each in (*sizes, cost.instructions))
-        rows.append((name, *figures, _time(cost)))
+        rows.append((name, *figures, step_time(cost)))
     show_table(("Board", "Flash", "Policy's share", "RAM", "Stack", "Instructions", "Time"), rows)
     for name, reason in refusals.items():
         print(f"{name}: {reason}")
@@ -203,11 +108,12 @@ def board(
     task: Calibration = None,
     goal: Aim = "speed",
     numbers: Precision = FLOAT32,
+    cable: BadCable = None,
     json: Json = False,
 ) -> None:
     """Start a virtual board, print its port, and serve until Ctrl-C."""
     controller = numbers.apply(load_policy(policy), task) if policy else None
-    with virtual_board(board, controller, goal) as virtual:
+    with virtual_board(board, controller, goal, cable) as virtual:
         show(json, {"port": virtual.port}, [("Port", virtual.port)])
         sys.stdout.flush()  # a script that reads the port from a pipe needs it now
         virtual.wait()

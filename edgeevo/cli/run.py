@@ -6,8 +6,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from edgeevo.cli.boards import loop_facts, loop_rows
 from edgeevo.cli.export import FLOAT32, Precision
+from edgeevo.cli.hil import loop_facts, loop_rows
 from edgeevo.cli.options import Options, Token, parse
 from edgeevo.cli.output import console, show
 from edgeevo.cli.train import run_facts, run_rows, start

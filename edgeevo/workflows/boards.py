@@ -5,11 +5,20 @@ from collections.abc import Iterator, Sequence
 
 from edgeevo.core.errors import InputError
 from edgeevo.firmware_export.board import load_board
-from edgeevo.hil.device import connect, connect_to
+from edgeevo.hil.device import Device, connect, connect_to
 from edgeevo.hil.fleet import Fleet
 from edgeevo.hil.virtual import virtual_board
 
 DEFAULT_BOARD = "stm32f4"
+
+
+@contextlib.contextmanager
+def open_device(board: str | None = None, port: str | None = None) -> Iterator[Device]:
+    """The board at `port`, or else a virtual `board` that takes uploads."""
+    with contextlib.ExitStack() as stack:
+        if port is None:
+            port = stack.enter_context(virtual_board(board or DEFAULT_BOARD)).port
+        yield stack.enter_context(connect_to(load_board(board), port) if board else connect(port))
 
 
 @contextlib.contextmanager
@@ -22,12 +31,10 @@ def open_boards(board: str | None = None, ports: Sequence[str] = ()) -> Iterator
     ports = [ports] if isinstance(ports, str) else list(ports)
     if len(set(ports)) < len(ports):
         raise InputError(f"A port is named twice in {', '.join(ports)}. Name each board once.")
-    kind = load_board(board) if board else None
     with contextlib.ExitStack() as stack:
-        ports = ports or [stack.enter_context(virtual_board(board or DEFAULT_BOARD)).port]
         devices = []
-        for port in ports:
-            devices.append(stack.enter_context(connect_to(kind, port) if kind else connect(port)))
+        for port in (*ports,) or (None,):
+            devices.append(stack.enter_context(open_device(board, port)))
             if not devices[-1].identity.upload_bytes:
                 raise InputError(
                     f"The board on {port} has a policy built in, and takes no uploads. Flash it "

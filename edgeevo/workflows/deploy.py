@@ -12,9 +12,10 @@ from edgeevo.firmware_export.fixed import Controller, FixedPolicy
 from edgeevo.firmware_export.tools import require
 from edgeevo.hil.virtual import emulator_tools
 from edgeevo.sim.task import Task
+from edgeevo.workflows.boards import DEFAULT_BOARD
 from edgeevo.workflows.export import Export, export_c, export_onnx
 from edgeevo.workflows.flash import flash, require_flashable
-from edgeevo.workflows.hil import DEFAULT_BOARD, LoopResult, run_in_the_loop
+from edgeevo.workflows.hil import LoopResult, run_in_the_loop
 
 
 @dataclass(frozen=True)

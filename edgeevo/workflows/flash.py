@@ -83,7 +83,7 @@ def require_flashable(
 def _await_policy(
     policy: Controller | None, board: Board, place: ports.Port, drive: Path | None
 ) -> str:
-    """The port that answers with this policy's hash, or with None, as just started and taking uploads.
+    """The port that answers with this policy's hash, or with None, as empty and taking uploads.
 
     Meanwhile anything may happen: no port, one that is not yet permitted, silence, and with a drive
     the old firmware for a while.

@@ -5,23 +5,31 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgeevo.core.errors import CheckError, InputError
+from edgeevo.core.limits import require_within
+from edgeevo.core.vectors import LANES
 from edgeevo.firmware_export.arduino import ANY_ARDUINO
 from edgeevo.firmware_export.board import Board, board_names, load_board
 from edgeevo.firmware_export.c_export import Goal
-from edgeevo.firmware_export.firmware import Firmware, build_firmware
+from edgeevo.firmware_export.firmware import Firmware, TooBigError, build_firmware
 from edgeevo.firmware_export.fixed import Controller, FixedPolicy
 from edgeevo.firmware_export.toolchain import Toolchain
 from edgeevo.firmware_export.tools import MissingToolError
 from edgeevo.hil.agent import WrongPolicyError
+from edgeevo.hil.cable import Cable
 from edgeevo.hil.device import Device, connect, connect_to
+from edgeevo.hil.job import CutShortError
 from edgeevo.hil.link import SilenceError
+from edgeevo.hil.loops import RealTime
+from edgeevo.hil.timing import Spread
+from edgeevo.hil.trace import Heading, start_trace
 from edgeevo.hil.virtual import boot, require_emulator
 from edgeevo.sim.scoring import Score, require_fit
 from edgeevo.sim.task import Task
+from edgeevo.workflows.boards import DEFAULT_BOARD
 from edgeevo.workflows.footprint import Footprint
 
-DEFAULT_BOARD = "stm32f4"
 _DEFAULT_STEPS = 8000  # under a second on the virtual STM32F4, half a minute at 115,200 baud
+_DEFAULT_SECONDS = 20  # in real time
 _HOW_TO_FLASH = (
     "The command is `edgeevo flash POLICY --board BOARD --port PORT`, with the same --precision as "
     "here."
@@ -40,6 +48,16 @@ class LoopResult:
     exact: bool  # the board promises the host's bits, and not only a tolerance
     footprint: Footprint  # sizes where edgeevo builds this firmware; a step's cost if it is virtual
     files: tuple[Path, ...]
+    uploaded: bool  # it ran from RAM; the footprint is still that of firmware with it built in
+    retries: int  # frames sent again
+    resets: int
+    replayed: int  # episodes
+    compute: Spread | None  # as in Timing
+    link: Spread | None
+    jitter: Spread | None
+    real_time: RealTime | None
+    deadlines: int
+    missed: int
 
     def require_match(self) -> None:
         if not self.mismatches:
@@ -67,17 +85,28 @@ def run_in_the_loop(
     out: Path | None = None,
     goal: Goal = "speed",
     toolchain: Toolchain = "zig",
+    real_time: RealTime | None = None,
+    per_frame: int = LANES,
+    trace: Path | None = None,
+    cable: Cable | None = None,
 ) -> LoopResult:
     """Score `policy` with every decision made on a board, and compare each with the host's.
 
     Args:
         board: By default a virtual STM32F4, or with a `port` whichever board answers there.
-        port: That of a board which already holds this policy's firmware.
-        episodes: By default, from 2 to 100: as many as take some thousands of steps.
+        port: That of a board which holds this policy's firmware, or takes uploads.
+        episodes: By default, up to 100: as many as take some thousands of steps, or 20 s.
         out: A folder to keep the firmware in.
+        real_time: The plant's pace. Without it, the plant waits for each answer.
+        per_frame: The most episodes that share a frame.
+        trace: A file for every step, which `replay` reads.
+        cable: The pace and the faults of a virtual board's link.
     """
     require_fit(policy.original if isinstance(policy, FixedPolicy) else policy, task)
-    count = min(100, max(2, _DEFAULT_STEPS // task.max_steps)) if episodes is None else episodes
+    require_within("per_frame", per_frame, 1, 128)
+    if cable and port is not None:
+        raise InputError("A cable's pace and faults are for a virtual board. Leave out --port.")
+    count = _default_episodes(task, real_time) if episodes is None else episodes
     files: list[Path] = []
 
     def build(target: Board) -> Firmware:
@@ -85,37 +114,69 @@ def run_in_the_loop(
         files.extend(firmware.save(out) if out else ())
         return firmware
 
+    def play(device: Device) -> Score:
+        about = policy.digest.hex(), device.identity.board, device.identity.exact, seed, count
+        heading = Heading("edgeevo-trace-1", *about, real_time.period if real_time else None)
+        write = start_trace(trace, heading) if trace else None
+        return device.score(
+            policy,
+            task,
+            episodes=count,
+            seed=seed,
+            real_time=real_time,
+            width=per_frame,
+            trace=write,
+        )
+
     if port is None:
         target = load_board(board or DEFAULT_BOARD)
         require_emulator(target)
-        with boot(build(target)) as virtual, connect_to(target, virtual.port) as device:
-            score = device.score(policy, task, episodes=count, seed=seed)
+        with boot(build(target), cable) as virtual, connect_to(target, virtual.port) as device:
+            score = play(device)
             cost = Footprint.of(virtual.firmware, virtual.measure(device.tally.sample))
     else:
         named, cost = load_board(board) if board else None, Footprint()
         try:
             with connect_to(named, port) if named else connect(port) as device:
                 built_for = _built_for(device, named)
-                score = device.score(policy, task, episodes=count, seed=seed)
+                score = play(device)
+        except CutShortError:
+            raise
         except (SilenceError, WrongPolicyError) as error:
             raise type(error)(f"{error} {_HOW_TO_FLASH}") from None
         # Testing a board takes no compiler, so without one only the sizes are missing.
-        with contextlib.suppress(*() if out else (MissingToolError,)):
+        with contextlib.suppress(*() if out else (MissingToolError, TooBigError)):
             cost = Footprint.of(build(built_for)) if built_for else cost
 
-    identity, tally = device.identity, device.tally
+    identity, tally, timing = device.identity, device.tally, device.timing
     return LoopResult(
-        identity.board,
-        port,
-        score,
-        tally.steps,
-        tally.mismatches,
-        tally.first_mismatch,
-        tally.steps / tally.seconds,
-        identity.exact,
-        cost,
-        tuple(files),
+        board=identity.board,
+        port=port,
+        score=score,
+        steps=tally.steps,
+        mismatches=tally.mismatches,
+        first_mismatch=tally.first_mismatch,
+        steps_per_second=score.steps / tally.seconds,
+        exact=identity.exact,
+        footprint=cost,
+        files=(*files, *filter(None, [trace])),
+        uploaded=identity.upload_bytes > 0,
+        retries=device.agent.link.retries,
+        resets=tally.resets,
+        replayed=tally.replayed,
+        compute=timing.compute,
+        link=timing.link,
+        jitter=timing.jitter,
+        real_time=real_time,
+        deadlines=timing.deadlines,
+        missed=timing.missed,
     )
+
+
+def _default_episodes(task: Task, real_time: RealTime | None) -> int:
+    if real_time:
+        return min(100, max(1, int(_DEFAULT_SECONDS / (real_time.period * task.max_steps))))
+    return min(100, max(2, _DEFAULT_STEPS // task.max_steps))
 
 
 def _built_for(device: Device, named: Board | None) -> Board | None:

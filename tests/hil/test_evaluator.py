@@ -1,32 +1,13 @@
 """Boards that take uploads, against the lanes of the host."""
 
-import numpy as np
 import pytest
-from boards import assert_same_episodes, need_board
-from samples import random_network
+from boards import assert_same_episodes, job_for, need_board
 
-from edgeevo.core.batch import gather
 from edgeevo.core.errors import InputError
-from edgeevo.core.stages import Label, Scaled, Wiring
 from edgeevo.hil.virtual import virtual_board
-from edgeevo.sim.compiled_plant import compile_plant
 from edgeevo.sim.lanes import Lanes
 from edgeevo.sim.loading import load_task
-from edgeevo.sim.scoring import scoring_seeds
 from edgeevo.workflows.boards import open_boards
-
-
-def job_for(task, networks, episodes, hidden=3):
-    rng, count = np.random.default_rng(0), len(compile_plant(task).signals)
-    labels = tuple(Label(f"x{index}") for index in range(count))
-    wiring = Wiring(labels, tuple(Scaled(i, -9, 9) for i in range(count)), task.action.stage())
-    shape = {"recurrent": True, "activations": ("tanh", "identity")}
-    population = [
-        random_network(rng, count, wiring.action.outputs, rng.integers(hidden + 1), **shape)
-        for _ in range(networks)
-    ]
-    players = rng.integers(networks, size=episodes).astype(np.int32)
-    return task, wiring, gather(population), players, scoring_seeds(1, episodes)
 
 
 @pytest.mark.parametrize(

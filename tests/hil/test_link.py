@@ -7,9 +7,12 @@ import threading
 from pathlib import Path
 
 import pytest
+from boards import usb_port
+from serial.tools import list_ports
 
 from edgeevo.hil.device import connect
-from edgeevo.hil.link import BoardResetError, Link, LinkError, SilenceError
+from edgeevo.hil.frames import Kind
+from edgeevo.hil.link import BoardResetError, Link, LinkError, SilenceError, UnpluggedError
 
 NOBODY = 65534
 
@@ -127,6 +130,23 @@ def test_lost_damaged_and_repeated_frames_change_nothing(cable, policy, wrong_st
     to_host = at_turns({3: lose, 6: flip, 8: repeat})
     with cable(to_board, to_host) as port:
         assert wrong_steps(port, policy) == 0
+
+
+def test_a_port_that_returns_under_another_name_is_found_again(monkeypatch):
+    ends = [os.openpty() for _ in range(3)]
+    old, stranger, new = (os.ttyname(near) for _, near in ends)
+    attached = [usb_port(old, "2341:0043", location="1-2")]
+    monkeypatch.setattr(list_ports, "comports", lambda: attached)
+    with contextlib.closing(Link(old)) as link:
+        os.close(ends[0][0])
+        with pytest.raises(UnpluggedError):
+            link.request(Kind.HELLO, b"", 0)
+        attached[:] = [usb_port(stranger, "2341:0043", location="1-1")]
+        threading.Timer(0.1, attached.append, [usb_port(new, "2341:0043", location="1-2")]).start()
+        link.reopen()
+    assert link.port == new
+    for end in [*itertools.chain(*ends)][1:]:
+        os.close(end)
 
 
 def test_a_reset_is_noticed(virtual):

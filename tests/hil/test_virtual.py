@@ -25,6 +25,8 @@ SLIPS = [
     ("stm32f4", "port.c", "16000000u", "84000000u", "without 115200 baud"),
     ("stm32f4", "port.c", "!ee_port_ready()", "0", "without waiting for TXE"),
     ("stm32f4", "port.c", "0x40023840u", "0x40023844u", "0x40023844, which is not modelled"),
+    ("stm32f4", "port.c", "TIM2_EGR = EGR_UG;", "", "timer without 1 MHz"),
+    ("microbit", "port.c", "TIMER0_BITMODE = BITMODE_32;", "", "timer without 32 bits"),
     ("microbit", "port.c", "UART_BAUDRATE = BAUDRATE;", "", "without 115200 baud"),
     ("microbit", "port.c", "GPIO_PIN_CNF(RX_PIN) = PIN_INPUT;", "", "P0.25 as a connected input"),
     ("microbit", "port.c", "UART_ENABLE = UART_ENABLED;", "", "before enabling it"),
@@ -43,7 +45,7 @@ def test_a_slip_stops_the_board(policy, edited_firmware, capfd, board, file, old
         boot(firmware) as virtual,
         connect(virtual.port) as device,
     ):
-        device.agent.step([0], True, [[1, 2, 3, 4]])
+        device.agent.step_with_state([0], True, [[1, 2, 3, 4]], timed=True)
     assert capfd.readouterr().err == ""
 
 

@@ -76,7 +76,7 @@ def test_a_board_with_another_policy_is_told_how_to_flash(hil):
 def test_a_mismatch_is_printed_and_then_fails(hil):
     board = load_board("stm32f4")
     sources = firmware_sources(POLICY, board)
-    sources["ee_agent.c"] = sources["ee_agent.c"].replace("(int32_t)action", "(1 - action)")
+    sources["ee_policy.h"] = sources["ee_policy.h"].replace("choice = ", "choice = 1 - ")
     with boot(link_firmware(sources, board)) as virtual:
         status, out, error = hil("--port", virtual.port, "--json")
     facts = json.loads(out)

@@ -1,0 +1,183 @@
+"""The loader on a virtual board, and the hooks for firmware that does more than answer."""
+
+import struct
+
+import msgspec
+import numpy as np
+import pytest
+from boards import in_int16, need
+from samples import random_network, random_policy
+
+from edgeevo.core.activations import ACTIVATIONS
+from edgeevo.core.network import Network, Node
+from edgeevo.core.policy import Policy
+from edgeevo.core.stages import Scaled
+from edgeevo.firmware_export.board import load_board
+from edgeevo.firmware_export.firmware import build_firmware, firmware_sources, link_firmware
+from edgeevo.firmware_export.toolchain import COMPILERS
+from edgeevo.firmware_export.upload_image import NotUploadableError, most_links, upload_image
+from edgeevo.hil.device import connect
+from edgeevo.hil.frames import FIRST_PIECE, Kind
+from edgeevo.hil.link import BoardResetError, RefusedError
+from edgeevo.hil.virtual import boot
+
+STM32F4 = load_board("stm32f4")
+SEEN = [0.5, -1.0, 0.25, 2.0]
+
+
+def every_kind():
+    for seed, action in enumerate(("choice", "lowest", "masked", "commands")):
+        yield random_policy(seed, action=action)
+        yield random_policy(seed, action=action, recurrent=True, grids=True)
+    yield random_policy(0, observations=140, hidden=1, action="commands")  # asked in parts
+    wiring, rng = random_policy(0, action="commands").wiring, np.random.default_rng(0)
+    for name in ACTIVATIONS:
+        yield Policy(wiring, random_network(rng, 4, 2, 2, activations=(name, name), fill=0.9))
+
+
+@pytest.mark.parametrize(("board", "toolchain"), [("stm32f4", "gcc"), ("microbit", "zig")])
+def test_every_kind_of_policy_gives_the_hosts_bits(board, toolchain, wrong_steps):
+    """gcc would fuse operations on the first, and the second has soft float and alignment."""
+    need(COMPILERS[toolchain])
+    with boot(build_firmware(None, load_board(board), toolchain)) as virtual:
+        assert not any(wrong_steps(virtual.port, each, rounds=8, slots=2) for each in every_kind())
+
+
+def edited(at, kind, value):
+    def edit(image):
+        place = at % len(image)
+        return image[:place] + struct.pack(kind, value) + image[place + struct.calcsize(kind) :]
+
+    return edit
+
+
+# Two features, a choice of three, and one group: each output reads both inputs.
+SMALL = Policy(
+    random_policy(0, observations=2).wiring,
+    Network.from_nodes(2, 3, [Node("tanh", 0.5, (0, 1), (1.0, 2.0))] * 3),
+)
+
+
+@pytest.mark.parametrize(
+    ("edit", "complaint"),
+    [
+        pytest.param(edited(0, "B", 2), "feature", id="a later format"),
+        pytest.param(edited(1, "B", 9), "feature", id="an unknown action stage"),
+        pytest.param(edited(24, "<H", 2), "feature", id="an unknown feature"),
+        pytest.param(edited(34, "<H", len(ACTIVATIONS)), "feature", id="an unknown activation"),
+        pytest.param(edited(26, "<H", 2), "malformed", id="no such observation"),
+        pytest.param(edited(40, "<H", 1), "malformed", id="a node reads itself"),
+        pytest.param(edited(14, "<H", 4), "malformed", id="a node that is never computed"),
+        pytest.param(edited(-4, "<f", np.nan), "malformed", id="NaN"),
+        pytest.param(edited(-4, "<f", 2e12), "malformed", id="a weight that could overflow"),
+        pytest.param(edited(80, "<f", 2), "malformed", id="a safe action out of range"),
+        pytest.param(lambda image: image[:-4], "malformed", id="cut"),
+        pytest.param(lambda image: image + bytes(4), "malformed", id="padded"),
+    ],
+)
+def test_a_bad_upload_is_refused_and_the_old_policy_runs_on(blank, policy, edit, complaint):
+    state = policy.new_state()
+    with connect(blank.port) as board:
+        agent, good = board.agent, upload_image(SMALL).content
+        agent.send_image(good)
+        agent.upload(policy)
+        assert (agent.step([0], True, [SEEN]).action == policy.act(SEEN, state)).all()
+        with pytest.raises(NotUploadableError, match=complaint):
+            agent.send_image(edit(good))
+        agent.link.request(Kind.UPLOAD, bytes([FIRST_PIECE]) + good[:50], 0)  # and broken off
+        assert agent.identity.policy_hash == policy.digest
+        assert (agent.step([0], False, [SEEN]).action == policy.act(SEEN, state)).all()
+
+
+def test_host_and_board_agree_on_what_fits_to_the_byte(wrong_steps):
+    policy = random_policy(1, hidden=6, action="masked", recurrent=True, grids=True)
+    image = upload_image(policy)
+    exact, short = (msgspec.structs.replace(STM32F4, upload_bytes=image.needs - n) for n in (0, 4))
+    with boot(build_firmware(None, exact)) as virtual:
+        assert wrong_steps(virtual.port, policy, slots=1) == 0
+        with connect(virtual.port) as board:
+            assert (board.identity.upload_bytes, board.identity.slots) == (image.needs, 1)
+    with boot(build_firmware(None, short)) as virtual, connect(virtual.port) as board:
+        with pytest.raises(NotUploadableError, match=f"needs {image.needs:,} bytes"):
+            board.agent.upload(policy)
+        for content in (image.content, image.content * 3):
+            with pytest.raises(NotUploadableError, match="no room"):
+                board.agent.send_image(content)
+        with pytest.raises(BoardResetError, match="has no policy"):
+            board.agent.step([0], True, np.zeros((1, 0)))
+
+
+@pytest.mark.parametrize("grids", [False, True])
+def test_any_network_within_the_most_links_fits(grids):
+    wiring, rng, tightest = random_policy(0, grids=grids).wiring, np.random.default_rng(0), 0
+    for _ in range(150):
+        hidden, recurrent = int(rng.integers(12)), bool(rng.integers(2))
+        network = random_network(
+            rng, wiring.inputs, 3, hidden, recurrent=recurrent, fill=rng.uniform(0.02, 0.4)
+        )
+        policy = Policy(wiring, network)
+        needs, links = upload_image(policy).needs, policy.network.links
+        for bound in (None, policy.network.hidden):
+            most = most_links(wiring, needs - 1, hidden=bound, recurrent=recurrent)
+            assert most < links or most == 0
+            tightest = max(tightest, most / max(links, 1))
+    assert tightest > 0.25
+
+
+def test_what_no_loader_knows_is_refused_on_the_host():
+    class Filtered(Scaled, frozen=True, tag="filtered"):
+        seconds: float = 0.1
+
+    wiring = msgspec.structs.replace(SMALL.wiring, features=(Scaled(0), Filtered(1)))
+    with pytest.raises(NotUploadableError, match=r"cannot hold a Filtered.*edgeevo flash POLICY"):
+        upload_image(Policy(wiring, SMALL.network))
+    with pytest.raises(NotUploadableError, match="Only a float32 policy"):
+        upload_image(in_int16(SMALL))
+
+
+# A byte each way in a turn, as a fixed-rate loop would. Kind 0x40 steps the current policy.
+EXTENDED = r"""
+#include "ee_agent.h"
+#include "ee_port.h"
+
+static uint8_t serve(ee_agent *agent, ee_request *request)
+{
+    static const float seen[] = {0.5f, -1.0f, 0.25f, 2.0f};
+    static uint8_t notice[EE_FRAMED(4)];
+    static uint16_t served;
+    ee_action action[EE_MOST_ACTIONS];
+
+    if (request->length) return EE_BAD_PAYLOAD;
+    ee_policy_step(&agent->current, 0, true, seen, action);
+    ee_put(notice + EE_HEADER_BYTES, 4, action[0].bits);
+    ee_agent_notify(agent, EE_FIRST_NOTICE, served++, notice, 4);
+    *request->reply++ = 7;
+    return EE_ACCEPTED;
+}
+
+int main(void)
+{
+    static ee_agent agent = {serve};
+    ee_port_open();
+    for (;;) {
+        int byte = ee_agent_transmit(&agent);
+        if (byte >= 0) ee_port_send((uint8_t)byte);
+        else if ((byte = ee_port_receive()) >= 0) ee_agent_receive(&agent, (uint8_t)byte);
+    }
+}
+"""
+
+
+def test_an_extension_steps_the_built_in_policy_and_then_the_uploaded_one(policy):
+    other = random_policy(9, action="commands")
+    sources = firmware_sources(policy, STM32F4, uploads=True) | {"main.c": EXTENDED}
+    with boot(link_firmware(sources, STM32F4)) as virtual, connect(virtual.port) as board:
+        link = board.agent.link
+        for number, current in enumerate((policy, other)):
+            assert board.agent.hold(current) == (current is other)
+            assert link.request(0x40, b"", 1) == b"\7"
+            board.agent.greet()  # the notice comes meanwhile
+            expected = current.act(SEEN, current.new_state())[:1].tobytes()
+            assert link.listen() == [(0xF0, number, expected)]
+        with pytest.raises(RefusedError, match="0x40 as BAD_PAYLOAD"):
+            link.request(0x40, b"?", 1)
