@@ -7,6 +7,8 @@ import types
 import warnings
 from pathlib import Path
 
+import numpy as np
+
 import cloudpickle
 
 from edgeevo.core.errors import EdgeevoError, InputError, PlantError, suggest
@@ -84,9 +86,12 @@ def _lies_at(module: object, stem: Path) -> bool:
 def origin_of(task: Task, method: str = "", seed: int | None = None) -> Origin:
     """Built-in plants have no hash: their physics is fixed, however their code is kept."""
     digest = "" if task.source in BUILT_IN else plant_hash(task)
-    return Origin(
-        task.source, digest, dict(task.parameters), task.dt, method, seed, task.frame_skip
-    )
+    # JSON has no infinity, so a parameter that holds one is stored as text.
+    parameters = {
+        name: value if np.isfinite(value).all() else np.array(value, str).tolist()
+        for name, value in task.parameters.items()
+    }
+    return Origin(task.source, digest, parameters, task.dt, method, seed, task.frame_skip)
 
 
 def task_from(origin: Origin) -> Task:

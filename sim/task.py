@@ -216,15 +216,15 @@ def _parameter_class(names: tuple[str, ...]) -> Any:
 def _plain(name: str, value: Any, *, real: bool = False) -> Any:
     """A Python number, or even tuples of one kind of number, which compiled code can index."""
     try:
-        array = np.array(value)
-    except ValueError:
+        array = np.array(value, float if real else None)
+    except (ValueError, TypeError):
         array = np.array(None)
     if array.dtype.kind not in "biuf" or any(map(math.isnan, array.flat)):
         raise InputError(
             f"The parameter {name!r} must be a number, or a tuple of numbers or of equal tuples, "
             f"not {value!r}."
         )
-    return _tuples((array.astype(float) if real else array).tolist())
+    return _tuples(array.tolist())
 
 
 def _tuples(value: Any) -> Any:

@@ -7,12 +7,14 @@ import signal
 import subprocess
 import sys
 import time
+import tomllib
 
 import numpy as np
 import pytest
 from commands import EDGEEVO, facts, facts_from_new_process, refusal
 
 import edgeevo as ee
+from edgeevo.methods.catalogue import METHODS
 from edgeevo.training import search
 from edgeevo.training.checkpoint import load_checkpoint
 
@@ -75,46 +77,41 @@ def test_the_champion_gives_its_recorded_score_again(tmp_path, capsys):
     assert facts(capsys, "evaluate", tmp_path, "--seed=4")["score"] != again["score"]
 
 
-def test_one_seed_gives_one_policy_file_whatever_the_threads_and_global_generators(tmp_path):
-    def meddle(_):
-        np.random.seed(None)
-        random.seed()
+def quick(method):
+    """A task that suits the method, and flags that make its generations short."""
+    return {
+        "neat": ["swing-up"],
+        "neat-q": ["mountain-car", "--replay=500", "--lamarckian", "--exploration=0.1"],
+    }.get(method, ["cartpole"])
 
+
+@pytest.mark.parametrize("method", METHODS)
+def test_one_seed_gives_one_policy_file_whatever_the_threads_and_global_generators(
+    tmp_path, capsys, method
+):
     files = []
     for seed, threads in ((1, 1), (1, 4), (2, 1)):
+        np.random.seed(None)
+        random.seed()
         out = tmp_path / f"{seed}-{threads}"
-        ee.train(
-            ee.load_task("swing-up"),
-            seed=seed,
-            generations=12,
-            threads=threads,
-            out=out,
-            watch=meddle,
-        )
-        files.append((out / "policy.json").read_bytes())
-    assert files[0] == files[1] != files[2]
+        flags = "--generations=4", "--seed", seed, "--threads", threads, "--out", out
+        facts(capsys, "train", method, *quick(method), *flags)
+        files.append(json.loads((out / "policy.json").read_text()))
+    assert files[0] == files[1] and files[0]["nodes"] != files[2]["nodes"]
 
 
 def test_five_generations_and_five_more_in_a_new_process_are_ten(tmp_path, capsys):
-    for name, generations in (("straight", 10), ("resumed", 5)):
-        facts(
-            capsys,
-            "train",
-            "neat",
-            "pendulum",
-            "--generations",
-            generations,
-            "--out",
-            tmp_path / name,
-        )
-    facts_from_new_process("resume", tmp_path / "resumed", "--generations", 10)
-    for file in ("policy.json", "returns.f32", "settings.toml"):
-        assert (tmp_path / "straight" / file).read_bytes() == (
-            tmp_path / "resumed" / file
-        ).read_bytes()
-    assert "counts from the run's start" in refusal(
-        capsys, "resume", tmp_path / "resumed", "--generations=5"
-    )
+    for method in METHODS:
+        for name, generations in (("straight", 10), ("resumed", 5)):
+            flags = "--generations", generations, "--out", tmp_path / name / method
+            facts(capsys, "train", method, *quick(method), *flags)
+    script = "import sys, edgeevo as ee\nfor each in sys.argv[1:]: ee.resume(each, generations=10)"
+    subprocess.run([sys.executable, "-P", "-c", script, *tmp_path.glob("resumed/*")], check=True)
+    for method in METHODS:
+        straight, resumed = tmp_path / "straight" / method, tmp_path / "resumed" / method
+        for file in ("policy.json", "returns.f32", "settings.toml"):
+            assert (straight / file).read_bytes() == (resumed / file).read_bytes(), (method, file)
+    assert "counts from the run's start" in refusal(capsys, "resume", resumed, "--generations=5")
 
 
 def test_resuming_is_exact_across_stalls_and_restarts(tmp_path, monkeypatch):
@@ -143,21 +140,29 @@ def test_a_stated_budget_is_used_in_full_unless_a_target_is_stated_too():
 
 
 def start_training(out, *arguments):
-    command = [*EDGEEVO, "train", "neat", *arguments, "--seconds=600", "--out", out]
+    command = [*EDGEEVO, "train", *arguments, "--seconds=600", "--out", out]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     assert "generation" in process.stderr.readline()
     return process
 
 
-@pytest.mark.parametrize("arguments", [["swing-up"], ["double-pole", "--population=4000"]])
-def test_ctrl_c_stops_within_two_seconds_and_leaves_a_checkpoint(tmp_path, arguments):
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *([method, *quick(method)] for method in METHODS),
+        ["neat", "double-pole", "--population=4000"],
+    ],
+    ids=" ".join,
+)
+def test_ctrl_c_stops_within_two_seconds_and_leaves_a_checkpoint(tmp_path, capsys, arguments):
+    facts(capsys, "train", *arguments, "--generations=3", "--out", tmp_path / "fills the cache")
     with start_training(tmp_path, *arguments) as process:
-        time.sleep(1)
+        time.sleep(0.5)
         process.send_signal(signal.SIGINT)
         _, errors = process.communicate(timeout=2)
     assert process.returncode == 130 and "edgeevo resume" in errors and "Traceback" not in errors
     assert load_checkpoint(tmp_path / "checkpoint.npz").standing.tally.generations
-    assert ee.load_policy(tmp_path).origin.task == arguments[0]
+    assert ee.load_policy(tmp_path).origin.task == arguments[1]
 
 
 def test_an_interrupted_run_resumes_to_the_same_policy(tmp_path, monkeypatch):
@@ -242,6 +247,21 @@ def test_a_runs_settings_repeat_it(tmp_path, capsys):
     assert ee.load_policy(second).origin.parameters["mass"] == 2
     with (second / "history.csv").open() as file:
         assert list(csv.DictReader(file))[-1]["generation"] == "6"
+
+
+def test_an_infinite_parameter_survives_the_run_folder(tmp_path, capsys):
+    flags = "--generations=2", "--set", "goal=inf", "--out", tmp_path
+    facts(capsys, "train", "neat", "mountain-car", *flags)
+    assert facts(capsys, "resume", tmp_path, "--generations=9")["score"] == -200
+    assert facts(capsys, "evaluate", tmp_path)["score"] == -200
+
+
+def test_a_preset_yields_to_flags(tmp_path, capsys):
+    flags = "--preset=paper-scheduling", "--episodes=1", "--generations=1", "--out", tmp_path
+    facts(capsys, "train", "neat-q", "scheduling", *flags)
+    used = tomllib.loads((tmp_path / "settings.toml").read_text())
+    assert (used["scale"], used["temperature"], used["episodes"]) == (-1000, 500, 1)
+    assert "is for neat and neat-q" in refusal(capsys, "train", "es", "xor", flags[0])
 
 
 def test_editing_a_constant_in_a_helper_changes_the_next_run_and_is_noticed(tmp_path, capsys):

@@ -1,0 +1,48 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+from commands import facts
+
+import edgeevo as ee
+from edgeevo.cli import main
+from edgeevo.workflows import paper, reproduce
+from edgeevo.workflows.experiments import Size
+
+TINY = Size(runs=2, generations=10, episodes=1, scoring=4)
+
+
+@pytest.fixture
+def tiny(monkeypatch):
+    """The whole reproduction at a size that takes seconds, in this process."""
+    monkeypatch.setattr(reproduce, "QUICK", TINY)
+    with ThreadPoolExecutor(1) as executor:
+        monkeypatch.setattr(reproduce, "reproduce", partial(reproduce.reproduce, executor=executor))
+        yield
+
+
+def test_reproduce_reports_what_the_methods_do_and_goes_on_after_a_stop(tiny, tmp_path, capsys):
+    command = "reproduce", "--quick", "--out", str(tmp_path)
+    result = facts(capsys, *command)
+    for task, published in paper.PUBLISHED_CURVES.items():
+        assert result[task].keys() >= {*published, *paper.PUBLISHED_SCORES[task]}
+    assert all(file.read_bytes().startswith(b"\x89PNG") for file in tmp_path.glob("*/*.png"))
+    assert len(result["files"]) == 2
+
+    task = ee.load_task("scheduling")
+    method = ee.Neat(
+        **ee.preset("paper-scheduling", ee.Neat) | {"episodes": 1}, selection="softmax"
+    )
+    runs = [ee.train(task, method, seed=seed, generations=10) for seed in range(2)]
+    row = result["scheduling"]["softmax NEAT"]
+    assert row["online"][-1] == pytest.approx(np.mean([run.returns[-100:] for run in runs]))
+    assert row["online"][-1] > row["online"][0] and row["published_online"][-1] == -10_530
+
+    lost, kept = (tmp_path / f"quick/scheduling/softmax-neat-{seed}.json" for seed in range(2))
+    scores, written = json.loads(lost.read_text())["result"]["scores"], kept.stat().st_mtime_ns
+    lost.unlink()
+    assert main(command) == 0 and "(-10,530)" in capsys.readouterr().out
+    assert json.loads(lost.read_text())["result"]["scores"] == scores
+    assert kept.stat().st_mtime_ns == written
