@@ -29,6 +29,7 @@ TOLERATED = 0.05  # the share of an episode's samples that may be lost, or of it
 
 _STATUS = struct.Struct("<BIII")
 _PACE = 0.05  # seconds between signs of life
+_BITS_PER_BYTE = 10
 _LINE_SHARE = 0.8  # that samples may take
 _TROUBLES = {
     Ending.NOT_FINITE: "an observation was not finite. Check the sensors, and rig_read",
@@ -59,6 +60,7 @@ class Rig:
         """Each episode is saved in the folder `episodes`, after any that it holds."""
         self.rig, self._link, self._folder = name, link, episodes
         self._spec, self._rewards = RigSpec.of(task), {task: rewarder(task)}
+        self._sample_bytes = sample_type(self._spec).itemsize + OVERHEAD
         self.played = 0
         self.last: RigEpisode | None = None
         saved = episodes.glob("[0-9]*.npz") if episodes else ()
@@ -80,8 +82,7 @@ class Rig:
         link.listen()  # an earlier host's samples could have our tags
 
     def _require_bandwidth(self, baud: int) -> None:
-        bits = 10 * (sample_type(self._spec).itemsize + OVERHEAD)
-        needed = bits * 1e6 / self._spec.period / _LINE_SHARE
+        needed = _BITS_PER_BYTE * self._sample_bytes * 1e6 / self._spec.period / _LINE_SHARE
         if needed > baud:
             raise InputError(
                 f"This task's telemetry needs {needed:,.0f} baud, and the line has "
@@ -142,14 +143,17 @@ class Rig:
         self._require_sound(episode)
         return episode
 
-    def _ask(self, kind: int, payload: bytes = b"") -> Status:
-        return Status._make(_STATUS.unpack_from(self._link.request(kind, payload, _STATUS.size)))
+    def _ask(self, kind: int, payload: bytes = b"", samples: int = 0) -> Status:
+        """Expecting the `samples` that come with the reply lets the link read in larger pieces."""
+        expected = _STATUS.size + samples * self._sample_bytes
+        return Status._make(_STATUS.unpack_from(self._link.request(kind, payload, expected)))
 
     def _follow(self, orders: bytes, frames: list[Frame]) -> Status:
-        status, wait = self._ask(ARM, orders), 0.0
+        before = status = self._ask(ARM, orders)
+        wait = 0.0
         while not status.ending:
             time.sleep(wait)
-            before, status = status, self._ask(STATUS)
+            before, status = status, self._ask(STATUS, samples=(status.steps - before.steps) // 2)
             if status.steps > before.steps:
                 frames += self._link.listen()
             # Asking without a pause would crowd the line. A virtual rig's clock outruns ours.

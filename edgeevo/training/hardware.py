@@ -7,6 +7,8 @@ time and wear, and so cannot be spared.
 
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
+
 from edgeevo.core.errors import InputError
 from edgeevo.core.stages import Wiring
 from edgeevo.methods.cma import Cma
@@ -24,19 +26,14 @@ RIG_EPISODES = 500  # the budget on a rig, where none is stated
 SCORING_EPISODES = 10  # at least, for the final score of a frugal run
 
 # Where episodes are few. benchmarks/rig_recovery.py measures them.
+_BREEDING = {"population": 8, "episodes": 2, "selection": "softmax", "survival": 0.25}
 FRUGAL: dict[str, dict[str, Any]] = {
-    "neat": {"population": 8, "episodes": 2, "selection": "interval", "survival": 0.25},
-    "neat-q": {"population": 8, "episodes": 3, "selection": "interval", "replay": 2000},
+    "neat": _BREEDING,
+    "neat-q": _BREEDING | {"replay": 2000},
     "es": {"population": 8, "episodes": 1},
     "cma": {"population": 10, "episodes": 1},
 }
-# Besides, where a policy that nearly works is to be adapted.
-ADAPTING: dict[str, dict[str, Any]] = {
-    "neat": {"weight_power": 1.0, "power_range": 4.0, "replace_weight": 0.0},
-    "neat-q": {},
-    "es": {},
-    "cma": {},
-}
+NUDGE = 0.27  # NEAT's largest change of a weight in a given policy, as a share of their mean size
 
 
 @runtime_checkable
@@ -69,10 +66,24 @@ def fitted(method: Method, evaluator: Evaluator, frugal: bool) -> Method:
         if method.actions == "softmax":
             raise InputError("Only the host's own lanes draw actions by softmax. Drop --actions.")
         method = method.changed(learn_after=True)
-    if frugal:
-        adapting = ADAPTING[method.name] if method.from_ else {}
-        method = method.with_defaults(**FRUGAL[method.name] | adapting)
-    return method
+    return method.with_defaults(**FRUGAL[method.name] | _gentle(method)) if frugal else method
+
+
+def _gentle(method: Portable) -> dict[str, Any]:
+    """Small steps, for a policy that nearly works: most large ones only waste an episode."""
+    if not (start := method.start()):
+        return {}
+    if not isinstance(method, Neat):
+        return {"noise": 0.14} if isinstance(method, Cma) else {"noise": 0.1, "rate": 0.05}
+    weights = np.abs(start.network.weight)
+    nudge = round(NUDGE * float(weights.mean()), 6) if len(weights) else 1.0
+    nudge = min(max(nudge, 1e-6), 1e6)
+    return {
+        "weight_power": nudge,
+        "initial_spread": nudge,
+        "power_range": 4.0,
+        "replace_weight": 0.0,
+    }
 
 
 def learner_on(
