@@ -35,6 +35,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("game", choices=games)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--target", type=float, help="stop at this validation score")
     arguments = parser.parse_args()
     task, steps = games[arguments.game]()
     print(f"{task.source} on {hardware()}\n")
@@ -43,7 +44,7 @@ def main():
     ee.train(task, ee.Dqn(), generations=1, threads=1)  # compiles
     for seed in arguments.seeds:
         began = time.process_time()
-        run = ee.train(task, ee.Dqn(), seed=seed, steps=steps, threads=1)
+        run = ee.train(task, ee.Dqn(), seed=seed, steps=steps, target=arguments.target, threads=1)
         seconds = time.process_time() - began
         with ee.Lanes(1) as lanes:
             score = ee.evaluate(run.champion, task, episodes=200, seed=seed, on=lanes)
