@@ -87,10 +87,11 @@ def parse(
         return options, Request(task, chosen, budget)
 
     own = Group(f"Settings of {method}", sort_key=2)
+    flags = Parameter(name="*", group=own, negative=None, consume_multiple=True)  # --hidden 64 64
     collect.__annotations__ = {
         "options": Annotated[kind, Parameter(name="*", group=Group("Options", sort_key=0))],
         "budget": Limits,
-        "chosen": Annotated[settings, Parameter(name="*", group=own, negative=None)],
+        "chosen": Annotated[settings, flags],
     }
     collect.__defaults__ = kind(), Budget(), settings()
     app = App(

@@ -11,6 +11,8 @@ from edgeevo.core.stages import Wiring
 from edgeevo.sim.evaluator import Evaluator
 from edgeevo.sim.task import Task
 
+PLANT_LINKS = 60  # what a typical plant's step costs, in links
+
 Arrays = Mapping[str, NDArray[Any]]
 
 

@@ -1,5 +1,6 @@
 """Choosing the champion on episodes that training never plays."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from edgeevo.sim.task import Task
 
 CANDIDATES = 8
 HEAT_SHARE = 16  # candidates first race on one in so many of the episodes
+TELLING_HEAT = 8  # episodes: where there is a choice, fewer do not rule a candidate out
+FEW = 128  # validation episodes: a champion picked on fewer may owe its score to luck
 # Where episodes are few: the candidates, their episodes in the heat, and the winner's after it.
 FRUGAL_CANDIDATES, FRUGAL_HEAT, FRUGAL_VERDICT = 2, 2, 5
 FRUGAL_JUDGEMENT = FRUGAL_CANDIDATES * FRUGAL_HEAT + FRUGAL_VERDICT  # episodes, at most
@@ -48,6 +51,10 @@ class Judge:
         self._most = FRUGAL_CANDIDATES if frugal else CANDIDATES
         self._seeds = seeds(derive(seed, Purpose.VALIDATION), count)
         self._heat = self._seeds[: max(1, heat)]
+        self._heat_tells = frugal or len(self._heat) >= min(count, TELLING_HEAT)
+        doubtful = task.is_random and not frugal and count < FEW
+        self._second_opinion = seeds(derive(seed, Purpose.VALIDATION), 2 * count * doubtful, count)
+        self._doubted: Verdict | None = None
 
     def challenge(self, candidates: Networks, holder: Verdict | None) -> tuple[Verdict, int]:
         """The better of the holder and the best candidate, and the steps that it took to know."""
@@ -55,7 +62,7 @@ class Judge:
         returns = heat.returns.reshape(-1, len(self._heat))
         winner = int(returns.mean(axis=1).argmax())
         network, steps = candidates.network(winner).pruned(), int(heat.steps.sum())
-        if holder is not None:
+        if holder is not None and self._heat_tells:
             lead = returns[winner] - holder.returns[: len(self._heat)]
             hopeless = lead.mean() + lead.std() / np.sqrt(len(lead)) < 0
             settled = not lead.any() and not holder.returns.std()  # such as a perfect score
@@ -68,6 +75,18 @@ class Judge:
         played = self._play(Policy(self._wiring, network).networks, self._seeds)
         verdict = Verdict(network, played.returns, float(np.mean(played.succeeded == 1)))
         return verdict, int(played.steps.sum())
+
+    def confirms(self, champion: Verdict, target: float) -> bool:
+        """By two standard errors, since it was picked for doing well on these very episodes."""
+        error = float(champion.returns.std()) / math.sqrt(len(champion.returns))
+        if champion.score - 2 * error < target or champion is self._doubted:
+            return False
+        if len(self._second_opinion):
+            networks = Policy(self._wiring, champion.network).networks
+            returns = self._play(networks, self._second_opinion).returns
+            if returns.mean() - returns.std() / math.sqrt(len(returns)) < target:
+                self._doubted = champion
+        return champion is not self._doubted
 
     def _play(self, networks: Networks, starts: Seeds) -> Episodes:
         count = min(networks.size, self._most)

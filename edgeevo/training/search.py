@@ -1,9 +1,8 @@
 """The course of training: generations, judgements, stalls and restarts."""
 
-import math
 from dataclasses import dataclass, replace
 
-from edgeevo.methods.learner import Generation, Learner
+from edgeevo.methods.learner import PLANT_LINKS, Generation, Learner
 from edgeevo.sim.task import Task
 from edgeevo.training.budget import Budget
 from edgeevo.training.judge import CANDIDATES, Judge, Verdict
@@ -13,7 +12,6 @@ PATIENCE = 30  # generations without a gain that make a stall, at least
 GAIN = 0.003  # of the way that the search has come: less is no progress
 RELIABLE = 0.98  # the share of successful episodes that needs no second search
 DEFAULT_WORK = 50e9  # steps times links: about ten seconds of one core
-PLANT_LINKS = 60  # what a typical plant's step costs, in links
 DEFAULT_GENERATIONS = 2000
 PERSISTENCE = 4  # times those, while the champion is known to fall short
 POLISH = 0.5  # times those, once it is known to succeed
@@ -111,10 +109,10 @@ def _resolution(score: float, tally: Tally) -> float:
     return GAIN * abs(score - (tally.first_score or 0))
 
 
-def reason_to_stop(standing: Standing, task: Task, budget: Budget) -> str | None:
+def reason_to_stop(standing: Standing, task: Task, budget: Budget, judge: Judge) -> str | None:
     tally, champion = standing.tally, standing.champion
     target = task.target if budget.target is None and not budget.limited else budget.target
-    if champion and target is not None and _surely_reaches(champion, target):
+    if champion and target is not None and judge.confirms(champion, target):
         return "target"
     if budget.limited or not champion:
         return budget.spent(tally.steps, tally.seconds, tally.generations)
@@ -125,9 +123,3 @@ def reason_to_stop(standing: Standing, task: Task, budget: Budget) -> str | None
     used = max(work / DEFAULT_WORK, tally.generations / DEFAULT_GENERATIONS)
     allowed = PERSISTENCE if falls_short else POLISH if task.success else 1
     return "default budget" if used >= allowed else None
-
-
-def _surely_reaches(champion: Verdict, target: float) -> bool:
-    """By two standard errors, since the champion was picked for doing well on these episodes."""
-    error = float(champion.returns.std()) / math.sqrt(len(champion.returns))
-    return champion.score - 2 * error >= target

@@ -107,7 +107,7 @@ class Sitting:
         return standing, reason
 
     def reason_to_stop(self, standing: Standing) -> str | None:
-        reason = search.reason_to_stop(standing, self.task, self.start.budget)
+        reason = search.reason_to_stop(standing, self.task, self.start.budget, self.course.judge)
         return reason or (OUT_OF_EPISODES if self.spare(generations=1) < 0 else None)
 
     def judge_again(self) -> None:

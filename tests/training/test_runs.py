@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import errno
 import json
 import os
@@ -15,8 +16,10 @@ from commands import EDGEEVO, facts, facts_from_new_process, refusal
 
 import edgeevo as ee
 from edgeevo.methods.catalogue import METHODS
+from edgeevo.sim.survey import wiring_for
 from edgeevo.training import search
 from edgeevo.training.checkpoint import load_checkpoint
+from edgeevo.training.judge import Judge, Verdict
 
 PLANT = """
 import edgeevo as ee
@@ -67,6 +70,20 @@ def test_a_lucky_champion_is_reported_at_its_true_worth():
     assert sum(run.score.interval[0] < 0 < run.score.interval[1] for run in runs) >= 8
 
 
+def test_a_target_reached_on_few_episodes_needs_a_second_opinion():
+    task = dataclasses.replace(flat_task(1.0), cost=1e6)
+    wiring = wiring_for(task)
+    network = ee.Population(wiring.inputs, 2).best().network
+    flattered = Verdict(network, np.full(32, 0.8), success=0.0)
+    judge = Judge(task, wiring, 0, ee.Lanes(1))
+    assert not judge.confirms(flattered, 0.7) and judge.confirms(flattered._replace(), -0.7)
+
+
+def test_layers_are_given_as_several_numbers(tmp_path, capsys):
+    flags = "--hidden", 5, 3, "--generations=1", "--out", tmp_path
+    assert facts(capsys, "train", "es", "cartpole", *flags)["hidden_nodes"] == 8
+
+
 def test_the_champion_gives_its_recorded_score_again(tmp_path, capsys):
     trained = facts(
         capsys, "train", "neat", "pendulum", "--seed=3", "--generations=5", "--out", tmp_path
@@ -80,8 +97,10 @@ def test_the_champion_gives_its_recorded_score_again(tmp_path, capsys):
 def quick(method):
     """A task that suits the method, and flags that make its generations short."""
     return {
-        "neat": ["swing-up"],
-        "neat-q": ["mountain-car", "--replay=500", "--lamarckian", "--exploration=0.1"],
+        "neat": ["swing-up", "--population=100"],
+        "neat-q": ["mountain-car", "--population=70", "--replay=500", "--exploration=0.1"],
+        "dqn": ["cartpole", "--hidden=8", "--update-every=8"],
+        "cma": ["cartpole", "--hidden=2"],
     }.get(method, ["cartpole"])
 
 

@@ -18,12 +18,11 @@ from edgeevo.methods.adam import Adam
 from edgeevo.methods.dense import Activation, Dense, checked_layers
 from edgeevo.methods.gradient.actors import Actors
 from edgeevo.methods.gradient.experience import REWARD
-from edgeevo.methods.learner import Arrays, Generation
+from edgeevo.methods.learner import PLANT_LINKS, Arrays, Generation
 from edgeevo.sim.task import Task
 
 UNIT_SLACK = 8  # how many units the rewards may grow to before the unit follows
 RATE_CUTS = 3  # halvings of the learning rate before a stalled search starts again
-PLANT_LINKS = 60  # what a typical plant's step costs, in links
 PASSES_PER_STEP = 5  # a link of a plain step, whose lanes share no weight, costs so many of ours
 
 
