@@ -172,6 +172,6 @@ def connect(
         raise
 
 
-def connect_to(board: Board, port: str, timeout: float = TIMEOUT) -> Device:
+def connect_to(board: Board, port: str) -> Device:
     """As `connect`, at the baud rate and with the control lines that `board` needs."""
-    return connect(port, baud=board.baud, timeout=timeout, lines=Lines(board.dtr, board.rts))
+    return connect(port, baud=board.baud, lines=Lines(board.dtr, board.rts))

@@ -55,10 +55,11 @@ class Fleet:
     ) -> Episodes:
         job = Job.of(task, wiring, networks, players, seeds, exploration, record)
         job.width = -(-len(seeds) // len(self.devices))  # or one board might take them all
+        devices = list(self.devices)  # one that is left out meanwhile may have finished episodes
         with job.keeping_finished():
             while not job.finished.all():
                 self._share(job)
-        for device in self.devices:
+        for device in devices:
             if device.tally.mismatches:
                 raise CheckError(
                     f"The board on {device.agent.link.port} differs from the host. "

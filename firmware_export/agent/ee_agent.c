@@ -130,8 +130,8 @@ static uint8_t upload(ee_agent *agent, ee_request *request)
         return EE_BAD_PAYLOAD;
     }
     const bool first = request->payload[0] & FIRST_PIECE, last = request->payload[0] & LAST_PIECE;
-    const uint8_t reason =
-        ee_loader_take(&agent->current.loader, request->payload + 1, request->length - 1, first, last);
+    const uint8_t reason = ee_loader_take(&agent->current.loader, request->payload + 1,
+                                          request->length - 1, first, last);
     return reason == EE_ACCEPTED && last ? introduce(agent, request) : reason;
 }
 #endif

@@ -61,7 +61,7 @@ typedef struct ee_agent {
 
     ee_decoder decoder;
     ee_encoder encoder;
-    ee_outgoing response, notice; /* each waits for the encoder, or is in it, while it has a frame */
+    ee_outgoing response, notice; /* while one has a frame, it waits or is being sent */
     ee_outgoing *sending;
     bool greeted;        /* false after a reset, which is how the host notices one */
     uint8_t slot;        /* the first byte of the question that is coming in */

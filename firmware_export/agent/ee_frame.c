@@ -59,7 +59,8 @@ size_t ee_frame_receive(ee_decoder *decoder, uint8_t byte, uint8_t *frame, size_
 
 ee_outgoing ee_frame_seal(uint8_t *frame, size_t length)
 {
-    const ee_outgoing sealed = {frame, ee_put(frame + length, EE_CHECKSUM_BYTES, checksum(frame, length))};
+    const uint8_t *end = ee_put(frame + length, EE_CHECKSUM_BYTES, checksum(frame, length));
+    const ee_outgoing sealed = {frame, end};
     return sealed;
 }
 

@@ -38,7 +38,8 @@ static inline ee_shape ee_policy_shape(const ee_policy *current)
 {
 #if EE_BUILT_IN
     static const uint8_t hash[EE_HASH_BYTES] = POLICY_HASH;
-    const ee_shape otherwise = {hash, POLICY_OBSERVATIONS, POLICY_ACTIONS, EE_SLOTS, POLICY_DISCRETE};
+    const ee_shape otherwise = {hash, POLICY_OBSERVATIONS, POLICY_ACTIONS, EE_SLOTS,
+                                POLICY_DISCRETE};
 #else
     static const uint8_t hash[EE_HASH_BYTES] = {0};
     const ee_shape otherwise = {hash, 0, 0, EE_SLOTS, false};

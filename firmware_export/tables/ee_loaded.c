@@ -37,7 +37,8 @@ static void sense(const ee_loaded *policy, const float *observation)
         *cell = 0;
         for (ee_index axes = *index++; axes; axes--, index += 2, number += 2) {
             const float position = (observation[index[0]] - number[0]) * number[1];
-            const float inside = position > 0.0f ? clamp(position, 0.0f, (float)(index[1] - 1)) : 0.0f;
+            const float last = (float)(index[1] - 1);
+            const float inside = position > 0.0f ? clamp(position, 0.0f, last) : 0.0f;
             *cell = *cell * index[1] + (unsigned)inside;
         }
         cell++;
@@ -58,7 +59,8 @@ static int32_t choose(const ee_loaded *policy, const float *observation, const f
             best = index;
         }
     }
-    return best < 0 ? (int32_t)policy->action_numbers[1] : (int32_t)policy->action_numbers[0] + best;
+    const float start = policy->action_numbers[0], safe = policy->action_numbers[1];
+    return best < 0 ? (int32_t)safe : (int32_t)start + best;
 }
 
 /* With no `output`, the action is the safe one. */

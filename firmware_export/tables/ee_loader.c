@@ -153,7 +153,7 @@ static void read_network(reader *from, const ee_loaded *policy)
 static bool share_out(ee_bank *bank, size_t used, ee_loaded *policy)
 {
     const uint32_t words = EE_UPLOAD_BYTES / 4u;
-    const uint32_t values = used + (uint32_t)policy->shape.observations;
+    const uint32_t values = (uint32_t)used + policy->shape.observations;
     const uint32_t cells = values + policy->inputs + policy->nodes + policy->remembered;
     const uint32_t states = cells + policy->grids;
     uint32_t end = states;
@@ -221,7 +221,8 @@ static uint8_t validate(ee_bank *bank, size_t length, ee_loaded *policy)
     return from.fault;
 }
 
-uint8_t ee_loader_take(ee_loader *loader, const uint8_t *piece, size_t length, bool first, bool last)
+uint8_t ee_loader_take(ee_loader *loader, const uint8_t *piece, size_t length, bool first,
+                       bool last)
 {
     ee_bank *bank = &loader->banks[loader->spare];
     size_t received = first ? 0 : loader->received;

@@ -50,7 +50,8 @@ typedef struct {
 
 /* Take the next piece of an upload. After the last one, the policy is `loader->loaded`, with every
  * slot at the start of an episode. Returns 0, or why the piece is refused. */
-uint8_t ee_loader_take(ee_loader *loader, const uint8_t *piece, size_t length, bool first, bool last);
+uint8_t ee_loader_take(ee_loader *loader, const uint8_t *piece, size_t length, bool first,
+                       bool last);
 
 /* As ee_policy_step. */
 bool ee_loaded_step(const ee_loaded *policy, uint8_t slot, bool first, const float *observation,

@@ -3,8 +3,8 @@
 import pytest
 from boards import assert_same_episodes, job_for, need_board
 
-from edgeevo.core.errors import InputError
-from edgeevo.hil.virtual import virtual_board
+from edgeevo.core.errors import CheckError, InputError
+from edgeevo.hil.virtual import boot, virtual_board
 from edgeevo.sim.lanes import Lanes
 from edgeevo.sim.loading import load_task
 from edgeevo.workflows.boards import open_boards
@@ -47,6 +47,16 @@ def test_two_boards_share_the_work(blank, networks):
     shares = [device.tally.steps for device in boards.devices]
     assert min(shares) > 0
     assert sum(shares) == played.steps.sum()
+
+
+def test_a_search_stops_at_an_action_that_is_not_the_hosts(edited_firmware):
+    firmware = edited_firmware(None, "stm32f4", "ee_loaded.c", "> output[best]", "< output[best]")
+    with (
+        boot(firmware) as virtual,
+        open_boards(ports=[virtual.port]) as boards,
+        pytest.raises(CheckError, match="differs from the host"),
+    ):
+        boards.play(*job_for(load_task("cartpole"), 2, 2))
 
 
 def test_a_board_with_a_policy_built_in_is_refused_for_a_search(virtual):

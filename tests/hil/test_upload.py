@@ -1,6 +1,8 @@
 """The loader on a virtual board, and the hooks for firmware that does more than answer."""
 
+import re
 import struct
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -41,6 +43,16 @@ def test_every_kind_of_policy_gives_the_hosts_bits(board, toolchain, wrong_steps
     need(COMPILERS[toolchain])
     with boot(build_firmware(None, load_board(board), toolchain)) as virtual:
         assert not any(wrong_steps(virtual.port, each, rounds=8, slots=2) for each in every_kind())
+
+
+def test_the_image_in_the_specification_does_what_it_says(blank):
+    page = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text(encoding="utf-8")
+    image = bytes.fromhex("".join(re.findall(r"^image: (.+)$", page, re.MULTILINE)))
+    with connect(blank.port) as board:
+        board.agent.send_image(image)
+        actions = board.agent.step([0, 1, 2], True, [[-0.1], [7.0], [np.nan]]).action
+    assert actions.ravel() == pytest.approx([np.tanh(0.3), np.tanh(2.5), 0], abs=1e-6)
+    assert re.search(r",\s".join(ACTIVATIONS), page)
 
 
 def edited(at, kind, value):

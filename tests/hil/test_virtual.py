@@ -80,8 +80,10 @@ def test_counting_leaves_the_boards_episodes_alone(virtual, policy):
 @pytest.mark.parametrize(("ending", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_the_board_command_serves_and_leaves_no_child(policy, tmp_path, ending, status):
     save_policy(policy, tmp_path / "policy.json")
+    built_in = ending == signal.SIGKILL
+    arguments = [tmp_path] if built_in else ["--cable.noise", "1"]
     with subprocess.Popen(
-        [sys.executable, "-m", "edgeevo", "board", "microbit", tmp_path],
+        [sys.executable, "-m", "edgeevo", "board", "microbit", *arguments],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -91,7 +93,7 @@ def test_the_board_command_serves_and_leaves_no_child(policy, tmp_path, ending, 
             port = parent.stdout.readline().split()[-1]
             assert port.startswith("socket://127.0.0.1:")
             with connect(port) as board:
-                assert board.identity.policy_hash == policy.digest
+                assert board.agent.hold(policy) != built_in
         finally:
             os.kill(parent.pid, ending)
         # The child shares the parent's standard error, which so ends only when both have.

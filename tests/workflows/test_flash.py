@@ -72,6 +72,13 @@ def test_avrdude_flashes_through_the_bootloader_and_hil_then_passes(uno, policy,
     assert tested["steps"] > 40
 
 
+def test_flashed_without_a_policy_a_board_takes_any_by_upload(uno, policy, capsys):
+    flags = "--board", "uno", "--port", uno.port
+    assert facts(capsys, "flash", *flags)["policy_hash"] == ""
+    tested = facts(capsys, "hil", policy, "--port", uno.port, "--episodes", 2)
+    assert (tested["uploaded"], tested["mismatches"]) == (True, 0)
+
+
 def test_run_with_a_port_flashes_what_it_trained(uno, tmp_path, capsys):
     flags = "--board", "uno", "--port", uno.port, "--out", tmp_path, "--threads", 1
     result = facts(capsys, "run", "xor", "--generations", 3, *flags)
