@@ -27,7 +27,7 @@ TASKS = {  # the peer's name, generations, and the ratio to reach with each popu
 
 def steps_a_second(task, generations, population):
     """Of the generations alone, and of all of `train`."""
-    method = ee.Es(hidden=(HIDDEN,), population=population, episodes=1)
+    method = ee.Es(hidden=(HIDDEN,), population=population, episodes=1, noise=0.25, rate=0.2)
     ee.train(task, method, generations=2, threads=1)
     began, learner = time.process_time(), method.learner(task, seed=0)
     with ee.Lanes(threads=1) as lanes:

@@ -18,7 +18,7 @@ from edgeevo.sim.task import Task
 
 FULL_COVARIANCE = 128  # parameters at most: the library pays their cube for every sample
 FURTHEST = 1e4  # in a policy whose scale changes no action, the noise could grow without end
-FEWEST_EPISODES, MOST_EPISODES = 4, 64
+FEWEST_EPISODES, MOST_EPISODES = 8, 128
 MEMBER_EFFORT = 2000  # the library's work for one sample costs about as much as so many steps
 # The library saves itself only by pickle. These are the attributes that a generation changes.
 STATE = ("_mean", "_sigma", "_C", "_p_sigma", "_pc", "_g")
@@ -97,7 +97,7 @@ class CmaLearner(FixedShapeLearner):
     def look_closer(self, resolution: float) -> bool:
         if self.settings.episodes or not 1 < self.episodes < MOST_EPISODES:
             return False
-        self.episodes *= 4
+        self.episodes *= 2
         return True
 
     def metrics(self) -> dict[str, float]:

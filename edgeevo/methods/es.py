@@ -24,7 +24,8 @@ from edgeevo.sim.evaluator import Evaluator
 from edgeevo.sim.spread import spread
 from edgeevo.sim.task import Task
 
-POPULATION, SMALL_POPULATION = 256, 32
+POPULATION, SMALL_POPULATION = 64, 32
+EPISODES = 4  # with fewer, ranks weigh a trifle gained in one episode as much as a rare disaster
 SLOW_PLANT = 100  # the cost of a step from which fewer episodes matter more than full lanes
 WATCHED_PAIRS = 2
 WATCH_EVERY = 8  # generations, after a search's first so many
@@ -42,13 +43,13 @@ class Es(FixedShape):
     usual_hidden: ClassVar[tuple[int, ...]] = (16,)
 
     population: int | None = None
-    """Networks in a generation, in mirrored pairs. By default 256, or 32 for a slow plant."""
+    """Networks in a generation, in mirrored pairs. By default 64, or 32 for a slow plant."""
     episodes: int | None = None
-    """Episodes for each network and generation. By default 1, and more when progress stalls."""
-    noise: float = 0.25
-    """The deviation of the weights' noise, as a share of a typical weight."""
-    rate: float = 0.2
-    """Adam's step, in the same units. It and the noise are halved when progress stalls."""
+    """Episodes for each network and generation. By default few, and more when progress stalls."""
+    noise: float | None = None
+    """The deviation of the noise, in typical weights. By default 0.5, or 0.1 with --from."""
+    rate: float | None = None
+    """Adam's step, in the same units. By default 0.3, or 0.04 with --from."""
     weight_decay: float = 0.005
     """Each step also takes `rate` times this share of the way back to zero, or to --from."""
     binary: bool = False
@@ -64,8 +65,9 @@ class Es(FixedShape):
             raise InputError(f"population must be even, to make pairs, not {population}.")
         if self.episodes is not None:
             require_within("episodes", self.episodes, 1, limits.EPISODES // population)
-        require_within("noise", self.noise, 1e-6, 100)
-        require_within("rate", self.rate, 0, 10)
+        for name, most in (("noise", 100), ("rate", 10)):
+            if getattr(self, name) is not None:
+                require_within(name, getattr(self, name), 1e-6, most)
         require_within("weight_decay", self.weight_decay, 0, 0.1)
         if self.binary and (self.from_ is not None or self.activation):
             raise InputError("--binary makes a new net of signs: drop --from and --activation.")
@@ -93,8 +95,11 @@ class Es(FixedShape):
 class EsLearner(FixedShapeLearner):
     def __init__(self, settings: Es, task: Task, seed: int, wiring: Wiring | None) -> None:
         self.settings = settings
-        usual = POPULATION if task.cost < SLOW_PLANT else SMALL_POPULATION
-        self.population = settings.population or usual
+        fast, new = task.cost < SLOW_PLANT, settings.from_ is None
+        self.population = settings.population or (POPULATION if fast else SMALL_POPULATION)
+        self._fewest = EPISODES if fast else 1
+        self._noise = settings.noise or (0.5 if new else 0.1)
+        self._rate = settings.rate or (0.3 if new else 0.04)
         super().__init__(settings, task, seed, wiring)
 
     def restart(self) -> None:
@@ -111,7 +116,7 @@ class EsLearner(FixedShapeLearner):
 
     @property
     def episodes(self) -> int:
-        usual = 2**self.refinements if self.task.is_random else 1
+        usual = self._fewest * 2**self.refinements if self.task.is_random else 1
         return self.settings.episodes or usual
 
     def advance(self, evaluator: Evaluator) -> Generation:
@@ -121,7 +126,7 @@ class EsLearner(FixedShapeLearner):
         steps = np.concatenate([answer.steps for answer in answers])
         fitness = self.settings.fitness(returns, steps).reshape(population, -1).mean(axis=1)
 
-        rate = self.settings.rate * self.fineness
+        rate = self._rate * self.fineness
         self.centre = self.centre * np.float32(1 - rate * self.settings.weight_decay)
         adam_step(self.adam, self.centre, -pairs.gradient(fitness), rate)
         self.average = self.average + np.float32(AVERAGING) * (self.centre - self.average)
@@ -144,7 +149,7 @@ class EsLearner(FixedShapeLearner):
             self.space,
             self.moments.normalisation(),
             self.centre,
-            settings.noise * self.fineness,
+            self._noise * self.fineness,
             self.noise_key(),
             seeds(key, groups * self.episodes).reshape(groups, -1),
             watched=WATCHED_PAIRS if normalises and due else 0,
@@ -172,7 +177,7 @@ class EsLearner(FixedShapeLearner):
 
     def metrics(self) -> dict[str, float]:
         return {
-            "noise": self.settings.noise * self.fineness,
+            "noise": self._noise * self.fineness,
             "weight_size": float(np.sqrt(np.mean(self.centre**2))),
             "episodes_each": self.episodes,
         }

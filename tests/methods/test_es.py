@@ -106,7 +106,7 @@ def test_slicing_among_workers_changes_nothing_and_no_noise_travels():
             ends.append((returns, learner.snapshot()))
     np.testing.assert_equal(*ends)
     assert ends[0][1]["moments"][0, 0] > 100
-    assert evaluator.traffic < 8 * learner.centre.nbytes  # the members' weights would be 200 times
+    assert evaluator.traffic < 10 * learner.centre.nbytes  # the members' weights would be 200 times
 
 
 def test_normalisation_finds_a_signal_that_is_small_beside_its_declared_range():
@@ -200,7 +200,7 @@ def test_a_search_that_only_does_harm_keeps_the_start_as_its_champion(method):
 @pytest.mark.parametrize(
     "method",
     [
-        ee.Es(population=16, hidden=(4,)),
+        ee.Es(population=16, hidden=(4,), episodes=1, noise=0.25, rate=0.2),
         ee.Es(population=16, binary=True),
         ee.Cma(population=8, hidden=(3,)),
         ee.Cma(population=8, hidden=(12, 12)),  # too large for a full covariance
