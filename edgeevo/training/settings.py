@@ -1,6 +1,7 @@
 """Settings as TOML: one flat table with the names of the flags, and `[parameters]` for the task."""
 
 import dataclasses
+import keyword
 import tomllib
 import typing
 from collections.abc import Mapping
@@ -38,7 +39,8 @@ def read_settings(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}. {hint}") from None
     settings: dict[str, Any] = {}
     for name, value in typed.items():
-        if settings.setdefault(name.replace("-", "_"), value) is not value:
+        field = name.replace("-", "_") + "_" * keyword.iskeyword(name)  # --from is `from_`
+        if settings.setdefault(field, value) is not value:
             raise InputError(f"{path} sets {name!r} twice.")
     return settings
 

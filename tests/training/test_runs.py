@@ -275,6 +275,18 @@ def test_an_infinite_parameter_survives_the_run_folder(tmp_path, capsys):
     assert facts(capsys, "evaluate", tmp_path)["score"] == -200
 
 
+def test_the_settings_of_a_run_from_a_policy_repeat_it(tmp_path, capsys):
+    train = "train", "neat", "pendulum", "--generations=2", "--out"
+    facts(capsys, *train, tmp_path / "start")
+    (tmp_path / "typed.toml").write_text(f"from = '{tmp_path / 'start'}'")
+    facts(capsys, *train, tmp_path / "first", "--config", tmp_path / "typed.toml")
+    facts(capsys, *train, tmp_path / "second", "--config", tmp_path / "first/settings.toml")
+    returns = [
+        (tmp_path / run / "returns.f32").read_bytes() for run in ("start", "first", "second")
+    ]
+    assert returns[0] != returns[1] == returns[2]
+
+
 def test_a_preset_yields_to_flags(tmp_path, capsys):
     flags = "--preset=paper-scheduling", "--episodes=1", "--generations=1", "--out", tmp_path
     facts(capsys, "train", "neat-q", "scheduling", *flags)
@@ -316,7 +328,8 @@ def test_training_needs_no_writable_folder_for_its_cache(tmp_path):
         "tempfile.TemporaryFile = read_only\n"
         "import edgeevo as ee\n"
         "from edgeevo.sim.rollout import play_blocks\n"
-        "print(ee.train(ee.load_task('cartpole')).score.mean, play_blocks.dispatcher.stats.cache_path)"
+        "run = ee.train(ee.load_task('cartpole'))\n"
+        "print(run.score.mean, play_blocks.dispatcher.stats.cache_path)"
     )
     homeless = {name: value for name, value in os.environ.items() if name != "HOME"}
     done = subprocess.run(
