@@ -2,8 +2,6 @@
 
 import dataclasses
 
-import numpy as np
-
 import edgeevo as ee
 from edgeevo.core.streams import seeds
 from edgeevo.sim.tasks import cartpole

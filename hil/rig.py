@@ -17,7 +17,7 @@ from edgeevo.core.stages import Wiring
 from edgeevo.firmware_export.rig_firmware import RigSpec
 from edgeevo.firmware_export.upload_image import most_links
 from edgeevo.hil.agent import Agent
-from edgeevo.hil.frames import OVERHEAD, Frame
+from edgeevo.hil.frames import BITS_PER_BYTE, OVERHEAD, Frame
 from edgeevo.hil.link import BAUD, Link, LinkError, RefusedError, SilenceError
 from edgeevo.hil.telemetry import Ending, RigEpisode, rewarder, rows_of, sample_type
 from edgeevo.sim.evaluator import Episodes, Transitions
@@ -29,7 +29,6 @@ TOLERATED = 0.05  # the share of an episode's samples that may be lost, or of it
 
 _STATUS = struct.Struct("<BIII")
 _PACE = 0.05  # seconds between signs of life
-_BITS_PER_BYTE = 10
 _LINE_SHARE = 0.8  # that samples may take
 _TROUBLES = {
     Ending.NOT_FINITE: "an observation was not finite. Check the sensors, and rig_read",
@@ -82,7 +81,7 @@ class Rig:
         link.listen()  # an earlier host's samples could have our tags
 
     def _require_bandwidth(self, baud: int) -> None:
-        needed = _BITS_PER_BYTE * self._sample_bytes * 1e6 / self._spec.period / _LINE_SHARE
+        needed = BITS_PER_BYTE * self._sample_bytes * 1e6 / self._spec.period / _LINE_SHARE
         if needed > baud:
             raise InputError(
                 f"This task's telemetry needs {needed:,.0f} baud, and the line has "

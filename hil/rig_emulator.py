@@ -1,6 +1,7 @@
 """The process that is a virtual rig. Like `emulator.py`, it only runs as a program of its own.
 
-Its standard input brings a pickled Setup, and then a line for each look at the plant's history.
+Its standard input brings a pickled import path and Setup, and then a line for each look at the
+plant's history.
 """
 
 import contextlib
@@ -19,6 +20,8 @@ from edgeevo.hil.emulator import Cpu
 from edgeevo.hil.orders import Boot
 from edgeevo.hil.rig_chip import Mechanism, RigChip, WatchdogError
 from edgeevo.hil.virtual_rig import RigReport, Setup
+
+_REPORTS = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
 
 
 class RigCpu(Cpu):
@@ -67,12 +70,12 @@ class Line:
 
 
 def _report(report: RigReport) -> None:
-    sys.stdout.buffer.write(msgspec.msgpack.encode(report).hex().encode() + b"\n")
-    sys.stdout.buffer.flush()
+    _REPORTS.write(msgspec.msgpack.encode(report).hex().encode() + b"\n")
+    _REPORTS.flush()
 
 
 def main() -> None:
-    setup: Setup = pickle.load(sys.stdin.buffer)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a plant prints is no report
 
     def obey() -> None:
         # Standard input ends when the parent does, even one that is killed.
@@ -81,6 +84,8 @@ def main() -> None:
         os._exit(0)
 
     try:
+        sys.path[:] = pickle.load(sys.stdin.buffer)
+        setup: Setup = pickle.load(sys.stdin.buffer)
         rig = Mechanism(setup.plant, setup.delay, setup.seed)
         line = Line(setup, rig)
         threading.Thread(target=obey).start()

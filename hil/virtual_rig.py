@@ -43,7 +43,8 @@ class RigReport(msgspec.Struct):
 class VirtualRig:
     def __init__(self, process: subprocess.Popen[bytes], setup: Setup) -> None:
         self._process = process
-        self.port = f"socket://127.0.0.1:{self._order(pack(setup)).port}"
+        # With our path, it can import whichever module the plant comes from.
+        self.port = f"socket://127.0.0.1:{self._order(pack(sys.path) + pack(setup)).port}"
 
     def history(self) -> list[Period]:
         """The latest periods, as the plant saw them and whatever the firmware says."""
