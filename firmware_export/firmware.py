@@ -25,7 +25,7 @@ from edgeevo.firmware_export.tools import Tool, require
 _PORTS = Path(__file__).parent / "ports"
 _AGENT_STACK_BYTES = 256
 _LOADER_STACK_BYTES = 384
-_AGENT_FLASH_BYTES = 3072  # on an Uno, with the core's Serial; less elsewhere
+_AGENT_FLASH_BYTES = 3584  # on an Uno, with the core's Serial; less elsewhere
 
 
 class TooBigError(InputError):

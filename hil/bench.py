@@ -21,14 +21,18 @@ from edgeevo.sim.practice import Log
 class Bench:
     """One player's episodes, each in a slot of the board. The slot is also the plant's tag."""
 
+    slots: Ints  # [episode]
+    seen: Singles  # [episode, observation]
+    ages: Ints  # [episode]: the steps taken
+
     def __init__(self, job: Job, player: int, policy: Controller, width: int) -> None:
         self.job, self.policy, self.plant = job, policy, Plant(job.task)
-        self.ages = np.zeros(width, np.int64)  # by slot: the steps taken
         self._player = player
         self._episodes = np.zeros(width, np.int64)
         self._moments: list[list[Moment]] = [[] for _ in range(width)]
         for slot in range(width):
             self._refill(slot)
+        self._line_up(np.zeros(0, np.int64))
 
     def advance(
         self,
@@ -41,24 +45,23 @@ class Bench:
 
         If the board was `asked` about the present observations, its answers took `trip`.
         """
-        job, slots = self.job, np.array(self.plant.tags)
-        episodes, ages = self._episodes[slots], self.ages[slots]
-        seen = self.plant.observations
-        actions = actions.reshape(len(slots), -1).astype(np.float32)
+        job, slots, seen = self.job, self.slots, self.seen
+        episodes, ages = self._episodes[slots], self.ages
         if job.exploration:
             assert isinstance(self.policy, Policy)
+            actions = actions.reshape(-1, 1).astype(np.float32)
             wiring, networks = self.policy.wiring, self.policy.networks
             chance, seeds = np.float32(job.exploration), job.seeds[episodes]
             _explore(flatten(wiring), networks, Rule(), chance, seeds, ages, seen, actions)
         step = self.plant.step(actions)
-        self.ages[slots] = step.steps
+        self.ages, self.seen = step.steps, step.observations
         if job.log:
-            _record(job.log, episodes, ages, seen, actions, step)
+            _record(job.log, episodes, ages, seen, actions.reshape(len(slots), -1), step)
         for lane in range(len(slots) if job.trace else 0):
-            facts = seen[lane].tolist(), actions[lane].tolist(), float(step.rewards[lane])
+            facts = _numbers(seen[lane]), _numbers(actions[lane]), float(step.rewards[lane])
             moment = Moment(int(episodes[lane]), int(ages[lane]), *facts, missed=missed)
             if asked:
-                moment.answer = np.ravel(asked.action[lane]).astype(float).tolist()
+                moment.answer = _numbers(asked.action[lane])
                 moment.fault, moment.state = (
                     bool(asked.fault[lane]),
                     asked.next_state[lane].tolist(),
@@ -68,6 +71,8 @@ class Bench:
         ended = step.ended.nonzero()[0].tolist()
         for lane in ended:
             self._finish(step, lane, episodes[lane])
+        if ended:
+            self._line_up(step.steps[~step.ended])
         return bool(ended)
 
     def give_back(self) -> int:
@@ -76,6 +81,11 @@ class Bench:
         if episodes:
             self.job.give_back(self._player, episodes)
         return len(episodes)
+
+    def _line_up(self, ages: Ints) -> None:
+        """The plant keeps the order of the episodes that go on, and puts new ones after them."""
+        self.slots, self.seen = np.array(self.plant.tags, np.int64), self.plant.observations
+        self.ages = np.pad(ages, (0, len(self.slots) - len(ages)))
 
     def _finish(self, step: Step, lane: int, episode: int) -> None:
         job, slot = self.job, step.tags[lane]
@@ -89,8 +99,12 @@ class Bench:
 
     def _refill(self, slot: int) -> None:
         if (episode := self.job.take(self._player)) is not None:
-            self._episodes[slot], self.ages[slot], self._moments[slot] = episode, 0, []
+            self._episodes[slot], self._moments[slot] = episode, []
             self.plant.start(int(self.job.seeds[episode]), tag=slot)
+
+
+def _numbers(row: np.ndarray) -> list[float]:
+    return [float(number) for number in np.ravel(row)]
 
 
 def _record(

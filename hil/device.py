@@ -138,7 +138,7 @@ class Device:
         width = min(job.width, LANES, self.identity.slots, self.identity.steps_per_frame)
         referee = Referee(policy, width, self.tally, self.identity.exact)
         bench = Bench(job, player, policy, width)
-        policy.step(bench.plant.observations)  # loads the kernel, which is no part of the loop
+        policy.step(bench.seen)  # loads the kernel, which is no part of the loop
         began = time.perf_counter()
         try:
             if real_time:

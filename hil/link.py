@@ -4,7 +4,6 @@ import contextlib
 import errno
 import time
 from collections import deque
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import serial
@@ -103,8 +102,10 @@ class Link:
         """The payload of the board's reply, which is expected to have `reply_bytes` or more."""
         # Never reused, even after a timeout: the board may have served the lost request.
         self._sequence = (self._sequence + 1) % SEQUENCES
-        with self._plugged_in():
+        try:
             reply = self._exchange(Frame(kind, self._sequence, payload), reply_bytes + OVERHEAD)
+        except OSError as error:
+            raise self._unplugged(error) from None
         if reply.kind != Kind.REFUSAL:
             return reply.payload
         reason = int.from_bytes(reply.payload[:1])
@@ -128,8 +129,10 @@ class Link:
         Without any, it waits up to 20 ms for as many bytes as one with `payload_bytes` has.
         """
         if not self._notices:
-            with self._plugged_in():
+            try:
                 self._receive(payload_bytes + OVERHEAD)
+            except OSError as error:
+                raise self._unplugged(error) from None
         return [self._notices.popleft() for _ in range(len(self._notices))]
 
     def _open(self, port: str) -> None:
@@ -149,14 +152,10 @@ class Link:
             raise LinkError(_why_not_open(port, error)) from None
         self.port, self._serial, self._decoder = port, opened, Decoder()
 
-    @contextlib.contextmanager
-    def _plugged_in(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise UnpluggedError(
-                f"The link to {self.port} broke: {error}. Check the cable and the board's power."
-            ) from None
+    def _unplugged(self, error: OSError) -> UnpluggedError:
+        return UnpluggedError(
+            f"The link to {self.port} broke: {error}. Check the cable and the board's power."
+        )
 
     def _exchange(self, request: Frame, expected: int) -> Frame:
         """A retry that comes early could overflow a busy board's buffer, so patience grows with

@@ -77,12 +77,7 @@ def _warm_up(agent: Agent, bench: Bench, action: ArrayLike) -> None:
 
 
 def _ask(agent: Agent, bench: Bench, referee: Referee, due: float) -> tuple[Round, Trip]:
-    slots, observations, timing = (
-        np.array(bench.plant.tags),
-        bench.plant.observations,
-        bench.job.timing,
-    )
-    first = bench.ages[slots] == 0
+    slots, observations, first, timing = bench.slots, bench.seen, bench.ages == 0, bench.job.timing
     sent = time.perf_counter()
     answers, shown = agent.step_with_state(slots, first, observations, timed=bool(timing))
     came, compute = time.perf_counter(), agent.compute_seconds
