@@ -123,13 +123,12 @@ class Relay:
 
     def _carry(self, host: socket.socket, board: io.RawIOBase) -> bool:
         """Until the host leaves, or is unplugged, which returns True."""
+        ends: list[socket.socket | io.RawIOBase] = [host, board, self._ended]
         out, back = _Wire(self.cable), _Wire(self.cable)
         with contextlib.suppress(ConnectionError):
             while True:
                 waits = [wait for wire in (out, back) if (wait := wire.wait()) is not None]
-                ready = select.select([host, board, self._ended], [], [], min(waits, default=None))[
-                    0
-                ]
+                ready = select.select(ends, [], [], min(waits, default=None))[0]
                 sent = host.recv(4096) if host in ready else None
                 answered = board.read(4096) if board in ready else None
                 if self._ended in ready or b"" in (sent, answered):

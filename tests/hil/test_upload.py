@@ -13,11 +13,16 @@ from samples import random_network, random_policy
 from edgeevo.core.activations import ACTIVATIONS
 from edgeevo.core.network import Network, Node
 from edgeevo.core.policy import Policy
-from edgeevo.core.stages import Scaled
+from edgeevo.core.stages import Choice, Scaled
 from edgeevo.firmware_export.board import load_board
 from edgeevo.firmware_export.firmware import build_firmware, firmware_sources, link_firmware
 from edgeevo.firmware_export.toolchain import COMPILERS
-from edgeevo.firmware_export.upload_image import NotUploadableError, most_links, upload_image
+from edgeevo.firmware_export.upload_image import (
+    _KNOWN,
+    NotUploadableError,
+    most_links,
+    upload_image,
+)
 from edgeevo.hil.device import connect
 from edgeevo.hil.frames import FIRST_PIECE, Kind
 from edgeevo.hil.link import BoardResetError, RefusedError
@@ -136,7 +141,7 @@ def test_any_network_within_the_most_links_fits(grids):
     assert tightest > 0.25
 
 
-def test_what_no_loader_knows_is_refused_on_the_host():
+def test_what_no_loader_knows_is_refused_on_the_host(monkeypatch):
     class Filtered(Scaled, frozen=True, tag="filtered"):
         seconds: float = 0.1
 
@@ -145,6 +150,12 @@ def test_what_no_loader_knows_is_refused_on_the_host():
         upload_image(Policy(wiring, SMALL.network))
     with pytest.raises(NotUploadableError, match="Only a float32 policy"):
         upload_image(in_int16(SMALL))
+
+    # As if the field were new: only a policy that uses it is refused.
+    monkeypatch.setitem(_KNOWN, Choice, _KNOWN[Choice] - {"lowest"})
+    upload_image(SMALL)
+    with pytest.raises(NotUploadableError, match="this policy's lowest"):
+        upload_image(random_policy(0, action="lowest"))
 
 
 # A byte each way in a turn, as a fixed-rate loop would. Kind 0x40 steps the current policy.
