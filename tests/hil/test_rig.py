@@ -8,13 +8,14 @@ import time
 
 import numpy as np
 import pytest
+import serial
 from boards import need_board
 from rigs import SAFE, controller, slider
 
 import edgeevo as ee
 from edgeevo.core.streams import seeds
 from edgeevo.firmware_export.rig_firmware import RigSpec, link_rig, rig_sources, virtual_functions
-from edgeevo.hil.frames import Frame
+from edgeevo.hil.frames import Decoder, Frame
 from edgeevo.hil.link import BoardResetError, Link
 from edgeevo.hil.rig import ARM, STATUS, Rig
 from edgeevo.hil.telemetry import SAMPLE, Ending, rewarder, rows_of
@@ -234,6 +235,22 @@ def test_the_sketch_runs_on_an_uno(tmp_path):
     assert held.received.all() and (held.ending, held.late) == (Ending.TIME_LIMIT, 0)
     assert held.observations[:, 0] == pytest.approx(0.5 * (1 - 0.1875) ** np.arange(41), rel=1e-4)
     assert (lost.ending, len(lost.rewards)) == (Ending.LIMIT, 13)
+
+
+def test_the_sketch_stands_alone_on_an_uno(tmp_path):
+    need_board("uno")
+    (tmp_path / f"{tmp_path.name}.ino").write_text(SKETCH)
+    task, decoder, frames = dataclasses.replace(slider, dt=0.005), Decoder(), []
+    firmware = ee.build_rig(task, tmp_path, "uno", policy=controller(1.0)).firmware
+    with boot(firmware) as uno, serial.Serial(uno.port, timeout=0.1) as line:
+        for _ in range(200):
+            line.write(b"\0")  # which keeps the simulated Uno's time going
+            frames += decoder.feed(line.read(1000))
+            if len(frames) >= 14:
+                break
+    seen, actions, _ = rows_of(frames, RigSpec.of(task), 0, None)
+    assert seen[:, 0].tolist() == [0.5 + 0.125 * step for step in range(14)]
+    assert actions[:, 0].tolist() == [1] * 13 + [SAFE]
 
 
 def test_lost_repeated_and_stale_samples_and_numbers_that_wrap():
