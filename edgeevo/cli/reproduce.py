@@ -16,6 +16,7 @@ def reproduce(
     *,
     quick: bool = False,
     runs: int | None = None,
+    task: str | None = None,
     out: Path = Path("runs/reproduce"),
     threads: int | None = None,
     json: Json = False,
@@ -28,6 +29,8 @@ def reproduce(
         Two runs of a hundredth of the episodes, to see that it works.
     runs
         Of each method. The paper has 25.
+    task
+        Only mountain-car-random-start, or only scheduling.
     out
         The folder that keeps each run's result, and the figures.
     threads
@@ -44,14 +47,14 @@ def reproduce(
                 screen.print(f"{done} of {total} runs")
 
         result = workflow.reproduce(
-            out, quick=quick, runs=runs, threads=threads, on_progress=on_progress
+            out, quick=quick, runs=runs, task=task, threads=threads, on_progress=on_progress
         )
     episodes = result.size.generations * result.size.episodes * POPULATION
     if not json:
-        for task, table in result.tables.items():
+        for subject, table in result.tables.items():
             marks = (f"At {milestone * episodes:,.0f}" for milestone in paper.MILESTONES)
             rows = [(name, *cells(row)) for name, row in table.items()]
-            print(aligned([(paper.TITLE[task], *marks, "Champion"), *rows]), end="\n\n")
+            print(aligned([(paper.TITLE[subject], *marks, "Champion"), *rows]), end="\n\n")
         print("The mean return of all episodes at that point, and of champions on fresh ones.")
         print("In brackets, the paper's figures, at 100,000, 500,000 and 1,000,000 episodes.")
         print("We mask empty buckets, which probably makes scheduling easier than in the paper.\n")

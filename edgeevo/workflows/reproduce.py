@@ -12,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from edgeevo.core.errors import InputError, suggest
 from edgeevo.core.files import write_whole
 from edgeevo.core.limits import require_within
 from edgeevo.core.storage import decode_stored
@@ -65,23 +66,26 @@ def reproduce(
     *,
     quick: bool = False,
     runs: int | None = None,
+    task: str | None = None,
     threads: int | None = None,
     executor: Executor | None = None,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Reproduction:
     """Each run's result is kept under `out` as it ends, and is not run again."""
-    size = QUICK if quick else FULL
-    size = size if runs is None else size._replace(runs=runs)
+    usual = QUICK if quick else FULL
+    size = usual if runs is None else usual._replace(runs=runs)
     require_within("runs", size.runs, 2, 1000)
+    if task not in (None, *paper.TITLE):
+        raise InputError(f"The paper has no task {task!r}. {suggest(str(task), paper.TITLE)}")
     folder = Path(out) / ("quick" if quick else "full")
-    jobs = list(_jobs(folder, size))
+    jobs = [job for job in _jobs(folder, size, usual) if task in (None, job.task)]
     waiting = [partial(_keep, job) for job in jobs if not job.file.exists()]
     done = iter(range(len(jobs) - len(waiting), len(jobs) + 1))
     on_progress(next(done), len(jobs))
     with Crew(usable_cores() if threads is None else threads, executor) as crew:
         crew.run(waiting, lambda: on_progress(next(done), len(jobs)))
 
-    results: dict[str, dict[str, list[Result]]] = {task: {} for task in paper.TITLE}
+    results: dict[str, dict[str, list[Result]]] = {job.task: {} for job in jobs}
     for job in jobs:
         stored = decode_stored(job.file.read_bytes(), job.file, _Stored, "experiment", VERSION)
         results[job.task].setdefault(job.method, []).append(stored.result)
@@ -93,17 +97,18 @@ def reproduce(
     return Reproduction(size, tables, tuple(figures))
 
 
-def _jobs(folder: Path, size: Size) -> Iterator[_Job]:
+def _jobs(folder: Path, size: Size, usual: Size) -> Iterator[_Job]:
     """Seed by seed, so that stopping early leaves a whole reproduction of fewer runs."""
 
     def job(task: str, method: str, number: int, run: Callable[[], Result]) -> _Job:
         stem = re.sub(r"[^a-z+]+", "-", method.lower())
         return _Job(task, method, folder / task / f"{stem}-{number}.json", run)
 
+    # Its runs share one block of lanes, so fewer would save little.
+    together = size._replace(runs=max(size.runs, usual.runs))
     for task in paper.TITLE:
-        yield job(
-            task, paper.Q_LEARNING, size.runs, partial(experiments.run_q_learning, task, size)
-        )
+        run = partial(experiments.run_q_learning, task, together)
+        yield job(task, paper.Q_LEARNING, together.runs, run)
     for seed in range(size.runs):
         for task in paper.TITLE:
             for arm in paper.EVOLVING:
