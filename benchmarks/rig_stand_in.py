@@ -1,4 +1,4 @@
-"""The virtual rig's episodes, played in lanes: a hundred times faster, for tuning."""
+"""The virtual rig's episodes, played in lanes, which is quick enough for tuning."""
 
 import dataclasses
 
