@@ -1,4 +1,4 @@
-"""NEAT on LunarLander and ES on MuJoCo, on one core, each until its target or its limit of CPU time.
+"""ES on LunarLander and MuJoCo, on one core, each until its target or its limit of CPU time.
 
     pip install "gymnasium[box2d,mujoco]"
     python benchmarks/es_gymnasium.py [NAME ...] [--minutes M] [--seed S]
@@ -19,7 +19,7 @@ import edgeevo as ee
 
 LINEAR = {"hidden": (0,), "episodes": 1}
 RUNS = {
-    "LunarLander-v3": (200, ee.Neat(population=60, episodes=3, species=3, selection="softmax")),
+    "LunarLander-v3": (200, ee.Es(noise=0.25, rate=0.2)),
     "HalfCheetah-v5": (2386, ee.Es(**LINEAR, population=16, noise=0.15, rate=0.08)),
     "Hopper-v5": (3403, ee.Es(**LINEAR, noise=0.15, rate=0.1, alive_bonus=0.8)),
     "Walker2d-v5": (None, ee.Es(**LINEAR, noise=0.15, rate=0.1, alive_bonus=0.8)),

@@ -51,7 +51,7 @@ from .workflows.flash import flash as flash
 from .workflows.footprint import footprint as footprint
 from .workflows.hil import run_in_the_loop as run_in_the_loop
 from .workflows.importing import import_policy as import_policy
+from .workflows.reproduce import reproduce as reproduce
 from .workflows.rigs import build_rig as build_rig
 from .workflows.rigs import open_rig as open_rig
-from .workflows.reproduce import reproduce as reproduce
 from .workflows.verdict import Requirements as Requirements

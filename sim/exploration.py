@@ -13,7 +13,7 @@ OWN_STREAM = np.uint64(0x5851F42D4C957F2D)  # sets exploration's key apart from 
 
 
 @inline
-def exploration_draw(seed: np.uint64, age: int) -> float:
+def exploration_draw(seed: np.uint64, age: int | np.int64) -> float:
     """The one number that decides the action after `age` steps of an episode."""
     return float(open_stream(seed ^ OWN_STREAM, age).random())
 

@@ -7,9 +7,8 @@ import types
 import warnings
 from pathlib import Path
 
-import numpy as np
-
 import cloudpickle
+import numpy as np
 
 from edgeevo.core.errors import EdgeevoError, InputError, PlantError, suggest
 from edgeevo.core.policy import Origin, Policy

@@ -30,7 +30,8 @@ class Score:
 
     @classmethod
     def of(cls, task: Task, played: Episodes) -> "Score":
-        success = float(played.succeeded.mean()) if task.success else None
+        share = float(played.succeeded.mean())  # NaN from a rig, which cannot see the state
+        success = share if task.success and not math.isnan(share) else None
         mean, interval = mean_and_interval(played.returns)
         return cls(mean, interval, len(played.returns), int(played.steps.sum()), success)
 

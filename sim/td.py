@@ -115,7 +115,9 @@ def learn(stages: Stages, block: Block, pupils: Pupils, rule: Rule) -> None:
             add_to(block.bias, node, step * traced(pupils, node, slope))
             for link in links:
                 gradient = slope * load(block.value, block.source[link])
-                add_to(block.weight, link, step * traced(pupils, nodes + np.int64(link), gradient))
+                add_to(
+                    block.weight, link, step * traced(pupils, nodes + int(np.int64(link)), gradient)
+                )
         else:
             nudge = step * load(pupils.slope, node)
             add_to(block.bias, node, nudge)

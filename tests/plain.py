@@ -1,4 +1,4 @@
-"""What a policy computes, written plainly from the documented rules, to test the kernels against."""
+"""What a policy computes, written plainly from the documented rules."""
 
 import ast
 import inspect

@@ -83,11 +83,12 @@ class Policy:
         """One step of one controller. `state` comes from `new_state` and is updated in place."""
         if state is None and self.state_size:
             raise InputError("This policy has memory: pass it a state from policy.new_state().")
-        decisions = self.step([observation], None if state is None else state[None])
+        seen = np.asarray(observation)[None]
+        decisions = self.step(seen, None if state is None else state[None])
         if state is not None:
             state[:] = decisions.next_state[0]
-        action = decisions.action[0]
-        return int(action) if isinstance(self.wiring.action, Choice) else action  # type: ignore[no-any-return]
+        action: Singles = decisions.action[0]
+        return int(action) if isinstance(self.wiring.action, Choice) else action
 
     def step(self, observations: ArrayLike, state: ArrayLike | None = None) -> Decisions:
         """One step for `observations[batch, n]` from `state[batch, k]`, which is zeros if None."""

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from edgeevo.core import limits
+from edgeevo.core.errors import InputError
 from edgeevo.core.limits import require_within
 from edgeevo.core.stages import Wiring
 from edgeevo.core.streams import Purpose, derive, fractions
@@ -59,6 +60,8 @@ class NeatQ(Learning, Neat):
         Learning.__post_init__(self)
         require_within("replay", self.replay, 0, 10 * limits.EPISODES)
         require_within("memory", self.memory, 2, limits.EPISODES)
+        if self.learn_after and self.actions == "softmax":
+            raise InputError("learn_after explores by epsilon-greedy only: drop --actions softmax.")
 
     def unsuitable(self, task: Task) -> str | None:
         if self.recurrent or (self.recurrent is None and task.needs_memory):

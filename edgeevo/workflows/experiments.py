@@ -67,7 +67,7 @@ def run_q_learning(name: str, size: Size) -> Result:
     task, own, lanes, began = load_task(name), paper.PLAIN_Q[name], Lanes(1), time.process_time()
     window = POPULATION * size.episodes
     learning = int(own.learning_share * size.generations * window)
-    settings = NeatQ(**preset(paper.PRESET[name], NeatQ) | {"trace": own.trace, "anneal": learning})
+    settings = replace(NeatQ(**preset(paper.PRESET[name], NeatQ)), trace=own.trace, anneal=learning)
     rule = settings.rule(settings.scale_for(task))
     wiring = choosing_by(wiring_for(task), rule.scale)
     layout = Dense(wiring.inputs, (own.hidden,), wiring.action.outputs)

@@ -145,7 +145,7 @@ def _draw(
     task: str, results: dict[str, list[Result]], table: dict[str, Row], size: Size, folder: Path
 ) -> Path:
     episodes = (np.arange(size.generations) + 1) * POPULATION * size.episodes
-    levels = {
+    levels: dict[str, float] = {
         name: table[name].score for name in ("generalized c-mu", "linear program") if name in table
     }
     panels = []

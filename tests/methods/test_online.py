@@ -167,3 +167,5 @@ def test_what_cannot_learn_values_is_refused_with_what_would_work():
         ee.train(ee.load_task("pendulum"), ee.Sarsa())
     with pytest.raises(ee.InputError, match=r"recurrent links. These can: neat"):
         ee.train(CAR, ee.NeatQ(recurrent=True))
+    with pytest.raises(ee.InputError, match="epsilon-greedy only"):
+        ee.NeatQ(learn_after=True, actions="softmax")

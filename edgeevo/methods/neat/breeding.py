@@ -76,8 +76,8 @@ class Breeding:
     """The chance that a child has a link disabled, or enabled again."""
 
     def __post_init__(self) -> None:
-        for name in {self.activation, self.output_activation} - {*get_args(Activation)}:
-            raise InputError(f"Unknown activation {name!r}. {suggest(name, get_args(Activation))}")
+        for odd in {self.activation, self.output_activation} - {*get_args(Activation)}:
+            raise InputError(f"Unknown activation {odd!r}. {suggest(odd, get_args(Activation))}")
         for name in (*CHANCES, "survival", "parsimony"):
             require_within(name, getattr(self, name), 0, 1)
         require_within("population", self.population, 2, limits.POPULATION)

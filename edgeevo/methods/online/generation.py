@@ -91,10 +91,11 @@ def _forecast(standings: Standings, rule: Choosing, lacking: int, done: int, tot
         appeal = np.exp((merit - merit.max()) / temperature)
     share = rule.epsilon / len(played) + (1 - rule.epsilon) * appeal / appeal.sum()
     expected = share * min(total - done, 4 * done)
-    ahead = expected + 2.5 * np.sqrt(expected)
+    ahead: Doubles = expected + 2.5 * np.sqrt(expected)
     ahead[lacking] = max(ahead[lacking], played[lacking] * min(1, (total - done) / done))
     # An average of few episodes may be luck, so a stock grows only step by step.
-    return np.minimum(ahead, np.minimum(4 * played + 6, total - done)).astype(np.int64)
+    most: Ints = np.minimum(4 * played + 6, total - done)
+    return ahead.clip(0, most).astype(np.int64)
 
 
 class _Shelf:

@@ -1,0 +1,32 @@
+"""Files that released versions wrote must open in every later one. Never write these again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import edgeevo as ee
+
+HERE = Path(__file__).parent
+RUNS = sorted(path.parent for path in HERE.glob("*/*/checkpoint.npz"))
+
+
+def test_there_is_a_run_of_each_first_method():
+    names = {"neat", "neat-q", "q-learning", "sarsa", "dqn", "reinforce", "es", "cma"}
+    assert {run.name for run in RUNS if run.parent.name == "1"} == names
+
+
+@pytest.mark.parametrize("folder", RUNS, ids=lambda run: f"{run.parent.name}/{run.name}")
+def test_a_stored_run_scores_as_it_did_and_resumes(folder, tmp_path):
+    recorded, policy = json.loads((folder / "summary.json").read_text()), ee.load_policy(folder)
+    digests = json.loads((folder.parent / "digests.json").read_text())
+    assert policy.digest.hex() == digests[folder.name]  # boards in the field answer with it
+    score = ee.evaluate(policy, ee.load_task(policy.origin.task), episodes=recorded["episodes"])
+    assert score.mean == pytest.approx(recorded["score"])
+
+    before = np.fromfile(folder / "returns.f32", "<f4")
+    run = ee.resume(shutil.copytree(folder, tmp_path / "run"), generations=4)
+    assert len(run.returns) > len(before) and np.array_equal(run.returns[: len(before)], before)
+    assert run.history[0]["generation"] == 1
