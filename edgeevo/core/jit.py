@@ -5,6 +5,7 @@ No `fastmath` anywhere: it would fuse and reorder what must match a chip bit for
 
 import contextlib
 import functools
+import signal
 import threading
 import time
 import types
@@ -46,10 +47,23 @@ class Kernel(Generic[Arguments, Result]):
     def __init__(self, function: Callable[Arguments, Result], **options: object) -> None:
         self.py_func = function
         self._options = options
+        self._returns = function.__annotations__.get("return") not in (None, float)
         self.__doc__ = function.__doc__
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        return self.dispatcher(*args, **kwargs)  # type: ignore[no-any-return]
+        if not self._returns or threading.current_thread() is not threading.main_thread():
+            return self.dispatcher(*args, **kwargs)  # type: ignore[no-any-return]
+        if not self.dispatcher.overloads and not kwargs:  # slow, so while Ctrl-C still works
+            self.dispatcher.compile(tuple(map(numba.typeof, args)))
+        # numba runs Python code to hand back an array or a NamedTuple, and crashes if that raises.
+        interrupts: list[object] = []
+        handler = signal.signal(signal.SIGINT, lambda *caught: interrupts.append(caught))
+        try:
+            return self.dispatcher(*args, **kwargs)  # type: ignore[no-any-return]
+        finally:
+            signal.signal(signal.SIGINT, handler)
+            if interrupts:
+                signal.raise_signal(signal.SIGINT)
 
     @functools.cached_property
     def dispatcher(self) -> Any:

@@ -49,7 +49,7 @@ def test_ask_and_tell_solve_xor(seed):
     "settings", [{"threshold": 0.01}, {"threshold": 100}, {"weight_power": 1000, **WILD}]
 )
 def test_the_population_keeps_its_size_and_finds_its_number_of_species(settings):
-    population, rng, counts = drifted(60, population=200, **settings), np.random.default_rng(1), []
+    population, rng, counts = drifted(120, population=200, **settings), np.random.default_rng(1), []
     for _ in range(60):
         population.tell(rng.random(200))
         counts.append(len(population.species.number))

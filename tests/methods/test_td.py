@@ -275,6 +275,7 @@ def step_for_ever(state, action, p, random):
 ENDLESS = ee.Task(lambda p, r: r.uniform(-1, 1), step_for_ever, action=ee.Discrete(2), max_steps=5)
 TD = {"discount": 0.9, "scale": 1.0, "anneal": 0, "exploration": 0.5, "trace": 0.0}
 NEAT_Q = {"population": 4, "episodes": 150, "selection": "equal", "lamarckian": True, "rate": 0.1}
+NEAT_Q |= {"output_activation": "identity", "initial_spread": 0.5, "weight_power": 0.5}
 
 
 @pytest.mark.parametrize(
@@ -313,6 +314,7 @@ def test_a_network_of_any_topology_goes_on_learning(tmp_path):
     task = ee.load_task("mountain-car-random-start")
     wiring, rng = wiring_for(task), np.random.default_rng(0)
     network = random_network(rng, 20, 3, 3, activations=("tanh", "identity"), fill=0.9)
+    network = with_weights(network, weights_of(network) / 4)
     ee.save_policy(ee.Policy(wiring, network), tmp_path / "start.json")
     ee.train(task, ee.Sarsa(from_=tmp_path / "start.json"), generations=2, out=tmp_path / "run")
     (tmp_path / "start.json").unlink()

@@ -184,6 +184,29 @@ def test_ctrl_c_stops_within_two_seconds_and_leaves_a_checkpoint(tmp_path, capsy
     assert ee.load_policy(tmp_path).origin.task == arguments[1]
 
 
+def test_ctrl_c_at_any_moment_of_breeding_is_a_clean_interrupt():
+    script = """
+import os, signal, threading, time, numpy as np, edgeevo as ee
+population, rng = ee.Population(4, 2, ee.Breeding(population=4000)), np.random.default_rng(0)
+population.tell(rng.random(4000))
+whole = population.snapshot()
+def interrupt(ready, delay):
+    ready.wait(), time.sleep(delay), os.kill(os.getpid(), signal.SIGINT)
+for delay in rng.uniform(0.002, 0.01, 100):
+    population.restore(whole)
+    ready = threading.Event()
+    threading.Thread(target=interrupt, args=(ready, delay)).start()
+    try:
+        ready.set()
+        while True:
+            population.tell(rng.random(4000))
+    except KeyboardInterrupt:
+        print("caught")
+"""
+    printed = subprocess.check_output([sys.executable, "-P", "-c", script], timeout=120)
+    assert printed.count(b"caught") == 100
+
+
 def test_an_interrupted_run_resumes_to_the_same_policy(tmp_path, monkeypatch):
     task, tell, calls = ee.load_task("pendulum"), ee.Population.tell, iter(range(100))
 
