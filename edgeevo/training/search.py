@@ -15,6 +15,7 @@ DEFAULT_WORK = 50e9  # steps times links: about ten seconds of one core
 DEFAULT_GENERATIONS = 2000
 PERSISTENCE = 4  # times those, while the champion is known to fall short
 POLISH = 0.5  # times those, once it is known to succeed
+DOUBT = 2  # times those, and as many futile restarts, where nothing says what success is
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,8 @@ def _is_gain(score: float, over: float | None, tally: Tally) -> bool:
 
 
 def _resolution(score: float, tally: Tally) -> float:
-    return GAIN * abs(score - (tally.first_score or 0))
+    """A cost that began huge would hide every later gain, so the score's own size bounds it."""
+    return GAIN * min(abs(score - (tally.first_score or 0)), abs(score))
 
 
 def reason_to_stop(standing: Standing, task: Task, budget: Budget, judge: Judge) -> str | None:
@@ -117,9 +119,9 @@ def reason_to_stop(standing: Standing, task: Task, budget: Budget, judge: Judge)
     if budget.limited or not champion:
         return budget.spent(tally.steps, tally.seconds, tally.generations)
     falls_short = target is not None or (task.success is not None and champion.success < RELIABLE)
-    if not falls_short and (tally.restarts if task.success else tally.futile_restarts):
+    if not falls_short and (tally.restarts if task.success else tally.futile_restarts >= DOUBT):
         return "no progress"
     work = tally.effort * (PLANT_LINKS * task.cost + champion.network.links)
     used = max(work / DEFAULT_WORK, tally.generations / DEFAULT_GENERATIONS)
-    allowed = PERSISTENCE if falls_short else POLISH if task.success else 1
+    allowed = PERSISTENCE if falls_short else POLISH if task.success else DOUBT
     return "default budget" if used >= allowed else None

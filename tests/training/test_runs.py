@@ -52,7 +52,7 @@ def flat_task(noise):
 
 def test_a_flat_landscape_restarts_stops_by_itself_and_saves_a_champion(tmp_path):
     run = ee.train(flat_task(0.0), ee.Neat(population=50, stagnation=2), out=tmp_path)
-    assert run.stopped_by == "no progress" and run.history[-1]["restarts"] == 1
+    assert run.stopped_by == "no progress" and run.history[-1]["restarts"] == 2
     assert ee.load_policy(tmp_path).digest == run.champion.digest
 
 
