@@ -9,7 +9,7 @@ from edgeevo.training.judge import CANDIDATES, Judge, Verdict
 
 TRAINING_PER_JUDGING = 12  # steps: what keeps judging a small part of the time
 PATIENCE = 30  # generations without a gain that make a stall, at least
-GAIN = 0.003  # of the way that the search has come: less is no progress
+GAIN = 0.003  # of the way that the search has come, or of its score: less is no progress
 RELIABLE = 0.98  # the share of successful episodes that needs no second search
 DEFAULT_WORK = 50e9  # steps times links: about ten seconds of one core
 DEFAULT_GENERATIONS = 2000
