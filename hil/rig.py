@@ -116,8 +116,7 @@ class Rig:
 
     def score(self, policy: Policy, task: Task, *, episodes: int) -> Score:
         starts, players = scoring_seeds(0, episodes), np.zeros(episodes, np.int32)
-        score = Score.of(task, self.play(task, policy.wiring, policy.networks, players, starts))
-        return Score(score.mean, score.interval, score.episodes, score.steps, None)
+        return Score.of(task, self.play(task, policy.wiring, policy.networks, players, starts))
 
     def episode(self, policy: Policy, task: Task) -> RigEpisode:
         """Upload, arm, and listen to the end. One that is cut short is saved too."""
