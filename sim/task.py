@@ -17,6 +17,7 @@ from edgeevo.core import limits
 from edgeevo.core.columns import leaves
 from edgeevo.core.errors import InputError, suggest
 from edgeevo.core.limits import require_within
+from edgeevo.sim.inputs import Input
 from edgeevo.sim.spaces import Continuous, Discrete, Signal
 
 if TYPE_CHECKING:
@@ -58,6 +59,9 @@ class Task:
             needs no new compilation.
         observe: `(state, p) -> observations`. Without it the controller sees the state.
         observations: A name or a Signal for each observation.
+        inputs: What the network is given: observations by name, and the `Rate`, `Sin`, `Cos`,
+            `LowPass`, `History` and `LastAction` that the policy works out. By default, every
+            observation.
         reward: `(observation, action, next_observation, p) -> reward`.
         reward_terms: Names of parameters. The reward is then given as a tuple with a term for each,
             and these parameters are the weights of their sum.
@@ -81,6 +85,7 @@ class Task:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     observe: Callable[..., Any] | None = None
     observations: Sequence[Signal | str] = ()
+    inputs: Sequence[Input | str] = ()
     reward: Callable[..., float] | None = None
     reward_terms: Sequence[str] = ()
     success: Callable[..., bool] | None = None
