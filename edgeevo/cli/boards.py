@@ -95,7 +95,8 @@ def footprint(
         sizes = cost.flash_bytes, cost.policy_flash_bytes, cost.ram_bytes, cost.stack_bytes
         figures = ("" if each is None else f"{each:,}" for each in (*sizes, cost.instructions))
         rows.append((name, *figures, step_time(cost)))
-    show_table(("Board", "Flash", "Policy's share", "RAM", "Stack", "Instructions", "Time"), rows)
+    headings = "Board", "Flash", "Policy's share", "RAM", "Stack", "Instructions", "Time"
+    show_table([headings, *rows])
     for name, reason in refusals.items():
         print(f"{name}: {reason}")
 
@@ -129,7 +130,7 @@ def boards(*, json: Json = False) -> None:
         show(json, {"boards": listed, "ports": ports}, [])
         return
     rows = [(b.name, b.title, _kib(b.flash.size), _kib(b.ram.size), b.tested) for b in known]
-    show_table(("Name", "Board", "Flash", "RAM", "Tested on"), rows)
+    show_table([("Name", "Board", "Flash", "RAM", "Tested on"), *rows])
     print("These are emulators: no board has been tested on silicon.")
     print("\nAttached ports:" + ("" if ports else " none"))
     for port in ports:

@@ -6,7 +6,7 @@ from pathlib import Path
 from rich.progress import Progress
 
 from edgeevo.cli.options import Assignments, assign, stem_of
-from edgeevo.cli.output import Json, aligned, console, show
+from edgeevo.cli.output import Json, console, show, show_table
 from edgeevo.core.errors import InputError
 from edgeevo.methods.catalogue import method_named
 from edgeevo.sim.crew import dask_cluster
@@ -87,7 +87,8 @@ def compare(
             on_trial=lambda: progress.advance(bar),
         )
     if not json:
-        print(aligned([HEADINGS, *rows_of(comparison)]), end="\n\n")
+        show_table([HEADINGS, *rows_of(comparison)])
+        print()
     facts = {**comparison.summary(), "files": [out / RESULTS, out / FIGURE]}
     show(json, facts, [("Files", f"{out}: {RESULTS}, {FIGURE}")])
 

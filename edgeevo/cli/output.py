@@ -7,7 +7,6 @@ from typing import Annotated
 import msgspec
 from cyclopts import Parameter
 from rich.console import Console
-from rich.table import Table
 
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON object, for scripts.")]
 
@@ -21,21 +20,13 @@ def show(json: bool, facts: Mapping[str, object], rows: Iterable[tuple[str, str]
     """Print `facts` as JSON, or else `rows` of a heading and its text."""
     if json:
         print(msgspec.json.encode(facts, enc_hook=str).decode())
-        return
-    rows = list(rows)
-    width = max(len(heading) for heading, _ in rows)
-    for heading, text in rows:
-        print(f"{heading:<{width}}  {text}")
+    else:
+        show_table(rows)
 
 
-def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(*headings, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*row)
-    console().print(table)
-
-
-def aligned(rows: list[tuple[str, ...]]) -> str:
+def show_table(rows: Iterable[Sequence[str]]) -> None:
     """Never cut to the terminal's width, since variants differ at the ends of their names."""
+    rows = list(rows)
     widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())

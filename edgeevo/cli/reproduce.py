@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.progress import MofNCompleteColumn, Progress
 
-from edgeevo.cli.output import Json, aligned, console, show
+from edgeevo.cli.output import Json, console, show, show_table
 from edgeevo.workflows import paper
 from edgeevo.workflows import reproduce as workflow
 from edgeevo.workflows.experiments import POPULATION
@@ -54,7 +54,8 @@ def reproduce(
         for subject, table in result.tables.items():
             marks = (f"At {milestone * episodes:,.0f}" for milestone in paper.MILESTONES)
             rows = [(name, *cells(row)) for name, row in table.items()]
-            print(aligned([(paper.TITLE[subject], *marks, "Champion"), *rows]), end="\n\n")
+            show_table([(paper.TITLE[subject], *marks, "Champion"), *rows])
+            print()
         print("The mean return of all episodes at that point, and of champions on fresh ones.")
         print("In brackets, the paper's figures, at 100,000, 500,000 and 1,000,000 episodes.")
         print("We mask empty buckets, which probably makes scheduling easier than in the paper.\n")

@@ -39,7 +39,7 @@ def train(*tokens: Token) -> None:
         raise InputError(f"Name a method and a task. The methods are: {', '.join(METHODS)}.")
     if tokens[0] in ("-h", "--help"):
         print("Usage: edgeevo train METHOD TASK [OPTIONS]\n")
-        show_table(("Method", ""), [(name, each.__doc__ or "") for name, each in METHODS.items()])
+        show_table((name, each.__doc__ or "") for name, each in METHODS.items())
         print("\n`edgeevo train METHOD --help` lists a method's options.")
     elif parsed := parse(tokens[1:], f"train {tokens[0]}", tokens[0], TrainOptions):
         run = start(*parsed, parsed[0].hardware)
