@@ -109,16 +109,16 @@ class CmaLearner(FixedShapeLearner):
             "episodes_each": self.episodes,
         }
 
-    def snapshot(self) -> dict[str, Any]:
+    def search_state(self) -> dict[str, Any]:
         state = {f"cma{name}": np.array(getattr(self.optimiser, name)) for name in STATE}
-        return {**super().snapshot(), **state, "best": self.best, "episodes": self.episodes}
+        return {**state, "best": self.best, "episodes": self.episodes}
 
-    def restore(self, snapshot: Arrays) -> None:
-        super().restore(snapshot)
+    def take_up(self, state: Arrays) -> None:
+        self.restart()  # the library keeps the last covariance's factors
         for name in STATE:
-            array = snapshot[f"cma{name}"]
+            array = state[f"cma{name}"]
             setattr(self.optimiser, name, array.copy() if array.ndim else array.item())
-        self.best, self.episodes = snapshot["best"], int(snapshot["episodes"])
+        self.best, self.episodes = state["best"], int(state["episodes"])
 
 
 def _one_blas_thread() -> Any:

@@ -15,7 +15,7 @@ from edgeevo.core.stages import Commands, Wiring
 from edgeevo.core.streams import Purpose, derive, seeds
 from edgeevo.methods.adam import Adam, adam_step
 from edgeevo.methods.dense import Dense
-from edgeevo.methods.fixed_shape import FixedShape, FixedShapeLearner
+from edgeevo.methods.fixed_shape import SLOW_PLANT, FixedShape, FixedShapeLearner
 from edgeevo.methods.learner import Arrays, Generation
 from edgeevo.methods.mirrored import GROUP, Pairs
 from edgeevo.methods.normaliser import Moments
@@ -26,7 +26,6 @@ from edgeevo.sim.task import Task
 
 POPULATION, SMALL_POPULATION = 64, 32
 EPISODES = 4  # with fewer, ranks weigh a trifle gained in one episode as much as a rare disaster
-SLOW_PLANT = 100  # the cost of a step from which fewer episodes matter more than full lanes
 WATCHED_PAIRS = 2
 WATCH_EVERY = 8  # generations, after a search's first so many
 AVERAGING = 0.1  # the centre's share in its running mean, which jitters less
@@ -182,9 +181,8 @@ class EsLearner(FixedShapeLearner):
             "episodes_each": self.episodes,
         }
 
-    def snapshot(self) -> dict[str, Any]:
+    def search_state(self) -> dict[str, Any]:
         return {
-            **super().snapshot(),
             **{f"adam_{name}": array.copy() for name, array in self.adam._asdict().items()},
             "centre": self.centre,
             "average": self.average,
@@ -194,9 +192,8 @@ class EsLearner(FixedShapeLearner):
             "age": self.age,
         }
 
-    def restore(self, snapshot: Arrays) -> None:
-        super().restore(snapshot)
-        self.adam = Adam(*(snapshot[f"adam_{name}"].copy() for name in Adam._fields))
-        self.centre, self.average = snapshot["centre"], snapshot["average"]
-        self.moments, self.trend = Moments(*snapshot["moments"]), snapshot["trend"]
-        self.refinements, self.age = int(snapshot["refinements"]), int(snapshot["age"])
+    def take_up(self, state: Arrays) -> None:
+        self.adam = Adam(*(state[f"adam_{name}"].copy() for name in Adam._fields))
+        self.centre, self.average = state["centre"], state["average"]
+        self.moments, self.trend = Moments(*state["moments"]), state["trend"]
+        self.refinements, self.age = int(state["refinements"]), int(state["age"])

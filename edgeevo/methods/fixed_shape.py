@@ -23,6 +23,8 @@ from edgeevo.sim.task import Task
 
 FIRST_SPREAD = 2.0  # a new net's numbers are uniform within this
 OUTPUT_GAIN = 0.05  # a new net hardly prefers an action, so that its noise tries them all
+SLOW_PLANT = 100  # the cost of a step from which episodes must be spared
+ASIDE = "aside_"  # in a snapshot, before the names of the search that a scout stands in for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +68,8 @@ class FixedShapeLearner(ABC):
     def __init__(self, shape: FixedShape, task: Task, seed: int, wiring: Wiring | None) -> None:
         self._shape, self.task, self.seed = shape, task, seed
         self.generation = 0
+        self.scouts = shape.from_ is None and task.cost < SLOW_PLANT
+        self._aside: Arrays = {}
         if wiring and shape.from_ is not None:
             self.wiring = wiring  # the file may be gone, so the rest waits for `restore`
             return
@@ -103,15 +107,37 @@ class FixedShapeLearner(ABC):
             return self.start.networks
         return self.promising(most)
 
+    def scout(self) -> None:
+        self._aside = self.search_state()
+        self.restart()
+
+    def end_scouting(self, keep_scout: bool) -> None:
+        if not keep_scout:
+            self.take_up(self._aside)
+        self._aside = {}
+
     def snapshot(self) -> dict[str, Any]:
-        return {"start": self._stored_start, "generation": self.generation}
+        aside = {ASIDE + name: array for name, array in self._aside.items()}
+        own = {"start": self._stored_start, "generation": self.generation}
+        return {**own, **self.search_state(), **aside}
 
     def restore(self, snapshot: Arrays) -> None:
         self._begin(restored(snapshot["start"]))
         self.generation = int(snapshot["generation"])
+        self.take_up(snapshot)
+        names = (name for name in snapshot if name.startswith(ASIDE))
+        self._aside = {name.removeprefix(ASIDE): snapshot[name] for name in names}
 
     @abstractmethod
     def restart(self) -> None: ...
+
+    @abstractmethod
+    def search_state(self) -> dict[str, Any]:
+        """All that `restart` replaces. Later generations leave these arrays unchanged."""
+
+    @abstractmethod
+    def take_up(self, state: Arrays) -> None:
+        """Go on with the search that `search_state` gave."""
 
     @abstractmethod
     def promising(self, most: int) -> Networks:

@@ -6,6 +6,7 @@ from edgeevo.methods.learner import PLANT_LINKS, Generation, Learner
 from edgeevo.sim.task import Task
 from edgeevo.training.budget import Budget
 from edgeevo.training.judge import CANDIDATES, Judge, Verdict
+from edgeevo.training.race import Race, Scouting
 
 TRAINING_PER_JUDGING = 12  # steps: what keeps judging a small part of the time
 PATIENCE = 30  # generations without a gain that make a stall, at least
@@ -38,6 +39,7 @@ class Tally:
     first_score: float | None = None  # of the run's untrained networks
     mark: float | None = None  # this search's score at its last gain
     earlier_best: float | None = None  # of the searches before this one
+    race: Race = Race()
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,10 @@ def judge_candidates(standing: Standing, learner: Learner, judge: Judge) -> Stan
 
 def meet_stall(standing: Standing, learner: Learner) -> Standing:
     """A search that has stopped gaining first looks closer, and then starts again."""
+    if isinstance(learner, Scouting) and learner.scouts:
+        standing = _take_turns(standing, learner)
+        if not standing.leader or standing.tally.race.to_beat is not None:
+            return standing
     tally = standing.tally
     # A search that took long to get here has earned more time.
     if tally.generations - tally.gained < max(PATIENCE, (tally.gained - tally.began) // 4):
@@ -98,8 +104,32 @@ def meet_stall(standing: Standing, learner: Learner) -> Standing:
         began=tally.generations,
         gained=tally.generations,
         mark=None,
+        race=Race(began=tally.generations),
     )
     return Standing(tally, standing.champion, None)
+
+
+def _take_turns(standing: Standing, learner: Scouting) -> Standing:
+    """Between the main search and a scout. The one whose turn begins has no leader yet."""
+    tally, champion, leader = standing.tally, standing.champion, standing.leader
+    assert champion and leader
+    now = tally.generations
+    race = tally.race.seeing(leader.score, tally.first_score or 0, now)
+    slowed = race.has_slowed(now, PATIENCE)
+    if race.to_beat is None:
+        if slowed and tally.effort >= race.effort:
+            learner.scout()
+            race, leader = race.scouts_turn(leader.score, now, tally.effort), None
+    elif leader.score > race.to_beat:
+        learner.end_scouting(keep_scout=True)
+        race, tally = race.won(), replace(tally, began=race.began, gained=now, mark=leader.score)
+    elif slowed:
+        learner.end_scouting(keep_scout=False)
+        away = now - race.began  # which the main search's patience does not count
+        tally = replace(tally, began=tally.began + away, gained=min(now, tally.gained + away))
+        failing = learner.task.success is not None and champion.success < RELIABLE
+        race, leader = race.given_up(tally.began, tally.effort, failing), None
+    return Standing(replace(tally, race=race), champion, leader)
 
 
 def _is_gain(score: float, over: float | None, tally: Tally) -> bool:

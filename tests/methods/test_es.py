@@ -15,7 +15,7 @@ from edgeevo.methods.mirrored import Pairs, centred_ranks
 from edgeevo.methods.normaliser import Moments, Normalisation
 from edgeevo.methods.weight_space import WeightSpace
 from edgeevo.sim.survey import wiring_for
-from edgeevo.training import search
+from edgeevo.training import race, search
 
 BOTH = pytest.mark.parametrize("method", [ee.Es, ee.Cma])
 
@@ -206,9 +206,11 @@ def test_a_search_that_only_does_harm_keeps_the_start_as_its_champion(method):
         ee.Cma(population=8, hidden=(12, 12)),  # too large for a full covariance
     ],
 )
-def test_resuming_is_exact_across_stalls_and_restarts(method, tmp_path, monkeypatch):
-    monkeypatch.setattr(search, "PATIENCE", 2)
+def test_resuming_is_exact_across_scouts_stalls_and_restarts(method, tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "PATIENCE", 1)
     monkeypatch.setattr(search, "TRAINING_PER_JUDGING", 0)
+    monkeypatch.setattr(search, "GAIN", 0.5)
+    monkeypatch.setattr(race, "EVEN", 1)
     task = ee.load_task("pendulum")
     straight = ee.train(task, method, generations=61, threads=2)
     assert straight.history[-1]["restarts"]

@@ -1,0 +1,89 @@
+"""Scouts, on a landscape whose basins are known."""
+
+import numpy as np
+import pytest
+
+import edgeevo as ee
+from edgeevo.core.network import Node
+from edgeevo.methods.fixed_shape import SLOW_PLANT
+from edgeevo.training import search
+from edgeevo.training.course import Clock, Course
+from edgeevo.training.judge import Verdict
+
+
+class Scripted:
+    """A learner and its judge in one. Each search climbs quickly to its height, then creeps."""
+
+    scouts = True
+
+    def __init__(self, heights, success=None):
+        self.task = ee.load_task("mountain-car" if success is not None else "pendulum")
+        self.network = ee.Network.from_nodes(1, 1, [Node("identity", 0.0)])
+        self.heights, self.success, self.searches = heights, success or 0.0, 0
+        self.now, self.aside, self.played = [0, 0], None, []
+
+    def advance(self, evaluator):
+        self.now[1] += 1
+        self.played.append(self.now[0])
+        return search.Generation(np.zeros(1), 1000)
+
+    def candidates(self, most):
+        number, age = self.now
+        return self.heights(number) * min(age / 20, 1) + 0.02 * age
+
+    def challenge(self, score, holder):
+        return Verdict(self.network, np.array([score]), self.success), 0
+
+    def scout(self):
+        self.searches += 1
+        self.aside, self.now = self.now, [self.searches, 0]
+
+    def end_scouting(self, keep_scout):
+        self.now = self.now if keep_scout else self.aside
+
+    def look_closer(self, resolution):
+        return True
+
+    def metrics(self):
+        return {}
+
+    def run(self, generations):
+        course, standing = Course(self, None, self, Clock(), []), search.Standing()
+        for _ in range(generations):
+            standing = course.advance(standing)[0]
+        return standing
+
+
+def test_a_scout_in_a_better_basin_takes_over_from_a_search_that_never_quite_stalls():
+    learner = Scripted(lambda number: 300 if number == 3 else 100 - 10 * number)
+    assert learner.run(1500).champion.score > 300
+    assert np.bincount(learner.played).argmax() == 3
+
+
+@pytest.mark.parametrize(("success", "low", "high"), [(1.0, 0.7, 0.95), (0.0, 0.4, 0.55)])
+def test_scouts_that_lose_get_ever_less_unless_the_task_is_unsolved(success, low, high):
+    learner = Scripted(lambda number: 100 if number else 10_000, success)
+    learner.run(10_000)
+    assert low < learner.played.count(0) / 10_000 < high
+
+
+@pytest.mark.parametrize("method", [ee.Es(population=8), ee.Cma(population=8)])
+def test_a_search_that_was_set_aside_comes_back_whole_even_through_a_snapshot(method):
+    task = ee.load_task("pendulum")
+    learner, resumed = method.learner(task, seed=0), method.learner(task, seed=0)
+    with ee.Lanes(1) as lanes:
+        learner.advance(lanes)
+        before = learner.snapshot()
+        learner.scout()
+        learner.advance(lanes)
+    resumed.restore(learner.snapshot())
+    resumed.end_scouting(keep_scout=False)
+    np.testing.assert_equal(resumed.snapshot(), before | {"generation": 2})
+
+
+def test_dear_steps_and_a_given_policy_get_no_scouts():
+    task = ee.load_task("pendulum")
+    start, slow = ee.train(task, ee.Es(), generations=1).champion, ee.load_task("gym:Pendulum-v1")
+    assert slow.cost >= SLOW_PLANT and not ee.Es().learner(slow, 0).scouts
+    assert ee.Es().learner(task, 0).scouts
+    assert not ee.Es().starting_from(start).learner(task, 0).scouts
