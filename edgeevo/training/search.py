@@ -1,6 +1,6 @@
 """The course of training: generations, judgements, stalls and restarts."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from edgeevo.methods.learner import PLANT_LINKS, Generation, Learner
 from edgeevo.sim.task import Task
@@ -39,7 +39,7 @@ class Tally:
     first_score: float | None = None  # of the run's untrained networks
     mark: float | None = None  # this search's score at its last gain
     earlier_best: float | None = None  # of the searches before this one
-    race: Race = Race()
+    race: Race = field(default_factory=Race)
 
 
 @dataclass(frozen=True)
