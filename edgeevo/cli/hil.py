@@ -21,6 +21,7 @@ from edgeevo.cli.firmware import (
     footprint_rows,
 )
 from edgeevo.cli.output import Json, show
+from edgeevo.cli.report import Wanted, report_of, report_rows
 from edgeevo.core.errors import CheckError, EdgeevoError, InputError
 from edgeevo.core.limits import require_within
 from edgeevo.core.policy_file import load_policy
@@ -33,6 +34,7 @@ from edgeevo.sim.loading import task_of
 from edgeevo.sim.scoring import Score
 from edgeevo.sim.task import Task
 from edgeevo.workflows.hil import LoopResult, run_in_the_loop
+from edgeevo.workflows.report import Files, keep_board_test
 from edgeevo.workflows.verdict import Check, Requirements, require_passed, write_junit
 
 Needs = Annotated[Requirements, Parameter(name="*", group=Group("To pass", sort_key=2))]
@@ -53,6 +55,7 @@ def hil(
     per_frame: int | None = None,
     junit: Path | None = None,
     trace: Path | None = None,
+    report: Wanted = False,
     goal: Aim = "speed",
     out: Keep = None,
     toolchain: Compiler = "zig",
@@ -86,8 +89,10 @@ def hil(
     """
     if per_frame is None:  # a board's clock times whole frames, which would hide a slow step
         per_frame = 1 if needs.deadline_ms is not None and port is not None else LANES
-    with _reporting(junit) as checks:
+    with _verdict_in(junit) as checks:
         controller, plant = _load(policy, task, numbers)
+        if report:
+            Files.of(policy).require_room()
         try:
             result = run_in_the_loop(
                 controller,
@@ -111,11 +116,18 @@ def hil(
                 show(json, facts, [("Score", f"{score}, cut short")])
             raise
         checks += needs.judge(result)
-    passed = all(check.passed for check in checks)
-    facts = {**loop_facts(result), "checks": [each._asdict() for each in checks], "passed": passed}
+    if report:
+        keep_board_test(policy, result, checks)
+    page = report_of(policy, plant) if report else None
+    facts = {
+        **loop_facts(result),
+        "checks": [each._asdict() for each in checks],
+        "passed": all(check.passed for check in checks),
+        "report": page,
+    }
     verdicts = [("Passed" if each.passed else "Failed", each.message) for each in checks[1:]]
     rows = [("Score", str(result.score)), *loop_rows(result), *_time_rows(result), *verdicts]
-    show(json, facts, [*rows, *file_rows(result.files)])
+    show(json, facts, [*rows, *file_rows(result.files), *report_rows(page)])
     require_passed(checks)
 
 
@@ -156,7 +168,7 @@ def _pace(task: Task, rate: float | None, needs: Requirements) -> RealTime:
 
 
 @contextlib.contextmanager
-def _reporting(junit: Path | None) -> Iterator[list[Check]]:
+def _verdict_in(junit: Path | None) -> Iterator[list[Check]]:
     """Writes the checks that are added, or else why there are none, so no old verdict stays."""
     checks: list[Check] = []
     began, trouble = time.monotonic(), "It was interrupted."

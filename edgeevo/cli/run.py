@@ -10,9 +10,11 @@ from edgeevo.cli.export import FLOAT32, Precision
 from edgeevo.cli.hil import loop_facts, loop_rows
 from edgeevo.cli.options import Options, Token, parse
 from edgeevo.cli.output import console, show
+from edgeevo.cli.report import report_of, report_rows
 from edgeevo.cli.train import run_facts, run_rows, start
 from edgeevo.firmware_export.c_export import Goal
 from edgeevo.workflows.deploy import deploy, require_ready
+from edgeevo.workflows.report import Files, keep_board_test
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +29,8 @@ class RunOptions(Options):
     """That board's USB drive, to flash it by a copy."""
     goal: Goal = "speed"
     """What the C is built for."""
+    report: Annotated[bool, Parameter(negative="--no-report")] = True
+    """Write report.html in the run folder."""
     numbers: Precision = FLOAT32
 
 
@@ -36,6 +40,8 @@ def run(*tokens: Token, method: str = "neat") -> None:
         return
     options, request = parsed
     require_ready(options.board, options.port, options.drive)
+    if options.out:
+        Files.in_folder(options.out).require_room(page=options.report)
     trained = start(options, request)
     assert trained.folder
     with console(stderr=True).status("Exporting, building and testing on the board"):
@@ -49,13 +55,17 @@ def run(*tokens: Token, method: str = "neat") -> None:
             goal=options.goal,
             seed=options.seed,
         )
+    keep_board_test(trained.folder, deployed.loop)
+    page = report_of(trained.folder, request.task, options.threads) if options.report else None
     facts = {
         **loop_facts(deployed.loop),
         **run_facts(trained),
         "board_score": deployed.loop.score.mean,
         "files": deployed.files,
+        "report": page,
     }
     names = ", ".join(dict.fromkeys(f"{file.parent.name}/" for file in deployed.files))
     files = "Files", f"{trained.folder}: policy.json, {names}"
-    show(options.json, facts, [*run_rows(trained), *loop_rows(deployed.loop), files])
+    rows = [*run_rows(trained), *loop_rows(deployed.loop), files, *report_rows(page)]
+    show(options.json, facts, rows)
     deployed.loop.require_match()

@@ -10,6 +10,7 @@ from edgeevo.cli.hardware import Hardware, Where, opened
 from edgeevo.cli.options import Limits, Options, Request, Token, assign, parse, stem_of
 from edgeevo.cli.output import Json, show, show_table
 from edgeevo.cli.progress import watching
+from edgeevo.cli.report import Wanted, report_of, report_rows
 from edgeevo.core import limits
 from edgeevo.core.errors import InputError
 from edgeevo.core.policy_file import POLICY_FILE
@@ -25,12 +26,14 @@ from edgeevo.training.checkpoint import load_checkpoint
 from edgeevo.training.folder import CHECKPOINT, unused_folder
 from edgeevo.training.hardware import require_portable
 from edgeevo.training.sitting import Run, Watcher, summary_of
+from edgeevo.workflows.report import Files
 
 ON_THIS_COMPUTER = Hardware()
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainOptions(Options):
+    report: Wanted = False
     hardware: Where = ON_THIS_COMPUTER
 
 
@@ -42,8 +45,11 @@ def train(*tokens: Token) -> None:
         show_table((name, each.__doc__ or "") for name, each in METHODS.items())
         print("\n`edgeevo train METHOD --help` lists a method's options.")
     elif parsed := parse(tokens[1:], f"train {tokens[0]}", tokens[0], TrainOptions):
-        run = start(*parsed, parsed[0].hardware)
-        show(parsed[0].json, run_facts(run), [*run_rows(run), ("Files", str(run.folder))])
+        options, request = parsed
+        if options.report and options.out:
+            Files.in_folder(options.out).require_room()
+        run = start(options, request, options.hardware)
+        _conclude(run, request.task, options.report, options.threads, options.json)
 
 
 def start(options: Options, request: Request, hardware: Hardware = ON_THIS_COMPUTER) -> Run:
@@ -79,6 +85,7 @@ def resume(
     changed_plant: bool = False,
     threads: int | None = None,
     scheduler: str | None = None,
+    report: Wanted = False,
     hardware: Where = ON_THIS_COMPUTER,
     json: Json = False,
 ) -> None:
@@ -98,6 +105,8 @@ def resume(
         The address of a Dask scheduler, whose workers then play the episodes.
     """
     checkpoint = load_checkpoint(folder / CHECKPOINT)
+    if report:
+        Files.in_folder(folder).require_room()
     plant = loop.task_of_run(checkpoint, load_task(task) if task else None)
     # A virtual rig goes on with other starts than those that it began with.
     seed = derive(checkpoint.origin.seed or 0, checkpoint.played or 0) % limits.SEED
@@ -116,7 +125,14 @@ def resume(
             watch=watch,
             **asdict(budget),
         )
-    show(json, run_facts(run), [*run_rows(run), ("Files", str(folder))])
+    _conclude(run, plant, report, threads, json)
+
+
+def _conclude(run: Run, task: Task, report: bool, threads: int | None, json: bool) -> None:
+    assert run.folder
+    page = report_of(run.folder, task, threads) if report else None
+    rows = [*run_rows(run), ("Files", str(run.folder)), *report_rows(page)]
+    show(json, {**run_facts(run), "report": page}, rows)
 
 
 def _played_on(

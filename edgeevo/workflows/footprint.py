@@ -22,6 +22,8 @@ class Footprint:
     flash_bytes: int | None = None  # the whole firmware
     policy_flash_bytes: int | None = None  # the policy's share, with any soft float that it needs
     ram_bytes: int | None = None  # the whole firmware's variables
+    flash_limit: int | None = None  # what the board has
+    ram_limit: int | None = None
     stack_bytes: int | None = None  # of policy_step
     instructions: int | None = None
     cycles: int | None = None
@@ -38,6 +40,8 @@ class Footprint:
             flash_bytes=firmware.flash_bytes,
             policy_flash_bytes=policy_flash_bytes,
             ram_bytes=firmware.ram_bytes,
+            flash_limit=firmware.board.flash.size or None,
+            ram_limit=firmware.board.ram.size or None,
             stack_bytes=max((cost.stack_bytes for cost in costs), default=None),
             instructions=instructions,
             cycles=cycles,

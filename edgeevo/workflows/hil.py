@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from edgeevo.core.errors import CheckError, InputError
 from edgeevo.core.limits import require_within
@@ -38,6 +39,9 @@ _HOW_TO_FLASH = (
 
 @dataclass(frozen=True)
 class LoopResult:
+    digest: str  # of the policy in float32
+    precision: Literal["float32", "int16"]
+    task: str
     board: str
     port: str | None  # None for a virtual board
     score: Score
@@ -102,7 +106,8 @@ def run_in_the_loop(
         trace: A file for every step, which `replay` reads.
         cable: The pace and the faults of a virtual board's link.
     """
-    require_fit(policy.original if isinstance(policy, FixedPolicy) else policy, task)
+    original = policy.original if isinstance(policy, FixedPolicy) else policy
+    require_fit(original, task)
     require_within("per_frame", per_frame, 1, 128)
     if cable and port is not None:
         raise InputError("A cable's pace and faults are for a virtual board. Leave out --port.")
@@ -150,6 +155,9 @@ def run_in_the_loop(
 
     identity, tally, timing = device.identity, device.tally, device.timing
     return LoopResult(
+        digest=original.digest.hex(),
+        precision="float32" if policy is original else "int16",
+        task=task.source,
         board=identity.board,
         port=port,
         score=score,

@@ -1,0 +1,54 @@
+"""`edgeevo report`, and the `--report` of other commands."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from edgeevo.cli.firmware import PolicyFile
+from edgeevo.cli.output import Json, console, show
+from edgeevo.sim.loading import load_task
+from edgeevo.sim.task import Task
+from edgeevo.workflows.report import write_report
+
+Wanted = Annotated[bool, Parameter(name="--report", help="Also write the run's HTML page.")]
+
+
+def report(
+    policy: PolicyFile,
+    /,
+    *,
+    out: Path | None = None,
+    beside: Path | None = None,
+    task: str | None = None,
+    episodes: int | None = None,
+    threads: int | None = None,
+    json: Json = False,
+) -> None:
+    """Write one HTML page of a run: its training, network, episodes and board tests.
+
+    Parameters
+    ----------
+    out
+        The page. By default, report.html in the run folder.
+    beside
+        A second policy or run, to score, replay and stress on the same episodes.
+    task
+        The plant, if not the one that the policy was trained on.
+    episodes
+        For the policy and each baseline. By default, as many as are quick.
+    threads
+        By default, one for each core.
+    """
+    plant = load_task(task) if task else None
+    page = write_report(policy, out, task=plant, beside=beside, episodes=episodes, threads=threads)
+    show(json, {"report": page}, report_rows(page))
+
+
+def report_of(policy: Path, task: Task, threads: int | None = None) -> Path:
+    with console(stderr=True).status("Writing the report"):
+        return write_report(policy, task=task, threads=threads)
+
+
+def report_rows(page: Path | None) -> list[tuple[str, str]]:
+    return [("Report", str(page))] if page else []

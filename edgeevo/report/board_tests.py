@@ -1,0 +1,82 @@
+"""Tests on boards, kept beside a policy so that its page can be built again without the board."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from edgeevo.core.files import read_text, write_whole
+from edgeevo.core.limits import SETTINGS_FILE_BYTES
+from edgeevo.core.storage import decode_stored
+from edgeevo.hil.timing import Spread
+
+VERSION = 1
+MOST = 8  # the latest are kept
+
+
+class BoardTest(msgspec.Struct, frozen=True, kw_only=True):
+    """The names are those of `edgeevo hil --json`. None is what was not measured."""
+
+    digest: str  # of the policy in float32
+    precision: Literal["float32", "int16"]
+    task: str
+    board: str
+    port: str | None
+    score: float
+    episodes: int
+    success: float | None
+    steps: int
+    mismatches: int
+    exact: bool
+    steps_per_second: float
+    retries: int
+    resets: int
+    flash_bytes: int | None
+    flash_limit: int | None
+    ram_bytes: int | None
+    ram_limit: int | None
+    stack_bytes: int | None
+    instructions: int | None
+    microseconds: float | None
+    least_microseconds: float | None
+    compute: Spread | None
+    link: Spread | None
+    jitter: Spread | None
+    period: float | None  # in seconds, of a test in real time
+    deadlines: int
+    missed: int
+    failures: tuple[str, ...]  # the messages of the checks that it failed
+
+    @property
+    def passed(self) -> bool:
+        return not (self.mismatches or self.failures)
+
+    @property
+    def where(self) -> str:
+        return f"Virtual {self.board}" if self.port is None else f"{self.board} on {self.port}"
+
+    @property
+    def setup(self) -> tuple[object, ...]:
+        """A test replaces an earlier one with the same."""
+        return self.board, self.port is None, self.precision, self.task, self.period
+
+
+class _Stored(msgspec.Struct):
+    format: str
+    version: int
+    tests: list[BoardTest]
+
+
+def read_tests(path: Path, digest: str) -> list[BoardTest]:
+    """Those of this policy. Others are of a champion that training has since replaced."""
+    if not path.exists():
+        return []
+    text = read_text(path, "file of board tests", SETTINGS_FILE_BYTES)
+    stored = decode_stored(text, path, _Stored, "boards", VERSION)
+    return [test for test in stored.tests if test.digest == digest]
+
+
+def add_test(path: Path, test: BoardTest) -> None:
+    tests = [each for each in read_tests(path, test.digest) if each.setup != test.setup]
+    stored = _Stored("edgeevo-boards", VERSION, [*tests, test][-MOST:])
+    write_whole(path, msgspec.json.format(msgspec.json.encode(stored), indent=1) + b"\n")

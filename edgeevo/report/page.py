@@ -1,0 +1,99 @@
+"""A report as one HTML file, with its style sheet and scripts inside."""
+
+import base64
+import hashlib
+import math
+from dataclasses import dataclass, field
+from importlib import resources
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from edgeevo.core.policy import Policy
+from edgeevo.report.board_tests import BoardTest
+from edgeevo.report.charts import GRID, Chart, Scale, short
+from edgeevo.report.drawing import draw_network
+from edgeevo.report.learning import Summary
+from edgeevo.report.replay import Take
+from edgeevo.report.rivals import Rival
+
+SIGNATURE = b"<!doctype html><!-- edgeevo report -->"
+
+
+@dataclass
+class Page:
+    """All that a page can show. A section with nothing in it is left out."""
+
+    policy: Policy
+    name: str  # of its folder or file
+    task: str
+    notices: list[str] = field(default_factory=list)  # what is missing or doubtful, and why
+    summary: Summary | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    history: list[Chart] = field(default_factory=list)
+    species: Chart | None = None
+    sizes: Chart | None = None
+    rivals: list[Rival] = field(default_factory=list)
+    spread: Chart | None = None
+    takes: list[Take] = field(default_factory=list)
+    player_data: str = ""
+    animated: bool = False
+    tests: list[BoardTest] = field(default_factory=list)
+
+    def html(self) -> bytes:
+        style, script = _source("page.css"), _source("scenes.js") + _source("replay.js")
+        text = _templates.get_template("page.html.jinja").render(
+            vars(self), drawing=draw_network(self.policy), style=style, script=script
+        )
+        return SIGNATURE + b"\n" + text.encode(errors="replace")  # a path may not be UTF-8
+
+
+def _source(name: str) -> Markup:
+    return Markup(resources.files("edgeevo.report").joinpath("templates", name).read_text("utf-8"))
+
+
+def _fingerprint(source: str) -> str:
+    """By which the Content-Security-Policy admits our own style and script, and no other."""
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+
+
+def _figure(value: float | None, digits: int = 5) -> str:
+    """A measured number: 1234.5678 is 1,234.6, and 123456.78 is 123,457."""
+    if value is None or math.isnan(value):
+        return "\N{EN DASH}"
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:,.{digits}g}"
+
+
+def _percent(share: float | None) -> str:
+    """Never rounded up to 100%."""
+    return _figure(None) if share is None else f"{math.floor(1000 * share + 1e-6) / 10:g}%"
+
+
+def _duration(seconds: float) -> str:
+    for size, unit in ((3600, "h"), (1, "s"), (1e-3, "ms")):
+        if seconds >= size:
+            return f"{_figure(seconds / size, 3)} {unit}"
+    return f"{seconds * 1e6:.3g} \N{MICRO SIGN}s"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+_templates = Environment(
+    loader=PackageLoader("edgeevo.report"),
+    autoescape=True,  # which is what keeps users' names and units text
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals.update(GRID=GRID, Scale=Scale)
+_templates.filters.update(
+    counted=_counted,
+    duration=_duration,
+    figure=_figure,
+    fingerprint=_fingerprint,
+    percent=_percent,
+    short=short,
+)

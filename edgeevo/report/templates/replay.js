@@ -1,0 +1,88 @@
+// The player. The charts are already in the page: this moves their cursor, and draws the scene.
+
+function startPlayer(player) {
+  const data = JSON.parse(player.dataset.json);
+  const [scene, button, scrubber, clock, speed] = ["scene", "play", "scrubber", "clock", "speed"].map(
+    (id) => document.getElementById(id),
+  );
+  const panels = [...player.querySelectorAll(".take")];
+  let take = 0;
+  let position = 0; // in steps, and between two while it plays
+  let animation = null;
+
+  const lastStep = () => data.takes[take].length - 1;
+
+  // Real time, unless that would be over at once or take minutes with nothing to watch.
+  function stepsPerSecond() {
+    const seconds = lastStep() * data.dt;
+    const realTime = data.dt && (scene || (seconds >= 2 && seconds <= 30));
+    return speed.value * (realTime ? 1 / data.dt : Math.max(2, lastStep() / 8));
+  }
+
+  function seek(to) {
+    position = Math.min(Math.max(to, 0), lastStep());
+    const step = Math.floor(position);
+    const frames = data.takes[take];
+    scrubber.max = lastStep();
+    scrubber.value = step;
+    const decimals = Math.max(0, Math.ceil(-Math.log10(data.dt || 1)));
+    clock.textContent = data.dt ? `${(step * data.dt).toFixed(decimals)} s` : `step ${step}`;
+    for (const cursor of panels[take].querySelectorAll(".cursor")) {
+      for (const end of ["x1", "x2"]) cursor.setAttribute(end, `${(100 * step) / lastStep()}%`);
+    }
+    for (const reading of panels[take].querySelectorAll("[data-column]")) {
+      reading.textContent = frames[step][reading.dataset.column];
+    }
+    if (!scene) return;
+    const { column, low, high } = data.action;
+    const action = frames[step][column];
+    const effort = (2 * (action - low)) / (high - low) - 1;
+    const moment = { seen: frames[step], action, effort, frames, step, dt: data.dt };
+    scene.replaceChildren(...scenes[data.scene](moment, data.parameters).flat());
+  }
+
+  function pause() {
+    cancelAnimationFrame(animation);
+    animation = null;
+    button.textContent = "Play";
+  }
+
+  function play() {
+    if (position >= lastStep()) position = 0;
+    let before = null;
+    const advance = (now) => {
+      seek(position + (stepsPerSecond() * (now - (before ?? now))) / 1000);
+      before = now;
+      if (position < lastStep()) animation = requestAnimationFrame(advance);
+      else pause();
+    };
+    animation = requestAnimationFrame(advance);
+    button.textContent = "Pause";
+  }
+
+  function scrubTo(step) {
+    pause();
+    seek(step);
+  }
+
+  button.addEventListener("click", () => (animation === null ? play() : pause()));
+  scrubber.addEventListener("input", () => scrubTo(scrubber.valueAsNumber));
+  for (const plot of player.querySelectorAll(".plot")) {
+    const drag = (event) => {
+      const { left, width } = plot.getBoundingClientRect();
+      if (event.buttons === 1) scrubTo(Math.round((lastStep() * (event.clientX - left)) / width));
+    };
+    plot.addEventListener("pointerdown", drag);
+    plot.addEventListener("pointermove", drag);
+  }
+  player.querySelectorAll("[name=take]").forEach((choice, index) =>
+    choice.addEventListener("change", () => {
+      take = index;
+      panels.forEach((panel, other) => (panel.hidden = other !== take));
+      seek(position);
+    }),
+  );
+  seek(0);
+}
+
+document.querySelectorAll("#player").forEach(startPlayer);

@@ -1,0 +1,204 @@
+// The built-in plants, drawn from observations and actions alone.
+//
+// A scene takes a moment of an episode and the plant's parameters, and returns SVG shapes. The
+// moment has what is `seen`, the `action`, and that as an `effort` from -1 to 1. Points are [x, y]
+// within 200 and 150 of the middle, and y is up.
+
+"use strict";
+
+const { PI, sin, cos, atan2, max } = Math;
+
+function shape(tag, classes, attributes) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const entry of Object.entries({ class: classes, ...attributes })) element.setAttribute(...entry);
+  return element;
+}
+
+const listed = (points) => points.map(([x, y]) => `${x},${-y}`).join(" ");
+const line = (colour, width, ...points) =>
+  shape("polyline", `stroke ${colour}`, { points: listed(points), "stroke-width": width });
+const polygon = (colour, ...points) => shape("polygon", `fill ${colour}`, { points: listed(points) });
+const disc = (colour, [x, y], r) => shape("circle", `fill ${colour}`, { cx: x, cy: -y, r });
+const box = (colour, [x, y], width, height) =>
+  shape("rect", `fill ${colour}`, { x: x - width / 2, y: -y - height / 2, width, height, rx: 3 });
+const label = ([x, y], textContent) => Object.assign(shape("text", "", { x, y: -y }), { textContent });
+
+// Angles are clockwise from straight up.
+const toward = ([x, y], angle, length) => [x + length * sin(angle), y + length * cos(angle)];
+const between = (from, to, count) =>
+  Array.from({ length: count + 1 }, (_, index) => from + ((to - from) * index) / count);
+const lately = ({ frames, step }, count) => frames.slice(max(0, step - count), step + 1);
+const trail = (moment, count, place) => line("c0 faint", 2, ...lately(moment, count).map(place));
+
+function arrow(...points) {
+  const [[x, y], tip] = points.slice(-2);
+  if (x === tip[0] && y === tip[1]) return [];
+  const back = atan2(x - tip[0], y - tip[1]);
+  return [line("c1", 3, ...points), line("c1", 3, toward(tip, back - 0.6, 6), tip, toward(tip, back + 0.6, 6))];
+}
+
+const push = ([x, y], effort) => arrow([x, y], [x + 50 * effort, y]);
+const torque = (centre, effort) => arrow(...between(0, 2.6 * effort, 16).map((a) => toward(centre, a, 22)));
+
+// `poles` are [angle, length in metres, colour]. The longest is drawn at a fixed size.
+function cart({ seen, effort }, poles, y) {
+  const scale = 75;
+  const hinge = [scale * seen[0], y];
+  const longest = max(...poles.map(([, length]) => length));
+  return [
+    line("muted", 2, [-180, y], [180, y]),
+    [-2.4, 0, 2.4].map((x) => line("muted", 2, [scale * x, y - 5], [scale * x, y + 5])),
+    [-2.4, 2.4].map((x) => label([scale * x, y - 18], `${x} m`)),
+    box("ink", hinge, 44, 22),
+    poles.map(([angle, length, colour]) =>
+      line(colour, 7, hinge, toward(hinge, angle, (120 * length) / longest)),
+    ),
+    disc("muted", hinge, 3),
+    push([hinge[0], y - 24], effort),
+  ].flat();
+}
+
+const scenes = {
+  cartpole: (moment) => cart(moment, [[moment.seen[2], 1, "c0"]], -50),
+
+  swingUp(moment) {
+    const angle = (seen) => atan2(seen[3], seen[2]);
+    const tip = (seen) => toward([75 * seen[0], 0], angle(seen), 120);
+    return [trail(moment, 40, tip), cart(moment, [[angle(moment.seen), 1, "c0"]], 0)];
+  },
+
+  doublePole(moment, p) {
+    const [, long, short] = moment.seen;
+    return cart(moment, [[long, p.long_length, "c0"], [short, max(p.short_length, p.long_length / 4), "c2"]], -50);
+  },
+
+  pendulum(moment) {
+    const tip = (seen) => toward([0, 0], atan2(seen[1], seen[0]), 120);
+    return [
+      trail(moment, 16, tip),
+      line("c0", 9, [0, 0], tip(moment.seen)),
+      disc("ink", [0, 0], 7),
+      torque([0, 0], moment.effort),
+    ];
+  },
+
+  acrobot({ seen, effort }) {
+    const upper = PI - atan2(seen[1], seen[0]);
+    const elbow = toward([0, 0], upper, 66);
+    return [
+      line("muted", 1, [-180, 66], [180, 66]),
+      label([165, 76], "goal"),
+      line("c0", 9, [0, 0], elbow, toward(elbow, upper - atan2(seen[3], seen[2]), 66)),
+      disc("ink", [0, 0], 6),
+      disc("ink", elbow, 6),
+      torque(elbow, -effort),
+    ];
+  },
+
+  // The arm turns about an upright axis, and the pendulum about the arm. Seen from the front and above.
+  furuta(moment) {
+    const [arm, pendulum, radians] = [0.085, 0.129, (2 * PI) / 2048];
+    const view = (right, near, up) => [820 * (right + 0.25 * near), 12 + 820 * (0.92 * up - 0.35 * near)];
+    const onArm = (turn) => view(arm * sin(turn), arm * cos(turn), 0);
+    const tip = (seen) => {
+      const [turn, swing] = [radians * seen[0], radians * seen[1]];
+      const aside = pendulum * sin(swing);
+      return view(arm * sin(turn) + aside * cos(turn), arm * cos(turn) - aside * sin(turn), -pendulum * cos(swing));
+    };
+    const [hub, hinge] = [view(0, 0, 0), onArm(radians * moment.seen[0])];
+    return [
+      box("muted faint", [0, -48], 64, 100),
+      line("muted", 1, ...between((-2 * PI) / 3, (2 * PI) / 3, 40).map(onArm)),
+      trail(moment, 60, tip),
+      line("ink", 6, [0, 2], hub, hinge),
+      line("c0", 7, hinge, tip(moment.seen)),
+      disc("ink", hinge, 5),
+      push([0, -138], moment.effort),
+    ];
+  },
+
+  mountainCar({ seen, effort }, p) {
+    const ground = (x) => [210 * (x + 0.3), 70 * sin(3 * x) - 25];
+    const hill = between(-1.26, 0.66, 60).map(ground);
+    const slope = -Math.atan(cos(3 * seen[0]));
+    const body = toward(ground(seen[0]), slope, 11);
+    const [x, y] = ground(p.goal ?? 0.5);
+    return [
+      polygon("muted faint", [-202, -150], ...hill, [202, -150]),
+      line("muted", 2, ...hill),
+      line("ink", 2, [x, y], [x, y + 40]),
+      polygon("c2", [x, y + 40], [x + 20, y + 33], [x, y + 26]),
+      line("c0", 12, toward(body, slope + PI / 2, -10), toward(body, slope + PI / 2, 10)),
+      [-9, 9].map((ahead) => disc("ink", toward(toward(body, slope, -7), slope + PI / 2, ahead), 4)),
+      push([body[0], body[1] + 28], 0.6 * effort),
+    ];
+  },
+
+  cliffWalk(moment) {
+    const centre = (cell) => [31 * ((cell % 12) - 5.5), 31 * (1.5 - Math.floor(cell / 12))];
+    const colour = (cell) => (cell === 47 ? "c2" : cell > 36 ? "c1 faint" : "muted faint");
+    const here = centre(moment.seen[0]);
+    return [
+      between(0, 47, 47).map((cell) => box(colour(cell), centre(cell), 28, 28)),
+      label([0, -74], "the cliff"),
+      line("c0", 2, ...lately(moment, 200).map((seen) => centre(seen[0]))),
+      arrow(here, toward(here, (moment.action * PI) / 2, 20)),
+      disc("c0", here, 8),
+    ];
+  },
+
+  // From above, and moving with the car. The road is rebuilt from the curvatures that it met.
+  laneKeeping({ seen, action, frames, step, dt }, p) {
+    const [scale, origin] = [130, [0, -70]];
+    const stride = p.speed * dt;
+    const road = (direction, metres) => {
+      let [point, heading] = [origin, 0];
+      return between(0, metres, Math.ceil(metres / stride)).map((_, index) => {
+        const here = { point, heading };
+        heading -= direction * stride * (frames[step + direction * index]?.[2] ?? 0);
+        point = toward(point, heading, direction * stride * scale);
+        return here;
+      });
+    };
+    const middle = [...road(-1, 0.9).reverse(), ...road(1, 2.6)];
+    const edge = (offset) => middle.map(({ point, heading }) => toward(point, heading + PI / 2, scale * offset));
+    const rear = toward(origin, -PI / 2, scale * seen[0]);
+    const front = toward(rear, -seen[1], scale * p.wheelbase);
+    return [
+      polygon("muted faint", ...edge(-0.2), ...edge(0.2).reverse()),
+      [-0.2, 0.2].map((offset) => line("muted", 2, ...edge(offset))),
+      line("muted", 0.7, ...edge(0)),
+      line("c0", 15, rear, front),
+      arrow(front, toward(front, -seen[1] - action, 34)),
+    ];
+  },
+
+  xor({ frames, step }) {
+    return frames.slice(0, -1).flatMap(([a, b, answer], index) => {
+      const x = 80 * index - 120;
+      return [
+        box("muted faint", [x, 0], 44, 160),
+        box(index <= step ? "c0" : "c0 faint", [x, 80 * answer - 80], 44, 160 * answer),
+        line("c2", 3, [x - 28, 160 * (a ^ b) - 80], [x + 28, 160 * (a ^ b) - 80]),
+        label([x, -100], `${a} xor ${b} = ${a ^ b}`),
+      ];
+    });
+  },
+
+  // A bar for each type of job and range of age. The arrow marks the one that is served.
+  queue({ seen, action, frames }) {
+    const tallest = max(1, ...frames.map((frame) => max(...frame.slice(0, 16))));
+    const place = (bucket) => 96 * ((bucket >> 2) - 1.5) + 21 * ((bucket & 3) - 1.5);
+    const height = (bucket) => (180 * seen[bucket]) / tallest;
+    const top = height(action) - 100;
+    return [
+      between(0, 15, 15).flatMap((bucket) => [
+        box(`c${bucket >> 2}`, [place(bucket), height(bucket) / 2 - 100], 18, height(bucket)),
+        label([place(bucket), -110], 50 * (bucket & 3)),
+      ]),
+      between(0, 3, 3).map((type) => label([96 * (type - 1.5), -130], `type ${type + 1}, by age`)),
+      line("muted", 1, [-190, -100], [190, -100]),
+      arrow([place(action), top + 34], [place(action), top + 8]),
+    ];
+  },
+};
