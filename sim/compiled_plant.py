@@ -78,17 +78,33 @@ def compile_plant(task: Task) -> CompiledPlant:
     rows = (
         herd.ROWS if task.herd else plant_template.PARAMETERS + len(parameters) + shape.state_size
     )
-    if task.skipping:
-        from edgeevo.sim import frame_skip  # it calls plants as this module says
-
-        inner = [_address(begin), _address(advance), task.frame_skip, task.frames.limit]
-        parameters = np.concatenate([parameters, np.array(inner, np.uint64)])
-        rows += frame_skip.ROWS
-        begin, advance = _compile_pair((frame_skip.begin, frame_skip.advance))
     handle = PlantHandle(
         _address(begin), _address(advance), rows, parameters, task.max_steps, task.hold
     )
-    return CompiledPlant(handle, begin, advance, shape.signals)
+    plant = CompiledPlant(handle, begin, advance, shape.signals)
+    # These are imported here, since they call plants as this module says.
+    if task.skipping:
+        from edgeevo.sim import frame_skip
+
+        inner = [handle.begin, handle.advance, task.frame_skip, task.frames.limit]
+        parameters = np.concatenate([parameters, np.array(inner, np.uint64)])
+        plant = _driven(plant, frame_skip, rows + frame_skip.ROWS, parameters)
+    if task.imperfections.surround_plant or task.change_penalty:
+        from edgeevo.sim import imperfect_plant, switch_table
+
+        table = switch_table.switch_table(task, plant.handle, plant.signals)
+        parameters = table.reshape(1).view(np.uint64)
+        plant = _driven(plant, imperfect_plant, imperfect_plant.rows_for(table), parameters)
+    return plant
+
+
+def _driven(plant: CompiledPlant, driver: Any, rows: int, parameters: Words) -> CompiledPlant:
+    """The plant as seen through the `begin` and `advance` of the module `driver`."""
+    begin, advance = _compile_pair((driver.begin, driver.advance))
+    handle = plant.handle._replace(
+        begin=_address(begin), advance=_address(advance), rows=rows, parameters=parameters
+    )
+    return CompiledPlant(handle, begin, advance, plant.signals)
 
 
 def _compile_pair(kernels: tuple[Kernel[..., Any], Kernel[..., Any]]) -> tuple[Any, ...]:
@@ -110,7 +126,7 @@ def plant_kernels(task: Task) -> tuple[Kernel[..., Any], Kernel[..., Any]]:
 
     functions = {
         "reset": task.reset,
-        "step": task.step,
+        "step": task.whole_step,
         "observe": observe,
         "reward": separate_reward if given_reward else _reward_from_step,
         "weigh": task.weigher(),

@@ -39,14 +39,11 @@ def explaining(
     )
     for _ in itertools.islice(itertools.chain.from_iterable(replays), REPLAY_STEPS):
         pass
+    if task.imperfections.surround_plant:  # which no replay has
+        fault += f", but only with its imperfections: {task.imperfections}"
     raise PlantError(f"The plant {fault}. `edgeevo check` may find where.") from None
 
 
 def _actor(task: Task, policy: Policy) -> Callable[[list[float]], object]:
-    state, several = policy.new_state(), isinstance(task.action.example(), tuple)
-
-    def act(observation: list[float]) -> object:
-        action = np.ravel(policy.act(observation, state)).tolist()
-        return tuple(action) if several else action[0]
-
-    return act
+    state = policy.new_state()
+    return lambda observation: task.as_action(np.ravel(policy.act(observation, state)).tolist())

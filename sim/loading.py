@@ -13,6 +13,7 @@ import numpy as np
 from edgeevo.core.errors import EdgeevoError, InputError, PlantError, suggest
 from edgeevo.core.policy import Origin, Policy
 from edgeevo.sim.compiled_plant import plant_hash
+from edgeevo.sim.imperfections import IDEAL
 from edgeevo.sim.rehearsal import users_traceback
 from edgeevo.sim.task import Task
 from edgeevo.sim.tasks import BUILT_IN
@@ -90,14 +91,16 @@ def origin_of(task: Task, method: str = "", seed: int | None = None) -> Origin:
         name: value if np.isfinite(value).all() else np.array(value, str).tolist()
         for name, value in task.parameters.items()
     }
-    return Origin(task.source, digest, parameters, task.dt, method, seed, task.frame_skip)
+    switches = task.frame_skip, task.imperfections.as_dict(), task.change_penalty
+    return Origin(task.source, digest, parameters, task.dt, method, seed, *switches)
 
 
 def task_from(origin: Origin) -> Task:
-    """The task that an origin names, with the parameters and frame skip that it had."""
+    """The task that an origin names, with the parameters and switches that it had."""
     if not origin.task:
         raise InputError("This policy names no task that can be loaded. Give one with --task.")
-    task = load_task(origin.task)
+    task = dataclasses.replace(load_task(origin.task), change_penalty=origin.change_penalty)
+    task = task.with_imperfections(IDEAL, **origin.imperfections)
     kept = {name: value for name, value in origin.parameters.items() if name in task.parameters}
     return task.with_parameters(**kept).with_frame_skip(origin.frame_skip)
 
@@ -109,6 +112,16 @@ def at_pace_of(origin: Origin, task: Task) -> Task:
 
 def has_changed(task: Task, origin: Origin) -> bool:
     return bool(origin.plant_hash) and origin.plant_hash != plant_hash(task)
+
+
+def is_as_recorded(task: Task, origin: Origin) -> bool:
+    """Whether it has the code, the parameters and the switches that it had."""
+    recorded = origin.frame_skip, origin.imperfections, origin.change_penalty
+    return (
+        not has_changed(task, origin)
+        and task.with_parameters(**origin.parameters).parameters == dict(task.parameters)
+        and (task.frame_skip, task.imperfections.as_dict(), task.change_penalty) == recorded
+    )
 
 
 def task_of(policy: Policy, name: str | None = None) -> Task:

@@ -15,6 +15,7 @@ from edgeevo.core import limits
 from edgeevo.core.columns import leaves
 from edgeevo.core.errors import PlantError
 from edgeevo.core.limits import require_within
+from edgeevo.core.stages import Choice
 from edgeevo.core.streams import Stream
 from edgeevo.sim.herd import REWARD, Herd
 from edgeevo.sim.plant_template import RUNNING
@@ -45,6 +46,16 @@ def shape_of(task: Task) -> Shape:
     state, observation = next(episode)
     next(episode)
     episode.close()
+    if task.substeps > 1 and not can_substep(task):
+        raise PlantError(
+            "substeps needs a plant of plain functions whose step moves on by `p.dt`, and a `dt` "
+            "in its Task. Otherwise each sub-step would take a whole period."
+        )
+    if task.equilibrium is not None and _outline(task.equilibrium) != _outline(state):
+        raise PlantError(
+            f"The equilibrium must be a state such as reset gives, {_outline(state)}, "
+            f"but is {task.equilibrium!r}."
+        )
     size, count = len(list(leaves(state))), len(observation)
     require_within("The number of state variables", size, 1, limits.STATE_VARIABLES)
     require_within("The number of observations", count, 1, limits.OBSERVATIONS)
@@ -55,6 +66,25 @@ def shape_of(task: Task) -> Shape:
             f"{'observe' if task.observe else 'reset'} returns {count}."
         )
     return Shape(size, tuple(s if isinstance(s, Signal) else Signal(s) for s in declared))
+
+
+def can_substep(task: Task) -> bool:
+    """Whether `step` heeds `p.dt`. A plant may start at rest, so the action is at its limit."""
+    if task.herd or not hasattr(task.p, "dt"):
+        return False
+    stage = task.action.stage()
+    if isinstance(stage, Choice):
+        actions: list[Any] = [stage.start, stage.start + stage.count - 1]
+    else:
+        actions = [
+            *map(task.as_action, zip(*((a.low, a.high) for a in stage.actuators), strict=True))
+        ]
+    state, halved = _call(task, "reset", task.p, Stream(0)), task.p._replace(dt=task.p.dt / 2)
+    return any(
+        _call(task, "step", state, action, task.p, Stream(0))[0]
+        != _call(task, "step", state, action, halved, Stream(0))[0]
+        for action in actions
+    )
 
 
 def rehearse(task: Task, seed: int, act: Actor) -> Moments:
@@ -97,29 +127,54 @@ def _rehearse_functions(task: Task, seed: int, act: Actor) -> Moments:
         if (age - 1) % task.frame_skip == 0:
             action = act(list(leaves(seen)))
         when = f"in step {age}, from the state {state} with the action {action}"
-        result = _call(task, "step", state, action, task.p, Stream(seed, age), when=when)
-        wanted = "(state, done)" if task.reward else "(state, reward, done)"
-        if not isinstance(result, tuple) or len(result) != wanted.count(",") + 1:
-            raise PlantError(f"step must return {wanted}, but returned {result!r}.")
-        after, done = _numbers("step", result[0]), result[-1]
-        if _outline(after) != _outline(state):
-            raise PlantError(
-                f"step must return a state of the shape that reset gives, {_outline(state)}, "
-                f"but returned {_outline(after)}."
-            )
-        if not isinstance(done, numbers.Integral | np.bool_):
-            raise PlantError(f"The last value that step returns must be True or False, not {done}.")
-        before, seen, state = seen, _observe(task, after, when), after
-        reward = result[1]
-        if task.reward:
-            reward = _call(task, "reward", before, action, seen, task.p, when=when)
-        for term in _terms(task, reward):
-            _require_reward(term, when)
+        state, seen, _, done = _period(task, state, seen, action, Stream(seed, age), when)
         if task.success:
             _call(task, "success", state, task.p, when=when)
         yield state, list(leaves(seen))
         if done:
             return
+
+
+def one_step(task: Task, state: State, action: Any, seed: int) -> tuple[list[float], State, float]:
+    """From any state: its observations, the state after one action, and what that earned."""
+    when = f"from the state {state} with the action {action}"
+    first = seen = _observe(task, state, when)
+    for frame in range(task.frame_skip):
+        state, seen, reward, _ = _period(task, state, seen, action, Stream(seed, frame), when)
+    return list(leaves(first)), state, task.weigher()(reward, task.p)
+
+
+def _period(
+    task: Task, state: State, before: Any, action: Any, random: Stream, when: str
+) -> tuple[State, Any, Any, bool]:
+    """The next state, its observations, the reward or its terms, and `done`."""
+    for _ in range(task.substeps):
+        result = _step(task, state, action, random, when)
+        state, reward, done = result[0], result[1], result[-1]
+        if done:
+            break
+    seen = _observe(task, state, when)
+    if task.reward:
+        reward = _call(task, "reward", before, action, seen, task.p, when=when)
+    for term in _terms(task, reward):
+        _require_reward(term, when)
+    return state, seen, reward, done
+
+
+def _step(task: Task, state: State, action: Any, random: Stream, when: str) -> tuple[Any, ...]:
+    result = _call(task, "step", state, action, task.p, random, when=when)
+    wanted = "(state, done)" if task.reward else "(state, reward, done)"
+    if not isinstance(result, tuple) or len(result) != wanted.count(",") + 1:
+        raise PlantError(f"step must return {wanted}, but returned {result!r}.")
+    after, done = _numbers("step", result[0]), result[-1]
+    if _outline(after) != _outline(state):
+        raise PlantError(
+            f"step must return a state of the shape that reset gives, {_outline(state)}, "
+            f"but returned {_outline(after)}."
+        )
+    if not isinstance(done, numbers.Integral | np.bool_):
+        raise PlantError(f"The last value that step returns must be True or False, not {done}.")
+    return result
 
 
 def _terms(task: Task, reward: Any) -> tuple[Any, ...]:

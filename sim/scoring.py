@@ -114,12 +114,3 @@ def _describe(action: Choice | Commands) -> str:
     if isinstance(action, Choice):
         return f"a choice from {action.start} to {action.start + action.count - 1}"
     return "a command in " + " and ".join(f"[{a.low:g}, {a.high:g}]" for a in action.actuators)
-
-
-def baselines(task: Task, *, episodes: int = 100, seed: int = 0) -> dict[str, Score]:
-    """The task's own baselines, on the episodes that `evaluate` plays."""
-    scores = {}
-    for name, play in task.baselines.items():
-        mean, interval = mean_and_interval(np.asarray(play(task, scoring_seeds(seed, episodes))))
-        scores[name] = Score(mean, interval, episodes, steps=0, success=None)
-    return scores

@@ -17,6 +17,8 @@ from edgeevo.core import limits
 from edgeevo.core.columns import leaves
 from edgeevo.core.errors import InputError, suggest
 from edgeevo.core.limits import require_within
+from edgeevo.core.stages import Choice
+from edgeevo.sim.imperfections import IDEAL, Imperfections
 from edgeevo.sim.inputs import Input
 from edgeevo.sim.spaces import Continuous, Discrete, Signal
 
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 
 State = Any  # a number, or a tuple of numbers of any depth
 Parameters = Any  # a namedtuple of the task's parameters
+
+PHASES = 8  # of imperfections that are phased in
 
 
 class Frames(NamedTuple):
@@ -54,7 +58,7 @@ class Task:
         reset: `(p, random) -> state`.
         step: `(state, action, p, random) -> (state, reward, done)`, or `(state, done)` beside
             `reward`. `done` is for a true end; the step limit is `max_steps`.
-        dt: The control period in seconds.
+        dt: The control period in seconds. `p.dt` is the time that one call of `step` covers.
         parameters: Numbers, or tuples of them, that the functions get as `p.name`. A new value
             needs no new compilation.
         observe: `(state, p) -> observations`. Without it the controller sees the state.
@@ -67,6 +71,10 @@ class Task:
             and these parameters are the weights of their sum.
         success: `(state, p) -> bool`. An episode succeeds if it was true after each of its last
             `hold` steps.
+        change_penalty: What a step loses when its command moves by half its range. The loss grows
+            with the square of the move. Of a choice, it is what any change loses.
+        imperfections: How the real plant differs from these functions.
+        equilibrium: A state in which the plant can rest. LQR about it is then a baseline.
         target: A score that is good enough: training without a stated budget stops there.
         needs_memory: The observations hide some of the state, so methods default to recurrence.
         cost: How many times dearer a step is than that of a simple compiled plant. Default budgets
@@ -90,6 +98,9 @@ class Task:
     reward_terms: Sequence[str] = ()
     success: Callable[..., bool] | None = None
     hold: int = 1
+    change_penalty: float = 0.0
+    imperfections: Imperfections = IDEAL
+    equilibrium: State | None = None
     target: float | None = None
     needs_memory: bool = False
     cost: float = 1.0
@@ -111,9 +122,11 @@ class Task:
         for name in self.parameters:
             if not str(name).isidentifier() or keyword.iskeyword(name) or name.startswith("_"):
                 raise InputError(f"The parameter {name!r} needs a name that can follow `p.`.")
+        require_within("change_penalty", self.change_penalty, 0, limits.LARGEST)
+        self._check_imperfections()
+        real = {*self.reward_terms, *self.imperfections.vary}
         plain = {
-            name: _plain(name, value, real=name in self.reward_terms)
-            for name, value in self.parameters.items()
+            name: _plain(name, value, real=name in real) for name, value in self.parameters.items()
         }
         for name in self.reward_terms:
             if not isinstance(plain.get(name), float):
@@ -121,8 +134,16 @@ class Task:
                     f"The reward term {name!r} needs its weight: parameters={{{name!r}: 1.0}}."
                 )
         object.__setattr__(self, "parameters", plain)
-        count = len(list(leaves(self.p)))
+        count = len(list(leaves(tuple(plain.values()))))
         require_within("The number of parameters", count, 0, limits.STATE_VARIABLES)
+
+    def _check_imperfections(self) -> None:
+        if not isinstance(self.imperfections, Imperfections):
+            raise InputError("A task's imperfections must be Imperfections(delay=1, ...).")
+        object.__setattr__(self, "imperfections", self.imperfections.changed())
+        for name in self.imperfections.vary.keys() - self.parameters.keys():
+            hint = suggest(name, self.parameters)
+            raise InputError(f"vary names {name!r}, which is no parameter of the task. {hint}")
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is cached, which belongs to this process."""
@@ -144,12 +165,24 @@ class Task:
     @cached_property
     def p(self) -> Parameters:
         """The parameters as the task's functions get them."""
-        return _parameter_class(tuple(self.parameters))(**self.parameters)
+        values = dict(self.parameters)
+        if period := values.get("dt", self.frames.dt):
+            values["dt"] = period / self.substeps if self.substeps > 1 else period
+        return _parameter_class(tuple(values))(**values)
+
+    @property
+    def substeps(self) -> int:
+        return self.imperfections.substeps
+
+    @cached_property
+    def whole_step(self) -> Callable[..., tuple[Any, ...]]:
+        """`step`, through all the sub-steps of a control period. The last gives the reward."""
+        return _repeated(self.step, self.substeps)
 
     @cached_property
     def is_random(self) -> bool:
-        """Whether `reset` or `step` touches its random stream. If not, one episode tells all."""
-        if self.herd:
+        """Whether anything draws a random number. If not, one episode tells all."""
+        if self.herd or self.imperfections.are_random:
             return True
         return _uses_argument(self.reset, 1) or _uses_argument(self.step, 3)
 
@@ -166,6 +199,26 @@ class Task:
                 raise InputError(f"The parameter {name!r} must have the form {parameters[name]}.")
             parameters[name] = value
         return dataclasses.replace(self, parameters=parameters)
+
+    def with_imperfections(self, base: Imperfections | None = None, /, **changes: Any) -> "Task":
+        """The same task with some switches changed: its own, or those of `base`."""
+        switches = (self.imperfections if base is None else base).changed(**changes)
+        return dataclasses.replace(self, imperfections=switches)
+
+    def ideal(self) -> "Task":
+        """The same task with no imperfections."""
+        return self.with_imperfections(IDEAL)
+
+    def phased_in(self, generation: int) -> "Task":
+        """The task that a search of this age trains on."""
+        return self._phases[min(PHASES, PHASES * generation // max(1, self.imperfections.phase_in))]
+
+    @cached_property
+    def _phases(self) -> list["Task"]:
+        if not self.imperfections.phase_in:
+            return [self] * (PHASES + 1)
+        strengths = self.imperfections.strength * np.arange(PHASES) / PHASES
+        return [*(self.with_imperfections(strength=each) for each in strengths), self]
 
     def with_frame_skip(self, skip: int) -> "Task":
         """The same plant with each action held for `skip` of its steps, whose rewards are summed.
@@ -185,6 +238,18 @@ class Task:
             cost=self.cost * skip / before,
         )
 
+    def as_action(self, numbers: Sequence[float]) -> Any:
+        """One number for each actuator, in the form that `step` gets them."""
+        return tuple(numbers) if isinstance(self.action.example(), tuple) else numbers[0]
+
+    def change_costs(self) -> tuple[list[float], list[float]]:
+        """Each actuator's `weight` and `most`: a change loses `weight * min(change, most) ** 2`."""
+        stage = self.action.stage()
+        if isinstance(stage, Choice):
+            return [self.change_penalty], [1.0]
+        spans = [each.high - each.low for each in stage.actuators]
+        return [self.change_penalty * (2 / span) ** 2 for span in spans], spans
+
     def weigher(self) -> Callable[[Any, Parameters], Any]:
         """`(what step or reward gave, p) -> the reward`, as a function that compiles."""
         if not self.reward_terms:
@@ -198,6 +263,22 @@ class Task:
 def _plus_term(others: Callable[..., Any], term: int, weight: int) -> Callable[..., Any]:
     # A function for each term, since compiled code indexes mixed tuples by constants only.
     return lambda terms, p: others(terms, p) + p[weight] * terms[term]
+
+
+def _repeated(step: Callable[..., Any], times: int) -> Callable[..., Any]:
+    """By halves and with no loop, which would keep the loop over lanes scalar."""
+    if times == 1:
+        return step
+    half = _repeated(step, times // 2)
+    return _then(_then(half, half), step) if times % 2 else _then(half, half)
+
+
+def _then(first: Callable[..., Any], second: Callable[..., Any]) -> Callable[..., Any]:
+    def both(state: State, action: Any, p: Parameters, random: Any) -> Any:
+        early = first(state, action, p, random)
+        return early if early[-1] else second(early[0], action, p, random)
+
+    return both
 
 
 def _uses_argument(function: Callable[..., Any], position: int) -> bool:

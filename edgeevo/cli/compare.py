@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.progress import Progress
 
-from edgeevo.cli.options import Assignments, assign, stem_of
+from edgeevo.cli.options import UNCHANGED, Changes, stem_of
 from edgeevo.cli.output import Json, console, show, show_table
 from edgeevo.core.errors import InputError
 from edgeevo.methods.catalogue import method_named
@@ -28,8 +28,7 @@ def compare(
     first_seed: int = 0,
     steps: int | None = None,
     seconds: float | None = None,
-    assignments: Assignments = (),
-    frame_skip: int | None = None,
+    changes: Changes = UNCHANGED,
     out: Path | None = None,
     overwrite: bool = False,
     threads: int | None = None,
@@ -53,10 +52,6 @@ def compare(
         Steps of the plant for each run. By default 1,000,000, or 100,000 for Gymnasium.
     seconds
         Seconds of one core for each run.
-    assignments
-        NAME=VALUE for a parameter of the task. Repeat it for more.
-    frame_skip
-        Hold each action for this many steps of the plant.
     out
         The folder for the figures and curves. By default, a new one under runs/.
     overwrite
@@ -66,7 +61,7 @@ def compare(
     scheduler
         The address of a Dask scheduler, whose workers then make the runs.
     """
-    plant = assign(load_task(task), assignments, frame_skip)
+    plant = changes.apply(load_task(task))
     entrants = {text: entrant_from(text, plant) for text in methods}
     out = out or unused_folder(Path("runs"), f"{stem_of(plant)}-compare")
     screen = console(stderr=True)

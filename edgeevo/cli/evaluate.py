@@ -1,13 +1,19 @@
 """`edgeevo evaluate`"""
 
+from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 
-from edgeevo.cli.options import Assignments, assign
-from edgeevo.cli.output import Json, show
+from edgeevo.cli.options import UNCHANGED, Changes
+from edgeevo.cli.output import Json, console, show, show_table
 from edgeevo.core.policy_file import load_policy
+from edgeevo.sim import baselines as others
 from edgeevo.sim import scoring
 from edgeevo.sim.crew import dask_cluster
 from edgeevo.sim.loading import task_of
+from edgeevo.sim.lqr import lqr
+from edgeevo.sim.stress import Stress
+from edgeevo.sim.stress import stress as stress_test
 from edgeevo.sim.workers import evaluator_for
 
 
@@ -18,9 +24,9 @@ def evaluate(
     task: str | None = None,
     episodes: int | None = None,
     seed: int | None = None,
-    assignments: Assignments = (),
-    frame_skip: int | None = None,
+    changes: Changes = UNCHANGED,
     baselines: bool = False,
+    stress: bool = False,
     threads: int | None = None,
     scheduler: str | None = None,
     json: Json = False,
@@ -32,33 +38,66 @@ def evaluate(
     policy
         A policy file or a run folder.
     task
-        The plant, if not the one that the policy was trained on.
+        The plant, if not the one that the policy was trained on, as it was then.
     episodes
-        By default 1,000, or fewer if they are long or all alike.
+        By default 1,000, or fewer if they are long or all alike. For each point of a sweep, 200.
     seed
         Chooses the episodes. By default the run's own, which repeats its score.
-    assignments
-        NAME=VALUE for a parameter of the task. Repeat it for more.
-    frame_skip
-        Hold each action for this many steps of the plant. By default, as in training.
     baselines
         Also score the task's baselines, on the same episodes.
+    stress
+        Sweep each parameter and imperfection, and say where the policy breaks.
     threads
         By default, one for each core. For a Gymnasium task they are processes.
     scheduler
         The address of a Dask scheduler, whose workers then play the episodes.
     """
     controller = load_policy(policy)
-    plant = assign(task_of(controller, task), assignments, frame_skip)
+    plant = changes.apply(task_of(controller, task))
     seed = controller.origin.seed or 0 if seed is None else seed
+    stressed = {"policy": controller} if stress else {}
+    if stress and plant.equilibrium is not None:
+        stressed["LQR"] = lqr(plant)
     with dask_cluster(scheduler) as executor, evaluator_for(plant, threads, executor) as lanes:
         score = scoring.evaluate(controller, plant, episodes=episodes, seed=seed, on=lanes)
-    others = scoring.baselines(plant, episodes=score.episodes, seed=seed) if baselines else {}
+        with console(stderr=True).status("Sweeping"):
+            results = {
+                name: stress_test(each, plant, episodes=episodes, seed=seed, on=lanes)
+                for name, each in stressed.items()
+            }
+    scores = others.baselines(plant, episodes=score.episodes, seed=seed) if baselines else {}
     facts = {
         "score": score.mean,
         "interval": score.interval,
         "episodes": score.episodes,
         "success": score.success,
-        "baselines": {name: other.mean for name, other in others.items()},
+        "baselines": {name: other.mean for name, other in scores.items()},
+        **({"stress": {name: asdict(each) for name, each in results.items()}} if stress else {}),
     }
-    show(json, facts, [("Score", str(score)), *((name, str(s)) for name, s in others.items())])
+    rows = [("Score", str(score)), *((name, str(other)) for name, other in scores.items())]
+    if plant.imperfections.as_dict():
+        rows.append(("With", str(plant.imperfections)))
+    show(json, facts, rows)
+    if stress and not json:
+        print_stress(results)
+
+
+def print_stress(results: dict[str, Stress]) -> None:
+    columns = [dict(stress_rows(each)) for each in results.values()]
+    names = dict.fromkeys(name for column in columns for name in column)
+    print()
+    show_table([("Stress", *results), *((n, *(c.get(n, "") for c in columns)) for n in names)])
+    print()
+    show_table((name, each.bar) for name, each in results.items())
+
+
+def stress_rows(result: Stress) -> Iterator[tuple[str, str]]:
+    for name, score in ("Score", result.score), ("On the ideal plant", result.ideal):
+        success = "" if score.success is None else f"; {score.success:.0%} succeed"
+        yield name, f"{score.mean:.5g}{success}"
+    if result.saturation is None:
+        yield "Chatter", f"switches in {result.chatter:.1%} of steps"
+    else:
+        yield "Chatter", f"moves {result.chatter:.1%} of its range a step"
+        yield "Saturation", f"at a bound in {result.saturation:.1%} of steps"
+    yield from ((sweep.name, str(sweep)) for sweep in result.sweeps)

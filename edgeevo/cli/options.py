@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
 
@@ -14,14 +14,44 @@ from edgeevo.core.errors import InputError
 from edgeevo.methods.catalogue import method_named
 from edgeevo.methods.learner import Method
 from edgeevo.methods.presets import preset
+from edgeevo.sim.imperfections import IDEAL
 from edgeevo.sim.loading import load_task
 from edgeevo.sim.task import Task
 from edgeevo.training.budget import Budget
 from edgeevo.training.settings import check_settings, known_settings, read_settings
 
+TABLES = "parameters", "imperfections"
+
 Token = Annotated[str, Parameter(allow_leading_hyphen=True)]
 Limits = Annotated[Budget, Parameter(name="*", group=Group("When to stop", sort_key=1))]
 Assignments = Annotated[tuple[str, ...], Parameter(name="--set", n_tokens=1)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskChanges:
+    assignments: Assignments = ()
+    """NAME=VALUE for a parameter of the task. Repeat it for more."""
+    switches: Annotated[tuple[str, ...], Parameter(name="--with", n_tokens=1)] = ()
+    """An imperfection, such as delay=1, noise=0.01 or vary.mass=0.2. Repeat it for more."""
+    ideal: bool = False
+    """Drop the task's own imperfections."""
+    change_penalty: float | None = None
+    """What a step loses when its command moves by half its range."""
+    frame_skip: int | None = None
+    """Hold each action for this many steps of the plant."""
+
+    def apply(self, task: Task) -> Task:
+        task = task.ideal() if self.ideal else task
+        for switch in self.switches:
+            task = _switched(task, switch)
+        if self.change_penalty is not None:
+            task = replace(task, change_penalty=self.change_penalty)
+        task = assign(task, self.assignments)
+        return task if self.frame_skip is None else task.with_frame_skip(self.frame_skip)
+
+
+Changes = Annotated[TaskChanges, Parameter(name="*", group=Group("The task", sort_key=1))]
+UNCHANGED = TaskChanges()
 
 
 @dataclass(frozen=True)
@@ -39,14 +69,11 @@ class Options:
     """By default, one for each core. For a Gymnasium task they are processes."""
     scheduler: str | None = None
     """The address of a Dask scheduler, whose workers then play the episodes."""
-    frame_skip: int | None = None
-    """Hold each action for this many steps of the plant."""
     config: Path | None = None
     """A TOML file of these settings. Flags win over it."""
     preset: str | None = None
     """paper-mountain-car, paper-scheduling or few-episodes. Flags and files win over it."""
-    assignments: Assignments = ()
-    """NAME=VALUE for a parameter of the task. Repeat it for more."""
+    changes: Changes = UNCHANGED
     json: Json = False
 
 
@@ -64,13 +91,13 @@ def parse(
 ) -> tuple[Chosen, Request] | None:
     """None if the tokens asked for help, which has then been printed."""
     settings = method_named(method)
-    parameters: dict[str, Any] = {}
+    tables: dict[str, dict[str, Any]] = {}  # of the file
 
     def add_file(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
         for token in arguments["--config"].tokens:
             path = Path(token.value)
             values = check_settings(read_settings(path), settings, path)
-            parameters.update(values.pop("parameters", {}))
+            tables.update({name: values.pop(name) for name in TABLES if name in values})
             values.pop("method", None)
             Dict(_as_flags(values), source=str(path))(app, commands, arguments)
         for token in arguments["--preset"].tokens:
@@ -80,11 +107,18 @@ def parse(
     def collect(options: Chosen, budget: Budget, chosen: Method) -> tuple[Chosen, Request]:
         if options.task is None:
             raise InputError(f"Name a task: edgeevo {command} TASK. `edgeevo tasks` lists some.")
-        task = load_task(options.task)
-        for name in (parameters.keys() - task.parameters.keys()) & known_settings(settings).keys():
-            raise InputError(f"{options.config}: the setting {name!r} goes above [parameters].")
-        task = assign(task.with_parameters(**parameters), options.assignments, options.frame_skip)
-        return options, Request(task, chosen, budget)
+        task, parameters = load_task(options.task), tables.get("parameters", {})
+        for table, own in (
+            ("parameters", task.parameters),
+            ("imperfections", IDEAL.__struct_fields__),
+        ):
+            for name in (tables.get(table, {}).keys() - set(own)) & known_settings(settings).keys():
+                raise InputError(f"{options.config}: the setting {name!r} goes above [{table}].")
+        if "imperfections" in tables:
+            task = task.with_imperfections(IDEAL, **tables["imperfections"])
+        return options, Request(
+            options.changes.apply(task.with_parameters(**parameters)), chosen, budget
+        )
 
     own = Group(f"Settings of {method}", sort_key=2)
     flags = Parameter(name="*", group=own, negative=None, consume_multiple=True)  # --hidden 64 64
@@ -116,16 +150,25 @@ def stem_of(task: Task) -> str:
     return Path(task.source.rpartition(".py:")[0] or task.source).name.replace(":", "-")
 
 
-def assign(task: Task, assignments: Sequence[str], frame_skip: int | None = None) -> Task:
-    """The task as --set and --frame-skip change it."""
-    changes = {}
-    for assignment in assignments:
-        name, _, text = assignment.partition("=")
-        try:
-            changes[name.strip()] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            raise InputError(
-                f"--set {assignment} needs the form mass=1.5, or mix=[1,2] for several numbers."
-            ) from None
-    task = task.with_parameters(**changes)
-    return task if frame_skip is None else task.with_frame_skip(frame_skip)
+def assign(task: Task, assignments: Sequence[str]) -> Task:
+    """The task as --set changes it."""
+    form = "mass=1.5, or mix=[1,2] for several numbers"
+    return task.with_parameters(**dict(_split("--set", each, form) for each in assignments))
+
+
+def _switched(task: Task, switch: str) -> Task:
+    key, value = _split("--with", switch, "delay=1, delay=[0,2] or noise.angle=0.01")
+    name, _, part = key.partition(".")
+    name = name.replace("-", "_")
+    if part:
+        others = getattr(task.imperfections, name, None)
+        value = (others if isinstance(others, dict) else {}) | {part: value}
+    return task.with_imperfections(**{name: value})
+
+
+def _split(flag: str, assignment: str, form: str) -> tuple[str, Any]:
+    name, _, text = assignment.partition("=")
+    try:
+        return name.strip(), tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        raise InputError(f"{flag} {assignment} needs the form {form}.") from None

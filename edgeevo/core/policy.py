@@ -30,6 +30,8 @@ class Origin(Record, frozen=True):
     method: str = ""
     seed: int | None = None
     frame_skip: int = 1  # steps of the plant in one control period
+    imperfections: dict[str, Any] = {}  # noqa: RUF012
+    change_penalty: float = 0.0
 
 
 class Decisions(NamedTuple):

@@ -26,6 +26,7 @@ class Generation(NamedTuple):
 
 class Learner(Protocol):
     wiring: Wiring
+    task: Task  # training may replace it between generations, to phase imperfections in
 
     def advance(self, evaluator: Evaluator) -> Generation: ...
 

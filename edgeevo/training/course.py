@@ -49,13 +49,20 @@ class Course:
     history: History  # it gains a row at each judgement
     meets_stalls: bool = True  # by looking closer or starting again, which both cost episodes
 
+    def __post_init__(self) -> None:
+        self._task = self.learner.task
+
     def advance(self, standing: Standing) -> tuple[Standing, Generation]:
         """A generation, and a judgement if one is due."""
+        tally = standing.tally
+        self.learner.task = self._task.phased_in(
+            tally.generations - max(tally.began, tally.race.began)
+        )
         generation = self.learner.advance(self.evaluator)
         standing = search.count(standing, generation, self.clock.seconds)
         if standing.tally.effort >= standing.tally.judge_at:
             standing = self.judged(standing)
-            if self.meets_stalls:
+            if self.meets_stalls and self.learner.task is self._task:  # not while it is eased in
                 standing = search.meet_stall(standing, self.learner)
         return standing, generation
 

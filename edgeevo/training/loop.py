@@ -13,7 +13,7 @@ from edgeevo.methods.catalogue import require_suitable
 from edgeevo.methods.learner import Method
 from edgeevo.methods.neat import Neat
 from edgeevo.sim.evaluator import Evaluator
-from edgeevo.sim.loading import at_pace_of, has_changed, origin_of, task_from
+from edgeevo.sim.loading import at_pace_of, is_as_recorded, origin_of, task_from
 from edgeevo.sim.task import Task
 from edgeevo.sim.workers import evaluator_for
 from edgeevo.training.budget import Budget
@@ -109,10 +109,7 @@ def resume(
     budget = start.budget if budget == Budget() else _bounded(budget, rig)
     tally, seed = start.standing.tally, start.origin.seed or 0
     task = task_of_run(start, task)
-    changed = has_changed(task, start.origin) or task.with_parameters(
-        **start.origin.parameters
-    ).parameters != dict(task.parameters)
-    changed |= task.frame_skip != start.origin.frame_skip
+    changed = not is_as_recorded(task, start.origin)
     if (changed or rig != start.rig) and not changed_plant:
         was = "" if changed else f" on {start.rig}"
         raise InputError(

@@ -1,4 +1,4 @@
-"""Settings as TOML: one flat table with the names of the flags, and `[parameters]` for the task."""
+"""Settings as TOML: one flat table with the names of the flags, and two tables for the task."""
 
 import dataclasses
 import keyword
@@ -24,9 +24,11 @@ GENERAL = {
     "method": str,
     "seed": int,
     "frame_skip": int,
+    "change_penalty": float,
     "threads": int,
     "scheduler": str,
     "parameters": dict[str, Any],
+    "imperfections": dict[str, Any],
 }
 
 
@@ -87,7 +89,7 @@ def _unknown(name: str, value: Any, kinds: Mapping[str, Any], method: type[Metho
         return f"{name!r} is a setting of {' and '.join(owners)}, not of {method.name}."
     return (
         f"there is no setting {name!r}. {suggest(name.lower(), kinds)} "
-        "The task's own parameters go under [parameters]."
+        "The task's own go under [parameters] and [imperfections]."
     )
 
 
@@ -98,8 +100,10 @@ def settings_text(origin: Origin, method: Method, budget: Budget) -> str:
         "method": method.name,
         "seed": origin.seed,
         "frame_skip": origin.frame_skip,
+        "change_penalty": origin.change_penalty,
         **dataclasses.asdict(budget),
         **dataclasses.asdict(method),
         "parameters": origin.parameters,
+        "imperfections": origin.imperfections,
     }
     return tomli_w.dumps({name: value for name, value in settings.items() if value is not None})

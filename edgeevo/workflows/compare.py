@@ -20,9 +20,10 @@ from edgeevo.core.limits import require_within
 from edgeevo.methods.catalogue import require_suitable
 from edgeevo.methods.learner import Method
 from edgeevo.report.curves import Curve, Panel, held, save_curves
+from edgeevo.sim.baselines import baselines
 from edgeevo.sim.crew import Crew
 from edgeevo.sim.lanes import usable_cores
-from edgeevo.sim.scoring import Score, baselines, mean_and_interval
+from edgeevo.sim.scoring import Score, mean_and_interval
 from edgeevo.sim.survey import wiring_for
 from edgeevo.sim.task import Task
 from edgeevo.training.budget import Budget

@@ -48,11 +48,11 @@ def along(state: State, rate: State, time: float) -> State:
 def step(state: State, action: int, p: Parameters, random: Stream) -> tuple[State, float, bool]:
     torque = action - 1.0
     first = rates(state, torque, p)  # one Runge-Kutta step
-    second = rates(along(state, first, DT / 2), torque, p)
-    third = rates(along(state, second, DT / 2), torque, p)
-    fourth = rates(along(state, third, DT), torque, p)
+    second = rates(along(state, first, p.dt / 2), torque, p)
+    third = rates(along(state, second, p.dt / 2), torque, p)
+    fourth = rates(along(state, third, p.dt), torque, p)
     blend = along(along(first, fourth, 1.0), along(second, third, 1.0), 2.0)
-    shoulder, elbow, shoulder_spin, elbow_spin = along(state, blend, DT / 6)
+    shoulder, elbow, shoulder_spin, elbow_spin = along(state, blend, p.dt / 6)
     shoulder_spin = min(max(shoulder_spin, -TOP_SHOULDER_SPIN), TOP_SHOULDER_SPIN)
     elbow_spin = min(max(elbow_spin, -TOP_ELBOW_SPIN), TOP_ELBOW_SPIN)
     state = shoulder, elbow, shoulder_spin, elbow_spin

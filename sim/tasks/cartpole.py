@@ -47,7 +47,7 @@ def start_upright(p: Parameters, random: Stream) -> State:
 def step_balance(state: State, action: int, p: Parameters, random: Stream) -> tuple[State, bool]:
     x, speed, angle, spin = state
     cart, pole = accelerations(angle, spin, 10.0 if action == 1 else -10.0, p)
-    state = x + DT * speed, speed + DT * cart, angle + DT * spin, spin + DT * pole
+    state = x + p.dt * speed, speed + p.dt * cart, angle + p.dt * spin, spin + p.dt * pole
     return state, abs(state[0]) > TRACK or abs(state[2]) > UPRIGHT
 
 
@@ -69,6 +69,7 @@ balance = Task(
     parameters=PARAMETERS,
     dt=DT,
     max_steps=500,
+    equilibrium=(0.0, 0.0, 0.0, 0.0),
     target=500,
 )
 
@@ -81,8 +82,8 @@ def start_hanging(p: Parameters, random: Stream) -> State:
 def step_swing(state: State, force: float, p: Parameters, random: Stream) -> tuple[State, bool]:
     x, speed, angle, spin = state
     cart, pole = accelerations(angle, spin, force, p)
-    speed, spin = speed + DT * cart, spin + DT * pole
-    x, angle = x + DT * speed, angle + DT * spin
+    speed, spin = speed + p.dt * cart, spin + p.dt * pole
+    x, angle = x + p.dt * speed, angle + p.dt * spin
     return (x, speed, angle, spin), abs(x) > TRACK
 
 
@@ -117,6 +118,7 @@ swing_up = Task(
     parameters=PARAMETERS,
     dt=DT,
     max_steps=500,
+    equilibrium=(0.0, 0.0, 0.0, 0.0),
     success=is_up,
     hold=100,
 )

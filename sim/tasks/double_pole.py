@@ -63,7 +63,7 @@ def runge_kutta(state: State, force: float, time: float, p: Parameters) -> State
 
 def step(state: State, force: float, p: Parameters, random: Stream) -> tuple[State, float, bool]:
     force = math.copysign(max(abs(force), LEAST_FORCE), force)
-    state = runge_kutta(runge_kutta(state, force, DT / 2, p), force, DT / 2, p)
+    state = runge_kutta(runge_kutta(state, force, p.dt / 2, p), force, p.dt / 2, p)
     fell = not is_balanced(state, p)
     return state, 0.0 if fell else 1.0, fell
 

@@ -26,7 +26,7 @@ def reset(p: Parameters, random: Stream) -> State:
 
 def step(state: State, steering: float, p: Parameters, random: Stream) -> tuple[State, float, bool]:
     offset, heading, curvature, ahead = state
-    driven = DT * p.speed
+    driven = p.dt * p.speed
     along = driven * math.cos(heading) / (1 - curvature * offset)  # the inside of a bend is shorter
     offset += driven * math.sin(heading)
     heading += driven * math.tan(steering) / p.wheelbase - along * curvature

@@ -20,9 +20,9 @@ def step(state: State, torque: float, p: Parameters, random: Stream) -> tuple[St
     off_upright = (angle + math.pi) % math.tau - math.pi
     cost = off_upright**2 + 0.1 * spin**2 + 0.001 * torque**2
     gravity_torque = 0.5 * p.mass * p.gravity * p.length * math.sin(angle)
-    spin += 3 * DT * (gravity_torque + torque) / (p.mass * p.length**2)
+    spin += 3 * p.dt * (gravity_torque + torque) / (p.mass * p.length**2)
     spin = min(max(spin, -TOP_SPIN), TOP_SPIN)
-    return (angle + DT * spin, spin), -cost, False
+    return (angle + p.dt * spin, spin), -cost, False
 
 
 def observe(state: State, p: Parameters) -> tuple[float, float, float]:
@@ -43,4 +43,5 @@ task = Task(
     parameters={"gravity": 10.0, "mass": 1.0, "length": 1.0},
     dt=DT,
     max_steps=200,
+    equilibrium=(0.0, 0.0),
 )

@@ -1,0 +1,186 @@
+"""The stress test: one thing at a time is made worse, until the policy no longer holds."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeevo.core.batch import gather
+from edgeevo.core.errors import InputError, PlantError
+from edgeevo.core.network import Network, Node
+from edgeevo.core.policy import Policy
+from edgeevo.core.stages import Choice
+from edgeevo.core.streams import Purpose, derive, fractions
+from edgeevo.sim.evaluator import Evaluator
+from edgeevo.sim.plant_template import RUNNING
+from edgeevo.sim.scoring import Score, episodes_for, evaluate, scoring_seeds
+from edgeevo.sim.stressors import Stressor, stressors
+from edgeevo.sim.task import Task
+from edgeevo.sim.workers import evaluator_for
+
+EPISODES = 200
+KEPT = 0.9  # of its successes, or of its lead over an untrained network: less is a break
+PAST_BREAK = 2  # failing points in a row after which a sweep ends
+WATCHED_STEPS = 200_000  # for chatter and saturation
+UNTRAINED = 8
+
+
+class Point(NamedTuple):
+    value: float
+    score: float  # NaN where the plant ran away
+    success: float | None
+    holds: bool
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str  # such as "mass" or "noise on angle"
+    unit: str  # of the values
+    ideal: float  # the value on the ideal plant
+    points: tuple[Point, ...]  # by rising value, the ideal plant's among them
+    holds: tuple[float, float]  # the values tried, either side of the ideal, before the first break
+    breaks: tuple[bool, bool]  # whether there was a break below that range, and above it
+
+    def __str__(self) -> str:
+        (low, high), (breaks_below, breaks_above) = self.holds, self.breaks
+        untried = "" if breaks_above else ", the most that was tried"
+        if self.points[0].value < self.ideal:
+            return f"holds from {low:.3g}{' or less' * (not breaks_below)} to {self._amount(high)}{untried}"
+        if high == self.ideal:
+            return f"breaks at once, with {self._amount(self.points[1].value)}"
+        return f"holds up to {self._amount(high)}{untried}"
+
+    def _amount(self, value: float) -> str:
+        unit = "step" if (value, self.unit) == (1, "steps") else self.unit
+        return f"{value:.3g} {unit}".strip()
+
+
+@dataclass(frozen=True)
+class Stress:
+    score: Score  # on the task as it is given
+    ideal: Score  # with no imperfections, which is where each sweep starts
+    bar: str  # what holding means here, or why nothing was swept
+    sweeps: tuple[Sweep, ...]
+    chatter: float  # the mean change in a step: of a command over its range, of a choice 0 or 1
+    saturation: float | None  # the share of steps with a command at a bound; None for a choice
+
+
+def stress(
+    policy: Policy,
+    task: Task,
+    *,
+    episodes: int | None = None,
+    seed: int = 0,
+    on: Evaluator | None = None,
+) -> Stress:
+    """Sweep each parameter and each imperfection, always on the same fresh episodes."""
+    if on is None:
+        with evaluator_for(task) as lanes:
+            return stress(policy, task, episodes=episodes, seed=seed, on=lanes)
+    count = episodes_for(task, EPISODES) if episodes is None else episodes
+
+    def score(variant: Task) -> Score:
+        enough = episodes_for(variant, EPISODES) if episodes is None else episodes
+        return evaluate(policy, variant, episodes=enough, seed=seed, on=on)
+
+    clean = dataclasses.replace(task.ideal(), change_penalty=0.0)
+    given, ideal = score(task), score(clean)
+    bar, holds = _bar(ideal, lambda: _untrained_score(policy, clean, count, seed, on))
+    sweeps = [_sweep(each, ideal, score, holds) for each in stressors(task, clean)] if holds else []
+    chatter, saturation = _wear(
+        policy, task, min(count, max(2, WATCHED_STEPS // task.max_steps)), seed, on
+    )
+    return Stress(given, ideal, bar, tuple(filter(None, sweeps)), chatter, saturation)
+
+
+Test = Callable[[Score], bool]
+
+
+def _bar(ideal: Score, untrained: Callable[[], float]) -> tuple[str, Test | None]:
+    if ideal.success is not None:
+        if ideal.success < 0.5:
+            return f"It succeeds in only {ideal.success:.0%} even on the ideal plant.", None
+        least = KEPT * ideal.success
+        return f"It holds while {least:.0%} succeed.", lambda score: (score.success or 0) >= least
+    floor = untrained()
+    if ideal.interval[0] <= floor:
+        return "Even on the ideal plant it does no better than untrained networks.", None
+    least = floor + KEPT * (ideal.mean - floor)
+    return (
+        f"It holds while it scores {least:.4g}, which is {KEPT:.0%} of the way from untrained "
+        "networks to its score on the ideal plant.",
+        lambda score: score.mean >= least,
+    )
+
+
+def _untrained_score(policy: Policy, task: Task, episodes: int, seed: int, on: Evaluator) -> float:
+    """The median of some random linear networks, since one may run away."""
+    inputs, outputs = policy.network.inputs, policy.network.outputs
+    draws = 2 * fractions(derive(seed, Purpose.SURVEY), UNTRAINED * outputs * (inputs + 1)) - 1
+    sources, starts = tuple(range(inputs)), scoring_seeds(seed, -(-episodes // UNTRAINED))
+    networks = [
+        Network.from_nodes(
+            inputs, outputs, [Node("identity", b, sources, tuple(w)) for b, *w in rows]
+        )
+        for rows in draws.reshape(UNTRAINED, outputs, -1).tolist()
+    ]
+    players = np.arange(UNTRAINED, dtype=np.int32).repeat(len(starts))
+    played = on.play(task, policy.wiring, gather(networks), players, np.tile(starts, UNTRAINED))
+    return float(np.median(played.returns.reshape(UNTRAINED, -1).mean(axis=1)))
+
+
+def _sweep(
+    stressor: Stressor, ideal: Score, score: Callable[[Task], Score], holds: Test
+) -> Sweep | None:
+    """None if this cannot be done to the plant."""
+
+    def outward(values: Iterable[float]) -> Iterator[Point]:
+        failures = 0
+        for value in values:
+            try:
+                result = score(stressor.variant(value))
+            except PlantError:
+                yield Point(value, np.nan, None, False)
+                return
+            except InputError:  # an environment that refuses the value, or then has other spaces
+                return
+            yield Point(value, result.mean, result.success, holds(result))
+            failures = 0 if holds(result) else failures + 1
+            if failures == PAST_BREAK:
+                return
+
+    below, above = list(outward(stressor.below)), list(outward(stressor.above))
+    if not below + above:
+        return None
+    start = Point(stressor.ideal, ideal.mean, ideal.success, True)
+    (low, broke_low), (high, broke_high) = (_reach([start, *side]) for side in (below, above))
+    points = (*reversed(below), start, *above)
+    return Sweep(
+        stressor.name, stressor.unit, stressor.ideal, points, (low, high), (broke_low, broke_high)
+    )
+
+
+def _reach(outward: Sequence[Point]) -> tuple[float, bool]:
+    broken = next((index for index, point in enumerate(outward) if not point.holds), len(outward))
+    return outward[broken - 1].value, broken < len(outward)
+
+
+def _wear(
+    policy: Policy, task: Task, episodes: int, seed: int, on: Evaluator
+) -> tuple[float, float | None]:
+    """Chatter and saturation, each of the actuator that has most."""
+    starts, stage = scoring_seeds(seed, episodes), policy.wiring.action
+    players = np.zeros(episodes, np.int32)
+    log = on.play(task, policy.wiring, policy.networks, players, starts, record=True).transitions
+    assert log
+    acted = log.status == RUNNING
+    changes = np.abs(np.diff(log.actions, axis=0))[acted[:-1] & acted[1:]]
+    steps = max(1, len(changes))
+    if isinstance(stage, Choice):
+        return np.count_nonzero(changes) / steps, None
+    low, high = np.array([(each.low, each.high) for each in stage.actuators], np.float32).T
+    at_bound = (log.actions[acted] <= low) | (log.actions[acted] >= high)
+    chatter = changes.sum(axis=0, dtype=float) / steps / (high - low)
+    return float(chatter.max()), float(at_bound.mean(axis=0).max())

@@ -1,0 +1,134 @@
+"""What a stress test can do to a task, and in which steps."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeevo.core.errors import EdgeevoError
+from edgeevo.core.stages import Choice
+from edgeevo.sim.compiled_plant import compile_plant
+from edgeevo.sim.imperfections import SENSOR_SWITCHES
+from edgeevo.sim.rehearsal import can_substep
+from edgeevo.sim.survey import SURVEY_STEPS, wander
+from edgeevo.sim.task import Task
+from edgeevo.sim.variables import state_variables
+
+SMALLER = 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1
+LARGER = 1.1, 1.2, 1.3, 1.5, 1.7, 2.0, 2.5, 3.0, 4.0, 6.0, 10.0
+PERIODS = 1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 25, 32, 48, 64, 100
+SHARES = 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7
+STRENGTHS = 0.5, 1.0, 1.25, 1.5, 2.0, 3.0, 4.0
+SINGLY = 8  # more sensors or state variables than this are disturbed all at once
+
+
+class Stressor(NamedTuple):
+    name: str
+    unit: str
+    variant: Callable[[float], Task]
+    above: Sequence[float]  # the values to try, outward from the ideal
+    below: Sequence[float] = ()
+    ideal: float = 0.0
+
+
+def stressors(given: Task, clean: Task) -> Iterator[Stressor]:
+    """`clean` is the task `given` with no imperfections."""
+    yield from _parameters(clean)
+    yield from _actuator(clean)
+    yield from _sensors(clean)
+    if not clean.herd:
+        pushed = given.imperfections.pushes
+        variables = state_variables(clean, compile_plant(clean).signals)
+        named = [v for v in variables if not pushed or {v.name, str(v.index)} & pushed.keys()]
+        often = clean.with_imperfections(push_every=max(2, min(100, clean.max_steps // 4)))
+        yield from _each(often, "pushes", {v.name: (v.unit, v.spread) for v in named}, most=20)
+    if can_substep(clean):
+        finer = lambda count: clean.with_imperfections(substeps=count)  # noqa: E731
+        yield Stressor("finer physics", "sub-steps", finer, [4], ideal=1)
+    if given.imperfections.surround_plant:
+        stronger = lambda times: clean.with_imperfections(  # noqa: E731
+            given.imperfections, strength=times * given.imperfections.strength
+        )
+        yield Stressor("its imperfections together", "times", stronger, STRENGTHS)
+
+
+def _parameters(task: Task) -> Iterator[Stressor]:
+    """All but those that no factor can change, and the reward's weights, which change the bar."""
+    for name, value in task.parameters.items():
+        nominal = np.array(value)
+        if nominal.dtype == bool or name in (*task.reward_terms, "dt", "max_episode_steps"):
+            continue
+        if nominal.any() and np.isfinite(nominal).all():
+            scaled = partial(_scaled, task, name, nominal)
+            if nominal.dtype == float or _runs(scaled):
+                yield Stressor(name, "times nominal", scaled, LARGER, SMALLER, ideal=1)
+
+
+def _scaled(task: Task, name: str, nominal: np.ndarray, factor: float) -> Task:
+    return task.with_parameters(**{name: (factor * nominal).tolist()})
+
+
+def _runs(scaled: Callable[[float], Task]) -> bool:
+    """A mass may be typed as 2, but a count or an index cannot be 2.2."""
+    try:
+        compile_plant(scaled(LARGER[0]))
+    except EdgeevoError:
+        return False
+    return True
+
+
+def _actuator(task: Task) -> Iterator[Stressor]:
+    def switch(name: str) -> Callable[[float], Task]:
+        return lambda value: task.with_imperfections(**{name: value})
+
+    stage, periods = task.action.stage(), [n for n in PERIODS if n < task.max_steps]
+    if not getattr(stage, "mask", ()):
+        yield Stressor("delay", "steps", switch("delay"), periods)
+    if isinstance(stage, Choice):
+        return
+    if task.dt:
+        yield Stressor("lag", "s", switch("lag"), [task.dt * n for n in periods])
+    narrowest = min(stage.actuators, key=lambda each: each.high - each.low)
+    reach = max(narrowest.high - narrowest.safe, narrowest.safe - narrowest.low)
+    sizes = [float(f"{reach * share:.2g}") for share in SHARES]
+    yield Stressor("dead zone", narrowest.label.unit, switch("dead_zone"), sizes)
+
+
+def _sensors(task: Task) -> Iterator[Stressor]:
+    seen = np.concatenate([seen for seen, _, _ in wander(task, SURVEY_STEPS)], dtype=np.float64)
+    exact, spreads = getattr(task.action, "mask", ()), seen.std(axis=0).tolist()
+    sensors = {
+        signal.name: (signal.unit, spreads[index])
+        for index, signal in enumerate(compile_plant(task).signals)
+        if index not in exact
+    }
+    for switch in SENSOR_SWITCHES:
+        yield from _each(task, switch, sensors, most=2)
+
+
+def _each(
+    task: Task, switch: str, subjects: Mapping[str, tuple[str, float]], most: float
+) -> Iterator[Stressor]:
+    """`subjects` have a unit and a spread, and are disturbed by up to `most` spreads."""
+    spreads = {name: spread for name, (_, spread) in subjects.items() if spread}
+
+    def variant(scales: Mapping[str, float], size: float) -> Task:
+        sizes = {name: size * scale for name, scale in scales.items()}
+        return task.with_imperfections(**{switch: sizes})
+
+    if len(spreads) > SINGLY:
+        yield Stressor(switch, "times each one's spread", partial(variant, spreads), _ladder(most))
+        return
+    for name, spread in spreads.items():
+        sizes = _ladder(most * spread)
+        yield Stressor(f"{switch} on {name}", subjects[name][0], partial(variant, {name: 1}), sizes)
+
+
+def _ladder(top: float, rungs: int = 10) -> list[float]:
+    """The last round numbers, ... 1, 2, 5, 10 ..., up to `top`."""
+    power = int(np.floor(np.log10(top)))
+    rounded = (
+        float(f"{digit}e{each}") for each in range(power - 4, power + 1) for digit in (1, 2, 5)
+    )
+    return [number for number in rounded if number <= top][-rungs:]

@@ -1,0 +1,132 @@
+"""A task's imperfections, checked against its plant and laid out for `imperfect_plant`."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from edgeevo.core import limits
+from edgeevo.core.columns import leaves
+from edgeevo.core.errors import InputError, suggest
+from edgeevo.core.limits import require_within
+from edgeevo.core.stages import Choice
+from edgeevo.sim.imperfect_plant import SWITCHES
+from edgeevo.sim.imperfections import MOST_DELAY, SENSOR_SWITCHES, ends
+from edgeevo.sim.plant_template import PARAMETERS
+from edgeevo.sim.spaces import Signal
+from edgeevo.sim.task import Task
+from edgeevo.sim.variables import state_variables
+
+if TYPE_CHECKING:
+    from edgeevo.sim.compiled_plant import PlantHandle
+
+
+def switch_table(task: Task, inner: "PlantHandle", signals: Sequence[Signal]) -> Any:
+    """One record of the type SWITCHES, as an array of no dimension."""
+    table = np.zeros((), SWITCHES)
+    table["begin"], table["advance"], table["rows"] = inner.begin, inner.advance, inner.rows
+    _fill(table, "value_count", values=inner.parameters)
+    if varied := list(_varied(task)):
+        index, least, most = zip(*varied, strict=True)
+        _fill(table, "varied_count", varied=index, least=least, most=most)
+    if np.any(list((errors := sensor_errors(task, signals)).values())):
+        _fill(table, "sensors", **errors)
+    _set_actuators(table, task)
+    _set_pushes(table, task, signals)
+    return table
+
+
+def _fill(table: Any, count: str, **columns: Any) -> None:
+    for name, column in columns.items():
+        table[count], table[name][: len(column)] = len(column), column
+
+
+def _varied(task: Task) -> Iterator[tuple[int, float, float]]:
+    """Each varied number's place among the parameters, and its range."""
+    vary, strength = task.imperfections.vary, task.imperfections.strength
+    if vary and task.herd:
+        raise InputError(
+            "A Gymnasium environment takes its parameters when it is made, so they cannot vary "
+            "from episode to episode. Draw them in its own reset."
+        )
+    numbers = ((name, each) for name, value in task.parameters.items() for each in leaves(value))
+    for index, (name, nominal) in enumerate(numbers):
+        if (spread := vary.get(name)) is not None:
+            pair = (
+                spread if isinstance(spread, tuple) else nominal * (1 + spread * np.array([-1, 1]))
+            )
+            low, high = nominal + strength * (np.array(pair) - nominal)
+            yield index, low, high
+
+
+def sensor_errors(task: Task, signals: Sequence[Signal]) -> dict[str, list[float]]:
+    """The noise, the bias and the resolution of each observation."""
+    names, columns = [signal.name for signal in signals], {}
+    for switch in SENSOR_SWITCHES:
+        sizes = getattr(task.imperfections, switch)
+        sizes = sizes if isinstance(sizes, dict) else dict.fromkeys(names, sizes)
+        for name in sizes.keys() - set(names):
+            raise InputError(
+                f"{switch} names {name!r}, which is no observation. {suggest(name, names)}"
+            )
+        columns[switch] = [task.imperfections.strength * sizes.get(name, 0.0) for name in names]
+    misread = np.any(list(columns.values()), axis=0)
+    for index in getattr(task.action, "mask", ()):
+        if misread[index]:
+            raise InputError(
+                f"{names[index]!r} says which actions are allowed, so it must be exact."
+            )
+    return columns
+
+
+def _set_actuators(table: Any, task: Task) -> None:
+    switches, stage = task.imperfections, task.action.stage()
+    delay, lag, dead_zone = (
+        np.array(ends(getattr(switches, n))) for n in ("delay", "lag", "dead_zone")
+    )
+    require_within(
+        "With imperfections, the number of actuators", stage.size, 1, limits.OBSERVATIONS
+    )
+    if isinstance(stage, Choice):
+        if lag.any() or dead_zone.any():
+            raise InputError(
+                "lag and dead_zone need a Continuous action. A choice can have a delay."
+            )
+        if delay.any() and stage.mask:
+            raise InputError("A masked choice cannot have a delay: it may no longer be allowed.")
+        safe = [float(stage.safe)]
+    else:
+        safe = [each.safe for each in stage.actuators]
+    if lag.any() and task.dt is None:
+        raise InputError("lag is in seconds, so the task needs its control period: Task(..., dt=).")
+    penalty, largest = task.change_costs()
+    _fill(table, "actuators", safe=safe, penalty=penalty, largest_change=largest)
+    longest = math.ceil(switches.strength * delay[1])
+    require_within("delay times strength", longest, 0, MOST_DELAY)
+    table["slots"], table["strength"] = 1 << longest.bit_length(), switches.strength
+    table["delay"], table["dead_zone"] = delay, switches.strength * dead_zone
+    table["lag"] = switches.strength * lag / (task.dt or 1)
+
+
+def _set_pushes(table: Any, task: Task, signals: Sequence[Signal]) -> None:
+    switches = task.imperfections
+    if not switches.pushes:
+        return
+    if task.herd:
+        raise InputError("A Gymnasium environment keeps its state to itself, so none can push it.")
+    variables = state_variables(task, signals)
+    places = {key: each.index for each in variables for key in (str(each.index), each.name)}
+    for name in switches.pushes.keys() - places.keys():
+        raise InputError(
+            f"pushes names {name!r}, which is no float of the state. These are: "
+            f"{', '.join(each.name for each in variables)}."
+        )
+    first = PARAMETERS + len(list(leaves(task.p)))
+    sizes = [switches.strength * size for size in switches.pushes.values()]
+    _fill(
+        table, "pushed_count", pushed=[first + places[name] for name in switches.pushes], push=sizes
+    )
+    # Rounded down and raised by one, such waits give each period the same chance of a push.
+    chance = 1 / switches.push_every
+    table["push_every"] = -1 / math.log1p(-chance) if chance < 1 else 0

@@ -1,0 +1,122 @@
+"""LQR against textbook solutions, and the stress test on plants whose limits are known."""
+
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+from scipy.linalg import solve_discrete_are
+
+import edgeevo as ee
+from edgeevo.core.network import Node
+from edgeevo.core.stages import Label, Scaled, Wiring
+from edgeevo.sim import lqr
+
+
+def test_the_linear_model_is_the_pendulums_own():
+    model = lqr.linearise(ee.load_task("pendulum"))
+    scale, pull = np.diag(model.spreads), 15 * 0.05
+    a = scale @ model.a @ np.linalg.inv(scale)
+    np.testing.assert_allclose(a, [[1 + 0.05 * pull, 0.05], [pull, 1]], atol=2e-3)
+    np.testing.assert_allclose(scale @ model.b / 2, [[0.05 * 0.15], [0.15]], atol=2e-3)
+    np.testing.assert_allclose(model.c / model.spreads, [[0, 0], [1, 0], [0, 1]], atol=2e-3)
+
+
+def start_cart(p, random):
+    return random.uniform(-1, 1), random.uniform(-1, 1)
+
+
+def step_cart(state, force, p, random):
+    x, speed = state
+    speed += p.dt * (force - p.slope)
+    x += p.dt * speed
+    return (x, speed), -(x * x + 0.1 * speed * speed + 0.01 * (force - p.slope) ** 2), False
+
+
+CART = ee.Task(
+    start_cart,
+    step_cart,
+    action=ee.Continuous(-30, 30),
+    parameters={"slope": 2.0},
+    dt=0.05,
+    max_steps=200,
+    equilibrium=(0, 0),
+)
+
+
+def test_on_a_linear_plant_it_comes_near_the_optimum():
+    a, b = np.array([[1, 0.05], [0, 1]]), np.array([[0.05**2], [0.05]])
+    q = np.diag([1, 0.1])
+    optimum = -np.trace(solve_discrete_are(a, b, q, 0.01) - q) / 3  # starts have a variance of 1/3
+    score = ee.baselines(CART, episodes=5000)["LQR"]
+    assert 1.15 * optimum < score.mean < 0.95 * optimum
+
+
+def test_it_estimates_what_it_cannot_see():
+    blind = dataclasses.replace(CART, observe=lambda state, p: (round(1000 * state[0]),))
+    plant = ee.to_gymnasium(blind)
+    policy, (seen, _) = ee.lqr(blind), plant.reset(seed=1)
+    memory = policy.new_state()
+    assert abs(seen[0]) > 100
+    for _ in range(200):
+        seen = plant.step(policy.act(seen, memory))[0]
+    assert abs(seen[0]) <= 2
+
+
+def test_it_balances_cart_pole_with_two_actions():
+    assert ee.baselines(ee.load_task("cartpole"))["LQR"].mean == 500
+
+
+@pytest.mark.parametrize(
+    ("equilibrium", "message"),
+    [(None, "equilibrium=state"), ((0, 0, 0), r"\(number, number\)"), ((0, 100), "cannot rest")],
+)
+def test_a_wrong_equilibrium_is_refused(equilibrium, message):
+    with pytest.raises(ee.EdgeevoError, match=message):
+        ee.lqr(dataclasses.replace(CART, equilibrium=equilibrium))
+
+
+def integrate(x, push, p, random):
+    return x + p.gain * push, -abs(x), abs(x) > 1000
+
+
+INTEGRATOR = ee.Task(
+    lambda p, random: random.uniform(0.5, 1),
+    integrate,
+    action=ee.Continuous(-1e4, 1e4),
+    observations=["x"],
+    parameters={"gain": 1},
+    success=lambda x, p: abs(x) < 0.01,
+    hold=20,
+    max_steps=600,
+)
+
+
+def proportional(task, gain):
+    stage = task.action.stage()
+    node = Node("identity", 0.0, (0,), (-gain / stage.actuators[0].gain,))
+    return ee.Policy(
+        Wiring((Label("x"),), (Scaled(0),), stage), ee.Network.from_nodes(1, 1, [node])
+    )
+
+
+def test_the_breaks_are_where_control_theory_puts_them():
+    """x' = x - k x, d steps late, is stable while k < 2 sin(pi / (4 d + 2))."""
+    result = ee.stress(proportional(INTEGRATOR, 0.4), INTEGRATOR, episodes=20)
+    sweeps = {sweep.name: sweep for sweep in result.sweeps}
+    longest = max(d for d in range(20) if 2 * math.sin(math.pi / (4 * d + 2)) > 0.4)
+    assert str(sweeps["delay"]) == f"holds up to {longest} steps"
+    assert str(sweeps["gain"]) == "holds from 0.1 or less to 4 times nominal"  # 2 / 0.4 is 5
+    assert sweeps["bias on x"].holds[1] <= 0.01 < sweeps["bias on x"].points[-1].value
+    assert {"noise on x", "resolution on x", "pushes on x", "dead zone"} < sweeps.keys()
+
+
+def test_a_policy_that_never_held_is_not_swept():
+    result = ee.stress(proportional(INTEGRATOR, 0.0001), INTEGRATOR, episodes=4)
+    assert (result.sweeps, result.bar) == ((), "It succeeds in only 0% even on the ideal plant.")
+
+
+def test_chatter_and_saturation_of_a_relay():
+    relay = dataclasses.replace(INTEGRATOR, action=ee.Continuous(-1, 1))
+    result = ee.stress(proportional(relay, 1e6), relay, episodes=4)
+    assert (result.chatter, result.saturation) == (1, 1)
