@@ -18,6 +18,7 @@ COMMANDS = {
     "resume": ("train:resume", "Go on with a run from its checkpoint."),
     "evaluate": ("evaluate:evaluate", "Score a policy on fresh episodes."),
     "report": ("report:report", "Write one HTML page of a run."),
+    "sizes": ("sizes:sizes", "List a run's best policy at each size, or name the smallest."),
     "compare": ("compare:compare", "Train several methods from many seeds, side by side."),
     "reproduce": ("reproduce:reproduce", "Repeat the experiments of Whiteson and Stone (2006)."),
     "export": ("export:export", "Write a policy as C or ONNX, or for an Arduino or a Pi."),

@@ -27,6 +27,7 @@ _EVOLUTION = {
     "toggle_link": 0.0,
     "parsimony": 0.0,
     "max_links": 10_000,
+    "pruning": 0.0,
     "survival": 0.2,
     "crossover": 0.75,
     "crossover_only": 0.2,

@@ -19,7 +19,8 @@ from edgeevo.core.storage import decode_stored
 from edgeevo.methods.catalogue import method_named
 from edgeevo.methods.learner import Arrays, Method
 from edgeevo.training.budget import Budget
-from edgeevo.training.judge import Verdict
+from edgeevo.training.census import Census
+from edgeevo.training.judge import Front, Verdict
 from edgeevo.training.search import Standing, Tally
 
 VERSION = 1
@@ -37,12 +38,22 @@ class Checkpoint:
     learner: Arrays
     played: int | None = None  # every episode so far, if the run is frugal with them
     rig: str = ""  # the one that they were played on
+    front: Front = ()
+    census: Census = ()
 
 
 class _StoredVerdict(Record, frozen=True):
     nodes: tuple[Node, ...]
     returns: list[float]
     success: float
+
+    @classmethod
+    def of(cls, verdict: Verdict) -> "_StoredVerdict":
+        return cls(verdict.network.nodes(), verdict.returns.tolist(), verdict.success)
+
+    def verdict(self, wiring: Wiring) -> Verdict:
+        network = Network.from_nodes(wiring.inputs, wiring.action.outputs, self.nodes)
+        return Verdict(network, np.array(self.returns), self.success)
 
 
 class _Heading(Record, frozen=True):
@@ -58,13 +69,14 @@ class _Heading(Record, frozen=True):
     history: list[dict[str, int | float]]
     played: int | None = None
     rig: str = ""
+    front: tuple[_StoredVerdict, ...] = ()
+    census: Census = ()
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     standing = checkpoint.standing
     champion, leader = (
-        _StoredVerdict(each.network.nodes(), each.returns.tolist(), each.success) if each else None
-        for each in (standing.champion, standing.leader)
+        _StoredVerdict.of(each) if each else None for each in (standing.champion, standing.leader)
     )
     heading = _Heading(
         "edgeevo-checkpoint",
@@ -79,6 +91,8 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         checkpoint.history,
         checkpoint.played,
         checkpoint.rig,
+        tuple(map(_StoredVerdict.of, checkpoint.front)),
+        checkpoint.census,
     )
     content = io.BytesIO()
     text = np.frombuffer(msgspec.json.encode(heading), np.uint8)
@@ -96,13 +110,8 @@ def load_checkpoint(path: Path) -> Checkpoint:
     except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read the checkpoint {path}: {error}") from None
     heading = decode_stored(text, path, _Heading, "checkpoint", VERSION)
-    inputs, outputs = heading.wiring.inputs, heading.wiring.action.outputs
     champion, leader = (
-        Verdict(
-            Network.from_nodes(inputs, outputs, each.nodes), np.array(each.returns), each.success
-        )
-        if each
-        else None
+        each.verdict(heading.wiring) if each else None
         for each in (heading.champion, heading.leader)
     )
     return Checkpoint(
@@ -115,4 +124,6 @@ def load_checkpoint(path: Path) -> Checkpoint:
         arrays,
         heading.played,
         heading.rig,
+        tuple(each.verdict(heading.wiring) for each in heading.front),
+        heading.census,
     )

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 from edgeevo.core.jit import compile_seconds
 from edgeevo.methods.learner import Generation, Learner
+from edgeevo.methods.neat.learner import NeatLearner
 from edgeevo.sim.evaluator import Evaluator
 from edgeevo.training import search
+from edgeevo.training.census import Census, counted
 from edgeevo.training.checkpoint import History
 from edgeevo.training.judge import Judge
 from edgeevo.training.search import Standing
@@ -48,6 +50,7 @@ class Course:
     clock: Clock
     history: History  # it gains a row at each judgement
     meets_stalls: bool = True  # by looking closer or starting again, which both cost episodes
+    census: Census = ()
 
     def __post_init__(self) -> None:
         self._task = self.learner.task
@@ -81,4 +84,6 @@ class Course:
             "champion_links": standing.champion.network.links,
         }
         self.history.append({**row, **self.learner.metrics()})
+        if isinstance(self.learner, NeatLearner):
+            self.census = counted(self.census, tally.generations, self.learner.population.species)
         return standing

@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -12,28 +12,31 @@ import numpy as np
 
 from edgeevo.core.arrays import Singles
 from edgeevo.core.errors import InputError
-from edgeevo.core.files import write_whole
+from edgeevo.core.files import read_text, write_whole
 from edgeevo.core.policy import Policy
-from edgeevo.core.policy_file import POLICY_FILE, save_policy
+from edgeevo.core.policy_file import POLICY_FILE, load_policy, save_policy
+from edgeevo.training.census import Census
 from edgeevo.training.checkpoint import Checkpoint, History, load_checkpoint, save_checkpoint
 from edgeevo.training.settings import settings_text
+from edgeevo.training.sizes import Size
 
 SETTINGS, CHECKPOINT, HISTORY = "settings.toml", "checkpoint.npz", "history.csv"
 RETURNS, SUMMARY = "returns.f32", "summary.json"
+SPECIES, SIZES, SIZES_FOLDER = "species.csv", "sizes.csv", "sizes"
 RETURN = np.dtype("<f4")
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._published: dict[Path, bytes] = {}  # the digest of each policy written to sizes/
 
     def claim(self, overwrite: bool) -> None:
         """Make the folder ours for a new run. Files of the user's own are never touched."""
-        ours = [
-            self.path / n for n in (SETTINGS, CHECKPOINT, HISTORY, RETURNS, SUMMARY, POLICY_FILE)
-        ]
+        names = SETTINGS, CHECKPOINT, HISTORY, RETURNS, SUMMARY, POLICY_FILE, SPECIES, SIZES
         try:
-            taken = [file for file in ours if file.exists()]
+            taken = [file for name in names if (file := self.path / name).exists()]
+            taken += self._size_files()
             if taken and not overwrite:
                 raise InputError(
                     f"{self.path} already holds {taken[0].name}. Choose another --out, go on with "
@@ -55,12 +58,60 @@ class RunFolder:
 
     def publish(self, champion: Policy, history: History) -> None:
         save_policy(champion, self.path / POLICY_FILE)
-        text = io.StringIO()
-        table = csv.DictWriter(text, history[-1])
-        table.writeheader()
-        table.writerows({name: f"{value:.10g}" for name, value in row.items()} for row in history)
-        write_whole(self.path / HISTORY, text.getvalue().encode())
+        columns = list(history[-1])
+        self._write_table(HISTORY, columns, (map(row.get, columns) for row in history))
         (self.path / SUMMARY).unlink(missing_ok=True)  # it described an earlier champion
+
+    def publish_species(self, census: Census) -> None:
+        rows = (
+            (count.generation, *each)
+            for count in census
+            for each in zip(count.species, count.members, strict=True)
+        )
+        self._write_table(SPECIES, ("generation", "species", "members"), rows)
+
+    def publish_sizes(self, sizes: Sequence[Size]) -> None:
+        """In an order that never leaves the table naming a file which is not there."""
+        named = {size_file(size): size for size in sizes}
+        digests = {self.path / name: size.policy.digest for name, size in named.items()}
+        for path, size in zip(digests, sizes, strict=True):
+            if self._published.get(path) != digests[path]:
+                save_policy(size.policy, path)
+        rows = ((s.links, s.hidden, s.score, s.success, name) for name, s in named.items())
+        self._write_table(SIZES, ("links", "hidden", "score", "success", "file"), rows)
+        for outdone in {*self._size_files()} - digests.keys():
+            outdone.unlink()
+        self._published = digests
+
+    def sizes(self) -> tuple[Size, ...]:
+        """What `publish_sizes` wrote, if anything."""
+        path = self.path / SIZES
+        if not path.exists():
+            load_checkpoint(self.path / CHECKPOINT)  # which says so if this is no run at all
+            return ()
+        sizes = []
+        try:
+            for row in csv.DictReader(read_text(path, "table", 1 << 26).splitlines()):
+                policy = load_policy(self.path / row["file"])
+                success = float(row["success"]) if row["success"] else None
+                sizes.append(Size.of(policy, float(row["score"]), success))
+        except (KeyError, TypeError, ValueError, csv.Error) as error:
+            raise InputError(
+                f"{path} is damaged: {error}. `edgeevo resume` writes it again."
+            ) from None
+        return tuple(sizes)
+
+    def _size_files(self) -> list[Path]:
+        return [file for file in (self.path / SIZES_FOLDER).glob("*.json") if file.stem.isdecimal()]
+
+    def _write_table(
+        self, name: str, columns: Sequence[str], rows: Iterable[Iterable[float | str | None]]
+    ) -> None:
+        text = io.StringIO()
+        table = csv.writer(text)
+        table.writerow(columns)
+        table.writerows([f"{x:.10g}" if isinstance(x, float) else x for x in row] for row in rows)
+        write_whole(self.path / name, text.getvalue().encode())
 
     def summarise(self, summary: Mapping[str, object]) -> None:
         write_whole(self.path / SUMMARY, msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
@@ -87,6 +138,10 @@ class RunFolder:
                 os.fsync(file.fileno())
         except OSError as error:
             raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def size_file(size: Size) -> str:
+    return f"{SIZES_FOLDER}/{size.links}.json"
 
 
 def unused_folder(parent: Path, stem: str) -> Path:

@@ -41,11 +41,38 @@ class Verdict(NamedTuple):
         return (self.score, -self.network.links) > (other.score, -other.network.links)
 
 
+Front = tuple[Verdict, ...]
+"""Smallest first, and each scores more than all before it."""
+
+
+def joined(front: Front, verdict: Verdict) -> Front:
+    """The front with a new verdict, unless one that is no larger scores as much."""
+    links, score = verdict.network.links, verdict.score
+    if any(each.network.links <= links and each.score >= score for each in front):
+        return front
+    smaller = (each for each in front if each.network.links < links)
+    return (
+        *smaller,
+        verdict,
+        *(each for each in front if each.network.links > links and each.score > score),
+    )
+
+
 class Judge:
+    """If it is given a `front`, every network that it validates may join that."""
+
     def __init__(
-        self, task: Task, wiring: Wiring, seed: int, evaluator: Evaluator, *, frugal: bool = False
+        self,
+        task: Task,
+        wiring: Wiring,
+        seed: int,
+        evaluator: Evaluator,
+        *,
+        frugal: bool = False,
+        front: Front | None = None,
     ) -> None:
-        self._task, self._wiring, self._evaluator = task, wiring, evaluator
+        self._task, self._wiring, self.evaluator = task, wiring, evaluator
+        self.front = front
         usual = episodes_for(task, 512) if task.is_random else 1
         count, heat = (FRUGAL_VERDICT, FRUGAL_HEAT) if frugal else (usual, usual // HEAT_SHARE)
         self._most = FRUGAL_CANDIDATES if frugal else CANDIDATES
@@ -58,7 +85,7 @@ class Judge:
 
     def challenge(self, candidates: Networks, holder: Verdict | None) -> tuple[Verdict, int]:
         """The better of the holder and the best candidate, and the steps that it took to know."""
-        heat = self._play(candidates, self._heat)
+        heat = self.play(candidates, self._heat, self._most)
         returns = heat.returns.reshape(-1, len(self._heat))
         winner = int(returns.mean(axis=1).argmax())
         network, steps = candidates.network(winner).pruned(), int(heat.steps.sum())
@@ -72,8 +99,10 @@ class Judge:
         return holder if holder and not challenger.beats(holder) else challenger, steps + more
 
     def verdict(self, network: Network) -> tuple[Verdict, int]:
-        played = self._play(Policy(self._wiring, network).networks, self._seeds)
+        played = self.play(Policy(self._wiring, network).networks, self._seeds)
         verdict = Verdict(network, played.returns, float(np.mean(played.succeeded == 1)))
+        if self.front is not None:
+            self.front = joined(self.front, verdict)
         return verdict, int(played.steps.sum())
 
     def confirms(self, champion: Verdict, target: float) -> bool:
@@ -83,13 +112,14 @@ class Judge:
             return False
         if len(self._second_opinion):
             networks = Policy(self._wiring, champion.network).networks
-            returns = self._play(networks, self._second_opinion).returns
+            returns = self.play(networks, self._second_opinion).returns
             if returns.mean() - returns.std() / math.sqrt(len(returns)) < target:
                 self._doubted = champion
         return champion is not self._doubted
 
-    def _play(self, networks: Networks, starts: Seeds) -> Episodes:
-        count = min(networks.size, self._most)
+    def play(self, networks: Networks, starts: Seeds, most: int | None = None) -> Episodes:
+        """Each of the first `most` networks from each of the starts, network by network."""
+        count = min(networks.size, most or networks.size)
         players = np.arange(count, dtype=np.int32).repeat(len(starts))
         everyones = np.tile(starts, count)
-        return self._evaluator.play(self._task, self._wiring, networks, players, everyones)
+        return self.evaluator.play(self._task, self._wiring, networks, players, everyones)

@@ -5,23 +5,27 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from edgeevo.core.arrays import Singles
 from edgeevo.core.errors import EdgeevoError, InputError
 from edgeevo.core.policy import Policy
-from edgeevo.methods.learner import Learner
+from edgeevo.methods.learner import Arrays, Learner
+from edgeevo.methods.neat.learner import NeatLearner
 from edgeevo.sim.evaluator import Evaluator
 from edgeevo.sim.scoring import Score, evaluate
 from edgeevo.sim.task import Task
 from edgeevo.training import search
+from edgeevo.training.census import Census
 from edgeevo.training.checkpoint import Checkpoint, History
 from edgeevo.training.course import Clock, Course
 from edgeevo.training.folder import RunFolder
 from edgeevo.training.hardware import SCORING_EPISODES, Counting, generation_episodes
-from edgeevo.training.judge import FRUGAL_JUDGEMENT, Judge
+from edgeevo.training.judge import FRUGAL_JUDGEMENT, Front, Judge, Verdict, joined
 from edgeevo.training.search import Standing
+from edgeevo.training.sizes import Size, prune, smallest
 
 SAVE_EVERY = 5.0  # seconds, or 20 times what the last save took
 OUT_OF_EPISODES = "total episodes"
@@ -42,6 +46,22 @@ class Run:
     returns: Singles  # of every training episode, in order
     folder: Path | None
     total_episodes: int | None = None  # of a frugal run: the judge's and the score's too
+    sizes: tuple[Size, ...] = ()  # of NEAT and NEAT+Q: smallest first, each better than the last
+
+    def smallest(self, score: float = -math.inf, success: float = 0.0) -> Policy:
+        """The policy of fewest links that does so well on the validation episodes."""
+        return smallest(self.sizes, score, success).policy
+
+
+class Whole(NamedTuple):
+    """A run after a whole generation. One assignment replaces it, so Ctrl-C never finds half."""
+
+    standing: Standing
+    learner: Arrays
+    front: Front
+    census: Census
+    rows: int  # of the history
+    chunks: int  # of the returns
 
 
 class Sitting:
@@ -59,15 +79,22 @@ class Sitting:
         frugal = start.played is not None
         self.counting = Counting(evaluator, start.played or 0) if frugal else None
         evaluator = self.counting or evaluator
-        judge = Judge(task, start.wiring, start.origin.seed or 0, evaluator, frugal=frugal)
-        self.course = Course(learner, evaluator, judge, clock, list(start.history), not frugal)
+        front = _front_of(start) if isinstance(learner, NeatLearner) else None
+        self.seed, history = start.origin.seed or 0, list(start.history)
+        self.judge = Judge(task, start.wiring, self.seed, evaluator, frugal=frugal, front=front)
+        self.course = Course(
+            learner, evaluator, self.judge, clock, history, not frugal, start.census
+        )
         self.returns, self.saved = returns, len(returns)
-        # Replaced in one assignment, so that Ctrl-C at any moment finds a whole generation here.
-        self.whole = start.standing, start.learner, len(start.history), len(returns)
+        self.whole = self.moment(start.standing, start.learner)
+
+    def moment(self, standing: Standing, learner: Arrays) -> Whole:
+        lengths = len(self.course.history), len(self.returns)
+        return Whole(standing, learner, self.judge.front or (), self.course.census, *lengths)
 
     def require_episodes(self, besides: int = 0) -> None:
         """Refuse a total that leaves too few to end with a champion and its score."""
-        if (lacking := besides - self.spare(generations=not self.whole[0].champion)) > 0:
+        if (lacking := besides - self.spare(generations=not self.whole.standing.champion)) > 0:
             total = self.start.budget.total_episodes or 0
             raise InputError(
                 f"A total of {total:,} episodes, counted from the run's start, is too small to "
@@ -87,6 +114,8 @@ class Sitting:
             # After the checkpoint, so that stopping here leaves no trace in a resumed run.
             if standing.tally.judged < standing.tally.generations:
                 standing = self.course.judged(standing)
+            if isinstance(self.course.learner, NeatLearner) and not self.counting:
+                prune(standing, self.course.learner, self.judge, self.seed)
             return self.finish(standing, reason)
         except (KeyboardInterrupt, EdgeevoError):
             with contextlib.suppress(EdgeevoError):  # the first fault is the one to report
@@ -94,11 +123,11 @@ class Sitting:
             raise
 
     def search(self, watch: Watcher | None) -> tuple[Standing, str]:
-        standing, save_at, course = self.whole[0], self.save(), self.course
+        standing, save_at, course = self.whole.standing, self.save(), self.course
         while not (reason := self.reason_to_stop(standing)):
             standing, generation = course.advance(standing)
             self.returns.append(generation.returns.astype(np.float32))
-            self.whole = standing, course.learner.snapshot(), len(course.history), len(self.returns)
+            self.whole = self.moment(standing, course.learner.snapshot())
             if watch:
                 watch(standing)
             if self.clock.seconds > save_at:
@@ -107,22 +136,27 @@ class Sitting:
         return standing, reason
 
     def reason_to_stop(self, standing: Standing) -> str | None:
-        reason = search.reason_to_stop(standing, self.task, self.start.budget, self.course.judge)
+        reason = search.reason_to_stop(standing, self.task, self.start.budget, self.judge)
         return reason or (OUT_OF_EPISODES if self.spare(generations=1) < 0 else None)
 
     def judge_again(self) -> None:
         """Scores from another plant would never be beaten, or would be at once."""
-        standing = self.whole[0]
+        standing = self.whole.standing
+        self.judge.front = self.judge.front and ()
         champion, leader = (
-            self.course.judge.verdict(each.network)[0] if each else None
+            self.judge.verdict(each.network)[0] if each else None
             for each in (standing.champion, standing.leader)
         )
         tally = replace(standing.tally, mark=None, earlier_best=None)
-        self.whole = Standing(tally, champion, leader), *self.whole[1:]
+        self.whole = self.moment(Standing(tally, champion, leader), self.whole.learner)
 
-    def policy(self, standing: Standing) -> Policy:
-        assert standing.champion
-        return Policy(self.start.wiring, standing.champion.network, self.start.origin)
+    def policy(self, verdict: Verdict | None) -> Policy:
+        assert verdict
+        return Policy(self.start.wiring, verdict.network, self.start.origin)
+
+    def sizes(self, front: Front) -> tuple[Size, ...]:
+        tells = self.task.success and not self.start.rig
+        return tuple(Size.of(self.policy(v), v.score, v.success if tells else None) for v in front)
 
     @property
     def played(self) -> int | None:
@@ -130,19 +164,33 @@ class Sitting:
 
     def save(self) -> float:
         """Write the last whole generation, and say when to do so next."""
-        began, (standing, snapshot, rows, chunks) = self.clock.seconds, self.whole
+        began, whole = self.clock.seconds, self.whole
         if self.folder:
-            history = self.course.history[:rows]
-            unsaved = np.concatenate([np.zeros(0, np.float32), *self.returns[self.saved : chunks]])
-            checkpoint = replace(self.start, standing=standing, history=history, learner=snapshot)
-            self.folder.save(replace(checkpoint, played=self.played), unsaved)
-            self.saved = chunks
-            if standing.champion:
-                self.folder.publish(self.policy(standing), history)
+            checkpoint = replace(
+                self.start,
+                standing=whole.standing,
+                history=self.course.history[: whole.rows],
+                learner=whole.learner,
+                played=self.played,
+                front=whole.front,
+                census=whole.census,
+            )
+            unsaved = self.returns[self.saved : whole.chunks]
+            self.folder.save(checkpoint, np.concatenate([np.zeros(0, np.float32), *unsaved]))
+            self.saved = whole.chunks
+            self.publish(whole)
         return self.clock.seconds + max(SAVE_EVERY, 20 * (self.clock.seconds - began))
 
+    def publish(self, whole: Whole) -> None:
+        if self.folder and whole.standing.champion:
+            champion = self.policy(whole.standing.champion)
+            self.folder.publish(champion, self.course.history[: whole.rows])
+            if whole.front:
+                self.folder.publish_sizes(self.sizes(whole.front))
+                self.folder.publish_species(whole.census)
+
     def score(self, champion: Policy, reason: str) -> Score:
-        seed, on = champion.origin.seed or 0, self.course.evaluator
+        seed, on = self.seed, self.course.evaluator
         if not self.counting:
             return evaluate(champion, self.task, seed=seed, on=on)
         left = (self.start.budget.total_episodes or 0) - self.counting.played
@@ -153,7 +201,12 @@ class Sitting:
         return replace(score, success=None) if self.start.rig else score
 
     def finish(self, standing: Standing, reason: str) -> Run:
-        champion, tally, seconds = self.policy(standing), standing.tally, self.clock.seconds
+        champion, tally, seconds = (
+            self.policy(standing.champion),
+            standing.tally,
+            self.clock.seconds,
+        )
+        end = self.moment(standing, self.whole.learner)
         run = Run(
             champion,
             self.score(champion, reason),
@@ -166,11 +219,18 @@ class Sitting:
             np.concatenate(self.returns),
             self.folder.path if self.folder else None,
             self.played,
+            self.sizes(end.front),
         )
+        self.publish(end)
         if self.folder:
-            self.folder.publish(champion, run.history)
             self.folder.summarise(summary_of(run))
         return run
+
+
+def _front_of(start: Checkpoint) -> Front:
+    """A checkpoint from before fronts were kept has only its champion."""
+    champion = start.standing.champion
+    return joined(start.front, champion) if champion else ()
 
 
 def summary_of(run: Run) -> dict[str, object]:

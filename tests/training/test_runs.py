@@ -224,19 +224,19 @@ def test_an_interrupted_run_resumes_to_the_same_policy(tmp_path, monkeypatch):
 def test_a_kill_in_the_middle_of_a_save_leaves_the_last_checkpoint_whole(tmp_path):
     task = ee.load_task("pendulum")
     ee.train(task, generations=5, out=tmp_path)
-    # Syncs 0 to 4 save the run as it was found; 5 and 6 are of the new returns and checkpoint.
+    # The second save is the first with news. It syncs the returns, and then the checkpoint.
     script = (
         "import itertools, os, sys, edgeevo as ee\n"
-        "syncs = itertools.count()\n"
+        "syncs, doomed = itertools.count(), os.path.join(*sys.argv[1:])\n"
         "def die(file):\n"
-        "    if next(syncs) == int(sys.argv[2]):\n"
+        "    if os.path.exists(doomed) and os.path.samefile(file, doomed) and next(syncs):\n"
         "        os.ftruncate(file, os.fstat(file).st_size - 100)\n"
         "        os.kill(os.getpid(), 9)\n"
         "os.fsync = die\n"
         "ee.resume(sys.argv[1], generations=8)\n"
     )
-    for sync in (5, 6):
-        killed = subprocess.run([sys.executable, "-P", "-c", script, tmp_path, str(sync)])
+    for doomed in ("returns.f32", ".checkpoint.npz.draft"):
+        killed = subprocess.run([sys.executable, "-P", "-c", script, tmp_path, doomed])
         assert killed.returncode == -9
         assert load_checkpoint(tmp_path / "checkpoint.npz").standing.tally.generations == 5
     resumed = ee.resume(tmp_path, generations=10)

@@ -31,6 +31,8 @@ class Breeding:
     """Whether an output may feed a later output."""
     max_links: int = 300
     """No network has more, so that the champion fits its chip."""
+    max_hidden: int = limits.NODES
+    """No network has more hidden nodes."""
     parsimony: float = 0.02
     """A network twice the mean size falls back by this share of the ranking."""
 
@@ -82,6 +84,7 @@ class Breeding:
             require_within(name, getattr(self, name), 0, 1)
         require_within("population", self.population, 2, limits.POPULATION)
         require_within("max_links", self.max_links, 1, limits.LINKS)
+        require_within("max_hidden", self.max_hidden, 0, limits.NODES)
         require_within("species", self.species, 1, 1000)
         require_within("stagnation", self.stagnation, 1, 10**9)
         require_within("elites", self.elites, 0, self.population - 1)
@@ -95,6 +98,7 @@ class Breeding:
             inputs=int(inputs),
             outputs=int(outputs),
             max_links=int(self.max_links),
+            max_nodes=int(min(outputs + self.max_hidden, limits.NODES)),
             recurrent=bool(self.recurrent),
             output_links=bool(self.output_links),
             initial_spread=float(self.initial_spread),

@@ -36,11 +36,14 @@ class Neat(Selecting, Breeding, Starting):
     """Episodes for each network and generation. By default few, and more when progress stalls."""
     restarts: bool | None = None
     """Whether a stalled search starts again. By default, unless selection is on-line."""
+    pruning: float = 0.5
+    """The effort then spent on smaller versions of the champion, as a share of the search's."""
 
     def __post_init__(self) -> None:
         Breeding.__post_init__(self)
         Selecting.__post_init__(self)
         Starting.__post_init__(self)
+        require_within("pruning", self.pruning, 0, 1000)
         if self.episodes is not None:
             require_within("episodes", self.episodes, 1, limits.EPISODES // self.population)
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgeevo.core import limits
 from edgeevo.core.jit import compiled, inline
 from edgeevo.core.maths import exp
 from edgeevo.core.streams import Stream, mix
@@ -32,6 +31,7 @@ class Rates(NamedTuple):
     inputs: int
     outputs: int
     max_links: int
+    max_nodes: int
     recurrent: bool
     output_links: bool
     initial_spread: float
@@ -61,7 +61,7 @@ def mutate(genes: Genomes, start: int, stop: int, rates: Rates, random: Stream) 
         if gene >= 0 and (genes.enabled[gene] or links < rates.max_links):
             links += -1 if genes.enabled[gene] else 1
             genes.enabled[gene] = not genes.enabled[gene]
-    if random.random() < rates.add_node and links < rates.max_links and nodes < limits.NODES:
+    if random.random() < rates.add_node and links < rates.max_links and nodes < rates.max_nodes:
         grown = add_node(genes, start, stop, random)
         nodes, links, stop = nodes + (grown > stop), links + (grown > stop), grown
     if random.random() < rates.add_link and links < rates.max_links:

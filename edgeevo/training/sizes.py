@@ -1,0 +1,79 @@
+"""Size against score: the best network of each size that a NEAT run has validated."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeevo.core.arrays import Doubles, Seeds
+from edgeevo.core.batch import Networks
+from edgeevo.core.errors import InputError
+from edgeevo.core.policy import Policy
+from edgeevo.core.streams import Purpose, derive
+from edgeevo.methods.learner import PLANT_LINKS
+from edgeevo.methods.neat.learner import NeatLearner
+from edgeevo.methods.neat.pruning import Pruner
+from edgeevo.sim.lanes import Lanes
+from edgeevo.training.judge import Judge
+from edgeevo.training.search import Standing
+
+# In steps times links, about 0.1 and 4 s of one core: any search counts as between these two.
+SHORT_SEARCH, LONG_SEARCH = 0.5e9, 20e9
+
+
+class Size(NamedTuple):
+    """A row of sizes.csv. The figures are those of the validation episodes."""
+
+    links: int
+    hidden: int
+    score: float
+    success: float | None  # the share of episodes, where that can be told
+    policy: Policy
+
+    @classmethod
+    def of(cls, policy: Policy, score: float, success: float | None) -> "Size":
+        return cls(policy.network.links, policy.network.hidden, score, success, policy)
+
+
+def smallest(sizes: tuple[Size, ...], score: float = -math.inf, success: float = 0.0) -> Size:
+    """The first of a run's sizes that is good enough."""
+    if not sizes:
+        raise InputError("This run has no sizes. Only neat and neat-q keep them.")
+    if success and sizes[0].success is None:
+        raise InputError("This run could not tell which episodes succeed. Ask for a score.")
+    for size in sizes:
+        if size.score >= score and (size.success or 0) >= success:
+            return size
+    best = sizes[-1]
+    share = "" if best.success is None else f" and succeeds in {best.success:.3g} of episodes"
+    raise InputError(f"No size is that good. The best scores {best.score:.6g}{share}.")
+
+
+class _SpentError(Exception):
+    """Pruning has used its share of the steps."""
+
+
+def prune(standing: Standing, learner: NeatLearner, judge: Judge, seed: int) -> None:
+    """Have the judge validate ever smaller versions of the champion, for a share of the effort."""
+    assert standing.champion
+    network, tally, task = standing.champion.network, standing.tally, learner.task
+    step = PLANT_LINKS * task.cost + network.links
+    least = SHORT_SEARCH if isinstance(judge.evaluator, Lanes) else 0  # a board's steps are slow
+    left = learner.settings.pruning * min(max(tally.effort * step, least), LONG_SEARCH) / step
+    episode = tally.steps / tally.episodes
+
+    def trial(networks: Networks, starts: Seeds) -> Doubles:
+        nonlocal left
+        if left < networks.size * len(starts) * episode:
+            raise _SpentError
+        played = judge.play(networks, starts)
+        left -= played.steps.sum()
+        return np.mean(played.returns.reshape(networks.size, -1), axis=1)  # type: ignore[no-any-return]
+
+    key = derive(seed, Purpose.SEARCH, 0, 1)
+    pruner = Pruner(trial, learner.settings, key, tally.first_score or 0.0, task.is_random)
+    try:
+        for smaller in pruner.shrink(network):
+            left -= judge.verdict(smaller)[1]
+    except _SpentError:
+        return
