@@ -50,6 +50,7 @@ from .workflows.compare import compare as compare
 from .workflows.deploy import deploy as deploy
 from .workflows.export import export_c as export_c
 from .workflows.export import export_onnx as export_onnx
+from .workflows.fitting import fit as fit
 from .workflows.flash import flash as flash
 from .workflows.footprint import footprint as footprint
 from .workflows.hil import run_in_the_loop as run_in_the_loop

@@ -73,6 +73,10 @@ class Options:
     """A TOML file of these settings. Flags win over it."""
     preset: str | None = None
     """paper-mountain-car, paper-scheduling or few-episodes. Flags and files win over it."""
+    fit: str | None = None
+    """For NEAT: grow no network too large for this one of `edgeevo boards`."""
+    max_flash: int | None = None
+    """With --fit: the bytes of flash that the policy may add, when built with --goal size."""
     changes: Changes = UNCHANGED
     json: Json = False
 
@@ -116,9 +120,8 @@ def parse(
                 raise InputError(f"{options.config}: the setting {name!r} goes above [{table}].")
         if "imperfections" in tables:
             task = task.with_imperfections(IDEAL, **tables["imperfections"])
-        return options, Request(
-            options.changes.apply(task.with_parameters(**parameters)), chosen, budget
-        )
+        task = options.changes.apply(task.with_parameters(**parameters))
+        return options, Request(task, _held_to_board(chosen, task, options), budget)
 
     own = Group(f"Settings of {method}", sort_key=2)
     flags = Parameter(name="*", group=own, negative=None, consume_multiple=True)  # --hidden 64 64
@@ -139,6 +142,16 @@ def parse(
         result_action="return_value",
     )
     return app(tokens, exit_on_error=False, print_error=False)  # type: ignore[no-any-return]
+
+
+def _held_to_board(method: Method, task: Task, options: Options) -> Method:
+    if options.fit:
+        from edgeevo.workflows.fitting import fit  # the toolchains are slow to import
+
+        return fit(method, task, options.fit, options.max_flash)
+    if options.max_flash is not None:
+        raise InputError("Bytes depend on the CPU, so --max-flash needs a board: --fit uno.")
+    return method
 
 
 def _as_flags(settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,106 @@
+"""From a board's memory to NEAT's limits, by building the dearest networks that they allow."""
+
+import bisect
+import functools
+
+import numpy as np
+
+from edgeevo.core.errors import InputError
+from edgeevo.core.limits import require_within
+from edgeevo.core.network import Network, Node
+from edgeevo.core.policy import Policy
+from edgeevo.core.stages import Wiring
+from edgeevo.firmware_export.board import load_board
+from edgeevo.firmware_export.c_export import pick_form
+from edgeevo.firmware_export.firmware import TooBigError, build_firmware, build_without_policy
+from edgeevo.methods.learner import Method
+from edgeevo.methods.neat import Neat
+from edgeevo.sim.task import Task
+
+LINKS_PER_HIDDEN = 3  # at the limits. Champions seldom have fewer than 4.
+MARGIN = 1.03  # for what a compiler makes of other weights and another order
+
+
+def fit(method: Method, task: Task, board: str, max_flash: int | None = None) -> Neat:
+    """The settings, with `max_links` and `max_hidden` lowered until firmware for `board` fits.
+
+    `max_flash` also bounds the bytes that the policy adds to it, when built for size.
+    """
+    if not isinstance(method, Neat):
+        raise InputError(
+            f"Only neat and neat-q can be held to a board, since {method.name} has one fixed "
+            "shape. `edgeevo footprint` says what a short run's policy needs."
+        )
+    if max_flash is not None:
+        require_within("max_flash", max_flash, 1, 1 << 32)
+    target, wiring = load_board(board), method.learner(task, 0).wiring
+    settings = method.changed(recurrent=task.needs_memory) if method.recurrent is None else method
+
+    @functools.cache
+    def dearest(links: int) -> Policy:
+        return Policy(wiring, _dearest_network(wiring, settings, links))
+
+    @functools.cache
+    def agent_bytes() -> int:
+        return build_without_policy(dearest(1), target, "zig").flash_bytes
+
+    @functools.cache
+    def complaint(policy: Policy) -> str:
+        try:
+            needed = build_firmware(policy, target, goal="size").flash_bytes
+        except TooBigError as error:
+            return str(error)
+        if max_flash and (share := round(MARGIN * (needed - agent_bytes()))) > max_flash:
+            return f"It needs up to {share:,} bytes of flash. Raise --max-flash."
+        return ""
+
+    # The exporter writes small networks as statements, which on some CPUs outweigh larger tables.
+    sizes = range(1, method.max_links + 1)
+    unrolled = bisect.bisect(sizes, False, key=lambda n: pick_form(dearest(n), "size") == "arrays")
+    links = 0
+    for span in sizes[:unrolled], sizes[unrolled:]:
+        if span and complaint(dearest(span[-1])):
+            links += bisect.bisect(span, False, key=lambda n: bool(complaint(dearest(n))))
+            break
+        links += len(span)
+    if not links:
+        raise InputError(f"Not even one link fits {target.name}. {complaint(dearest(1))}")
+
+    hidden = min(method.max_hidden, links // LINKS_PER_HIDDEN)
+    if (start := method.start()) and (start.network.links > links or start.network.hidden > hidden):
+        raise InputError(
+            f"{method.from_} is larger than the {links:,} links and {hidden:,} hidden nodes that "
+            "are sure to fit. Start from a smaller policy: `edgeevo sizes` lists a run's."
+        )
+    return method.changed(max_links=links, max_hidden=hidden)
+
+
+def _dearest_network(wiring: Wiring, settings: Neat, links: int) -> Network:
+    """As many nodes, memories and inputs as there can be, and the other links scattered."""
+    inputs, outputs = wiring.inputs, wiring.action.outputs
+    hidden = min(settings.max_hidden, links // LINKS_PER_HIDDEN)
+    size, random = hidden + outputs, np.random.default_rng(0)
+    sources: list[set[int]] = [set() for _ in range(size)]
+
+    def readable(node: int) -> int:
+        return inputs + (node if settings.output_links else min(node, hidden))
+
+    chain = [(node + 1, inputs + node) for node in range(hidden)]
+    memories = [(node, inputs + size + node) for node in range(size) if settings.recurrent]
+    senses = [(turn % size, row) for turn, row in enumerate(random.permutation(inputs))]
+    for node, row in [*chain, *memories, *senses][:links]:
+        sources[node].add(int(row))
+    # Neighbouring sources share an entry in the tables, so every second one comes first.
+    for parity in 0, 1:
+        for node in range(size):
+            last_step = range(inputs + size, inputs + 2 * size) if settings.recurrent else ()
+            spare = links - sum(map(len, sources))
+            rows = [*range(readable(node)), *last_step][parity::2] if spare else []
+            sources[node].update([row for row in rows if row not in sources[node]][:spare])
+
+    activations = [settings.activation] * hidden + [settings.output_activation] * outputs
+    nodes = [
+        Node(name, random.normal(), tuple(sorted(rows)), tuple(random.normal(size=len(rows))))
+        for name, rows in zip(activations, sources, strict=True)
+    ]
+    return Network.from_nodes(inputs, outputs, nodes)
