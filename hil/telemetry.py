@@ -108,6 +108,7 @@ def rewarder(task: Task) -> Callable[[Singles, Singles], Doubles]:
     as_seen = _shaper(task.observe(state, p) if task.observe else state)
     as_action = _shaper(task.action.example())
     whole = isinstance(next(leaves(task.action.example())), int)
+    (weights, largest), safe = task.change_costs(), [list(leaves(task.action.example()))]
 
     def rewards(observations: Singles, actions: Singles) -> Doubles:
         seen = [*map(as_seen, observations.tolist())]
@@ -120,7 +121,8 @@ def rewarder(task: Task) -> Callable[[Singles, Singles], Doubles]:
         if not np.isfinite(earned).all():
             step = int(np.isfinite(earned).argmin())
             raise PlantError(f"reward gave {earned[step]} for the rig's {seen[step + 1]}.")
-        return earned
+        changes = np.abs(np.diff(actions[: len(earned)], axis=0, prepend=safe))
+        return earned - np.minimum(changes, largest) ** 2 @ weights  # type: ignore[no-any-return]
 
     return rewards
 

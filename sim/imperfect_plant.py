@@ -5,6 +5,7 @@ switch needs no compilation. Each of its loops runs over lanes, as the inner pla
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numba import types
 
 from edgeevo.core import limits, maths
 from edgeevo.core.arrays import Singles, Words
-from edgeevo.core.jit import inline, intrinsic, kernel
+from edgeevo.core.jit import Kernel, inline, intrinsic, kernel
 from edgeevo.core.maths import bits_of, from_bits
 from edgeevo.core.streams import Stream, mix, open_stream
 from edgeevo.sim.compiled_plant import call_advance, call_begin
@@ -43,7 +44,7 @@ SWITCHES = np.dtype(
 
 # Rows of `words`, counted back from the last: the episode's own draws, and room to work in.
 ROWS = 11
-TABLE, DELAY, RESPONSE, DEAD_ZONE, NEXT_PUSH, KEY, SCRATCH = range(-1, -8, -1)
+TABLE, DELAY, RESPONSE, DEAD_ZONE, NEXT_PUSH, KEYS, SCRATCH = range(-1, -8, -1)
 # After the inner plant's rows come a bias for each sensor, and then these for each actuator.
 COMMAND, OUTPUT, QUEUE = range(3)
 
@@ -88,7 +89,7 @@ def begin(words: Words, observation: Singles, lane: int, seed: np.uint64, table:
     misread(switches, words, observation, lane, lane + 1)
 
 
-@kernel
+@partial(Kernel, _nrt=False)  # counting references would cost as much as a switch does
 def advance(words: Words, observation: Singles, actions: Singles, lanes: int, limit: int) -> int:
     """`actions` is left as it was: learners and policies go on to read what they commanded."""
     if not lanes:
@@ -173,20 +174,25 @@ def actuate(switches: Any, words: Words, actions: Singles, actuator: int, lanes:
 @inline
 def misread(switches: Any, words: Words, observation: Singles, first: int, last: int) -> None:
     """From true observations to readings, in the lanes from `first` up to `last`."""
-    lanes = range(np.uint32(first), np.uint32(last))
-    if switches.sensors:
-        for lane in lanes:
-            words[KEY, lane] = mix(words[SEED, lane] ^ (words[AGE, lane] << np.uint64(20)) ^ SALT)
+    if not switches.sensors:
+        return
+    # A loop that touches only 32-bit numbers takes twice the lanes in an instruction.
+    lanes, keys = range(np.uint32(first), np.uint32(last)), words[KEYS].view(np.uint32)
+    for lane in lanes:
+        keys[lane] = mix(words[SEED, lane] ^ (words[AGE, lane] << np.uint64(20)) ^ SALT)
     for sensor in range(switches.sensors):
-        row, noise = switches.rows + sensor, switches.noise[sensor]
-        step, offset = switches.resolution[sensor], np.uint32(sensor * 0x9E3779B9)
-        if noise or step or switches.bias[sensor]:
+        noise, step = switches.noise[sensor], switches.resolution[sensor]
+        if switches.bias[sensor]:
+            row = switches.rows + sensor
             for lane in lanes:
-                error = noise * bell(np.uint32(np.uint32(words[KEY, lane]) + offset))
-                reading = observation[sensor, lane] + (
-                    np.float32(from_bits(words[row, lane])) + error
-                )
-                observation[sensor, lane] = step * np.rint(reading / step) if step else reading
+                observation[sensor, lane] += from_bits(words[row, lane])
+        if noise:
+            offset = np.uint32(sensor * 0x9E3779B9)
+            for lane in lanes:
+                observation[sensor, lane] += noise * bell(np.uint32(keys[lane] + offset))
+        if step:
+            for lane in lanes:
+                observation[sensor, lane] = step * np.rint(observation[sensor, lane] / step)
 
 
 @inline

@@ -47,7 +47,8 @@ class Sweep:
         (low, high), (breaks_below, breaks_above) = self.holds, self.breaks
         untried = "" if breaks_above else ", the most that was tried"
         if self.points[0].value < self.ideal:
-            return f"holds from {low:.3g}{' or less' * (not breaks_below)} to {self._amount(high)}{untried}"
+            least = f"{low:.3g}" if breaks_below else f"{low:.3g} or less"
+            return f"holds from {least} to {self._amount(high)}{untried}"
         if high == self.ideal:
             return f"breaks at once, with {self._amount(self.points[1].value)}"
         return f"holds up to {self._amount(high)}{untried}"

@@ -10,6 +10,7 @@ import pytest
 from scipy import stats
 
 import edgeevo as ee
+from edgeevo.hil.telemetry import rewarder
 from edgeevo.sim.plant import Plant
 
 
@@ -205,3 +206,11 @@ def test_training_phases_them_in(method):
 def test_a_switch_that_cannot_work_is_refused(name, switches, message):
     with pytest.raises(ee.EdgeevoError, match=message):
         Plant(ee.load_task(name).with_imperfections(**switches))
+
+
+def test_a_rig_charges_for_changes_as_the_simulation_does():
+    task = dataclasses.replace(ee.load_task("swing-up"), change_penalty=0.5)
+    seen, rewards = play(task, COMMANDS[:10], episodes=1)
+    readings = np.vstack([seen[:1, 0], seen[:, 0]])  # its reward reads only the later of each pair
+    actions = np.append(COMMANDS[:10], 0)[:, None]
+    np.testing.assert_allclose(rewarder(task)(readings, actions), rewards[:, 0], atol=1e-6)
