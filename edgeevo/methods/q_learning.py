@@ -87,7 +87,7 @@ class Sarsa(QLearning):
 
 class ValueLearner:
     def __init__(self, settings: QLearning, task: Task, seed: int, wiring: Wiring | None) -> None:
-        self._settings, self._task, self._seed = settings, task, seed
+        self._settings, self.task, self._seed = settings, task, seed
         values = settings.values_for(task)
         self._lookup = values != "network"
         self._scale = 1.0 if self._lookup else abs(settings.scale_for(task))
@@ -106,7 +106,7 @@ class ValueLearner:
 
     def _read_start(self, path: str) -> Wiring:
         start = load_policy(path)
-        require_fit(start, self._task)
+        require_fit(start, self.task)
         self._start, self._scale = start.networks, scale_to_learn_on(start, path, self._scale)
         return start.wiring
 
@@ -131,7 +131,7 @@ class ValueLearner:
             left * np.float32(self._rate()),
             left * np.float32(settings.exploration),
         )
-        played, learned = evaluator.learn(self._task, self.wiring, self._network, lesson)
+        played, learned = evaluator.learn(self.task, self.wiring, self._network, lesson)
         self._played += count
         weights, nodes = learned.after(count - 1), len(self._network.bias)
         if len(weights) and has_diverged(weights):
@@ -140,12 +140,12 @@ class ValueLearner:
             bias = weights[:nodes] + np.float32(0)  # never -0.0
             self._network = self._network._replace(bias=bias, weight=weights[nodes:].copy())
         steps = int(played.steps.sum())
-        return Generation(played.returns, steps, int(ONE_LANE_EFFORT * steps / self._task.cost))
+        return Generation(played.returns, steps, int(ONE_LANE_EFFORT * steps / self.task.cost))
 
     def _rate(self) -> float:
         rate = self._settings.rate
         if rate is None and not self._lookup:
-            rate = NETWORK_RATE / input_energy(self._task, self.wiring, self._settings.discount)
+            rate = NETWORK_RATE / input_energy(self.task, self.wiring, self._settings.discount)
         return self._slowing * (LOOKUP_RATE if rate is None else rate)
 
     def candidates(self, most: int) -> Networks:
