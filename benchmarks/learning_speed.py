@@ -31,9 +31,12 @@ def learning_steps_a_second():
         np.full(count, learner.settings.rate, np.float32),
         np.zeros(count, np.float32),
     )
-    began = time.process_time()
-    steps = lanes.learn(task, learner.wiring, networks, lesson)[0].steps.sum()
-    return steps / (time.process_time() - began), len(networks.weight) / 64
+    rates = []
+    for _ in range(5):
+        began = time.process_time()
+        steps = lanes.learn(task, learner.wiring, networks, lesson)[0].steps.sum()
+        rates.append(steps / (time.process_time() - began))
+    return np.median(rates), len(networks.weight) / 64
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 One course runs at a time, in one lane. Acting, exploring and the target are those of `practice`.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from edgeevo.core.arrays import Ints, Singles, Words
@@ -19,16 +21,30 @@ from edgeevo.sim.rollout import STOP, new_words, record, take_number
 FADED = 1e-3  # a smaller trace is dropped
 
 
+class Slate(NamedTuple):
+    """What one course works with besides its table."""
+
+    block: Block  # with no links: it holds the actions' values
+    ahead: Block  # and those of the next observation
+    facts: Singles  # as in `td.Pupils`
+    error: Singles  # [1, lane]
+    cells: Singles  # [grid, lane]
+    next_cells: Singles
+    trace: Singles  # [weight]
+    traced: Ints  # the weights whose trace is alive
+
+
 @kernel
 def practise_lookups(job: Practice, unlinked: Networks) -> None:
     """`unlinked` is one network of the same outputs and no links: its block holds the values."""
     lesson, networks = job.lesson, job.networks
     block = new_block(job.stages, unlinked, np.zeros(1, np.int32))
-    pupils = td.new_pupils(block, lesson.rule)
     words, seats = new_words(job.plant), np.zeros((2, LANES), np.int64)
     grids, size = len(job.stages.grids), networks.inputs * block.outputs
-    cells, next_cells = new_rows(grids), new_rows(grids)
-    trace, traced = np.zeros(size, np.float32), np.zeros(size, np.int64)
+    rows = new_rows(td.FACTS), new_rows(1), new_rows(grids), new_rows(grids)
+    slate = Slate(
+        block, td.twin(block), *rows, np.zeros(size, np.float32), np.zeros(size, np.int64)
+    )
     while not job.signals[STOP]:
         course = take_number(job.signals)
         if course >= len(lesson.players):
@@ -40,23 +56,13 @@ def practise_lookups(job: Practice, unlinked: Networks) -> None:
             table[index] = networks.weight[first + index]
         for episode in range(lesson.first[course], lesson.first[course + 1]):
             seats[EPISODE, 0] = episode
-            play(job, block, pupils, words, seats, table, cells, next_cells, trace, traced)
+            play(job, slate, words, seats, table)
 
 
 @inline
-def play(
-    job: Practice,
-    block: Block,
-    pupils: td.Pupils,
-    words: Words,
-    seats: Ints,
-    table: Singles,
-    cells: Singles,
-    next_cells: Singles,
-    trace: Singles,
-    traced: Ints,
-) -> None:
-    stages, facts, alive = job.stages, pupils.facts, 0
+def play(job: Practice, slate: Slate, words: Words, seats: Ints, table: Singles) -> None:
+    block, ahead, facts, error, cells, next_cells, trace, traced = slate
+    stages, alive = job.stages, 0
     begin(job, block, facts, words, 0, seats[EPISODE, 0])
     locate(stages, block, cells)
     while np.int64(words[STATUS, 0]) == RUNNING and not job.signals[STOP]:
@@ -64,9 +70,9 @@ def play(
         store(block.action, 0, choose(stages, block)[0] + stages.start)
         act(job, block, facts, words, seats, 1)
         locate(stages, block, next_cells)
-        look_up(stages, pupils.ahead, table, next_cells)
-        plan(job, pupils.ahead, facts, words, 1)
-        store(pupils.slope, 0, td.td_error(stages, block, pupils.ahead, facts, job.lesson.rule))
+        look_up(stages, ahead, table, next_cells)
+        plan(job, ahead, facts, words, 1)
+        store(error, 0, td.td_error(stages, block, ahead, facts, job.lesson.rule))
 
         alive = fade(trace, traced, alive, facts[td.DECAY, 0])
         row = (int(block.action[0, 0]) - stages.start) * block.inputs
@@ -76,7 +82,7 @@ def play(
                 traced[alive] = index
                 alive += 1
             trace[index] = 1  # replacing traces: a cell visited again and again gains no more
-        step = facts[td.RATE, 0] * pupils.slope[0, 0] / np.float32(len(cells))
+        step = facts[td.RATE, 0] * error[0, 0] / np.float32(len(cells))
         for index in traced[:alive]:
             table[index] += step * trace[index]
         cells, next_cells = next_cells, cells

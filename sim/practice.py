@@ -10,7 +10,7 @@ import numpy as np
 
 from edgeevo.core.arrays import Indices, Ints, Singles, Words
 from edgeevo.core.batch import Networks, Stages
-from edgeevo.core.block import Block, copy_lane, new_block, seat
+from edgeevo.core.block import Block, copy_lane, new_block
 from edgeevo.core.forward import choose, decide, propagate, remember, sense
 from edgeevo.core.jit import inline, kernel
 from edgeevo.core.maths import from_bits
@@ -20,6 +20,7 @@ from edgeevo.sim import plant_template, td
 from edgeevo.sim.compiled_plant import PlantHandle, call_advance, call_begin
 from edgeevo.sim.evaluator import Episodes, Transitions
 from edgeevo.sim.exploration import exploration_draw, explore
+from edgeevo.sim.holdings import Folding, copy_out, fold, follow
 from edgeevo.sim.lesson import Learned, Lesson
 from edgeevo.sim.plant_template import AGE, RUNNING, SEED, STATUS, TERMINATED
 from edgeevo.sim.rollout import STOP, move_lane, new_words, record, take_number
@@ -70,16 +71,24 @@ class Practice(NamedTuple):
 COURSE, EPISODE = range(2)  # rows of `seats`
 
 
-@kernel
 def practise_blocks(job: Practice) -> None:
+    # A trace goes on changing the weights of cells that a lane has left.
+    wanted = len(job.learned.weights) > 0 and job.lesson.rule.trace == 0
+    stages, networks, folding = fold(job.stages, job.networks, wanted)
+    _practise_blocks(job._replace(stages=stages, networks=networks), folding)
+
+
+@kernel
+def _practise_blocks(job: Practice, folding: Folding) -> None:
     words, seats = new_words(job.plant), np.zeros((2, LANES), np.int64)
     while not job.signals[STOP]:
         first = take_number(job.signals) * job.block_size
         last = min(first + job.block_size, len(job.lesson.players))
         if first >= last:
             return
-        block = new_block(job.stages, job.networks, job.lesson.players[first:last])
-        pupils = td.new_pupils(block, job.lesson.rule)
+        players = job.lesson.players[first:last]
+        block = new_block(job.stages, job.networks, players)
+        pupils = td.new_pupils(block, job.lesson.rule, folding, job.networks, players)
         practise_block(job, block, pupils, words, seats, first, last)
 
 
@@ -87,28 +96,32 @@ def practise_blocks(job: Practice) -> None:
 def practise_block(
     job: Practice, block: Block, pupils: Pupils, words: Words, seats: Ints, waiting: int, last: int
 ) -> None:
-    lesson, learning, busy = job.lesson, len(job.learned.weights) > 0, 0
+    lesson, learning, busy, ended = job.lesson, len(job.learned.weights) > 0, 0, 1
     while not job.signals[STOP]:
         while busy < LANES and waiting < last:
-            seat(block, busy, job.networks, lesson.players[waiting])
-            if learning:
-                td.enrol(block, pupils, busy, job.networks, lesson.players[waiting])
+            td.enrol(block, pupils, busy, job.networks, lesson.players[waiting])
             seats[COURSE, busy], seats[EPISODE, busy] = waiting, lesson.first[waiting]
             begin(job, block, pupils.facts, words, busy, lesson.first[waiting])
             busy, waiting = busy + 1, waiting + 1
         if not busy:
             return
+        if ended:
+            follow(pupils.folding.stages, block, pupils.own, busy)
         decide(job.stages, block)
         remember(block)
         ended = act(job, block, pupils.facts, words, seats, busy)
         if learning:
             sense(job.stages, pupils.ahead)
+            follow(pupils.folding.stages, pupils.ahead, pupils.own, busy)
             propagate(pupils.ahead)
             plan(job, pupils.ahead, pupils.facts, words, busy)
             td.learn(job.stages, block, pupils, lesson.rule)
-        for lane in range(busy - 1 if ended else -1, -1, -1):
-            if words[STATUS, lane] != RUNNING:
-                busy = finish(job, block, pupils, words, seats, lane, busy)
+        lane = busy
+        for _ in range(ended):
+            lane -= 1
+            while np.int64(words[STATUS, lane]) == RUNNING:
+                lane -= 1
+            busy = finish(job, block, pupils, words, seats, lane, busy)
 
 
 @inline
@@ -179,7 +192,7 @@ def finish(
     record(job.plant, block, words, lane, job.played, episode)
     if len(job.learned.weights):
         into = job.learned.weights[job.learned.first[episode] :]
-        td.copy_out(block, lane, job.networks, job.lesson.players[course], into)
+        copy_out(block, pupils.own, lane, job.networks, job.lesson.players[course], into)
     if episode + 1 < job.lesson.first[course + 1]:
         seats[EPISODE, lane] += 1
         begin(job, block, pupils.facts, words, lane, episode + 1)

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 from edgeevo.core.arrays import Indices, Ints, Singles
 from edgeevo.core.batch import Networks, Stages
-from edgeevo.core.block import Block, new_block, seat
+from edgeevo.core.block import Block, new_block
 from edgeevo.core.forward import propagate, sense
 from edgeevo.core.jit import inline, kernel
 from edgeevo.core.vectors import LANES, spread, store
 from edgeevo.sim import td
 from edgeevo.sim.evaluator import Transitions
+from edgeevo.sim.holdings import Folding, copy_out, fold
 from edgeevo.sim.lesson import Learned, Rule
 from edgeevo.sim.plant_template import TERMINATED
 from edgeevo.sim.rollout import STOP, take_number
@@ -29,22 +30,26 @@ class Study(NamedTuple):
     learned: Learned  # an entry for each player
 
 
-@kernel
 def study_blocks(job: Study) -> None:
+    # No grid is folded, since every lane would change its cell with every row.
+    _study_blocks(job, fold(job.stages, job.networks, wanted=False)[2])
+
+
+@kernel
+def _study_blocks(job: Study, folding: Folding) -> None:
     while not job.signals[STOP]:
         first = take_number(job.signals) * LANES
         players = job.players[first : first + LANES]
         if not len(players):
             return
         block = new_block(job.stages, job.networks, players)
-        pupils = td.new_pupils(block, job.rule)
+        pupils = td.new_pupils(block, job.rule, folding, job.networks, players)
         for lane, player in enumerate(players):
-            seat(block, lane, job.networks, player)
             td.enrol(block, pupils, lane, job.networks, player)
         study_block(job, block, pupils)
         for lane, player in enumerate(players):
             into = job.learned.weights[job.learned.first[first + lane] :]
-            td.copy_out(block, lane, job.networks, player, into)
+            copy_out(block, pupils.own, lane, job.networks, player, into)
 
 
 @inline

@@ -5,12 +5,22 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.core.activations import RELU, SIGMOID, TANH
-from edgeevo.core.arrays import Ints, Singles
+from edgeevo.core.arrays import Indices, Singles
 from edgeevo.core.batch import Networks, Stages
-from edgeevo.core.block import Block, clear_lane, copy_lane, hidden_count, place, place_link
+from edgeevo.core.block import Block, clear_lane, copy_lane
 from edgeevo.core.forward import INFINITY, choose, output
 from edgeevo.core.jit import compiled, inline
-from edgeevo.core.vectors import Vector, load, new_rows, only, spread, store, where
+from edgeevo.core.vectors import Vector, load, new_rows, spread, store, where
+from edgeevo.sim.holdings import (
+    Folding,
+    Holdings,
+    copy_in,
+    if_present,
+    move_holdings,
+    mute_movers,
+    new_holdings,
+    nudge_movers,
+)
 from edgeevo.sim.lesson import Rule
 
 # Rows of `Pupils.facts`, about each lane's current step.
@@ -21,15 +31,17 @@ class Pupils(NamedTuple):
     """What the lanes of a block need besides it, to learn."""
 
     ahead: Block  # the same networks, looking at the next observation
-    present: Ints  # [link]: a bit for each lane that has it
+    folding: Folding
+    own: Holdings
     trace: Singles  # [node + link, lane]
     slope: Singles  # [node, lane]: of the taken action's output, by the node's sum
     facts: Singles  # [fact, lane]
 
 
 @compiled
-def new_pupils(block: Block, rule: Rule) -> Pupils:
-    ahead = Block(
+def twin(block: Block) -> Block:
+    """The same lanes and networks, with values of its own."""
+    return Block(
         block.inputs,
         block.outputs,
         block.recurrent,
@@ -44,41 +56,30 @@ def new_pupils(block: Block, rule: Rule) -> Pupils:
         block.action,
         block.fault,
     )
+
+
+@compiled
+def new_pupils(
+    block: Block, rule: Rule, folding: Folding, networks: Networks, members: Indices
+) -> Pupils:
     nodes, genes = len(block.bias), len(block.bias) + len(block.weight)
     traces = new_rows(genes if rule.trace > 0 else 0)
-    present = np.zeros(len(block.weight), np.int64)
-    return Pupils(ahead, present, traces, new_rows(nodes), new_rows(FACTS))
+    own = new_holdings(folding, networks, members)
+    return Pupils(twin(block), folding, own, traces, new_rows(nodes), new_rows(FACTS))
 
 
 @inline
 def enrol(block: Block, pupils: Pupils, lane: int, networks: Networks, network: int) -> None:
-    """Mark a seated network's own links. Without that, a lane would grow its neighbours' too."""
-    hidden, nodes = hidden_count(networks, network), len(block.bias)
-    for link in range(networks.first_link[network], networks.first_link[network + 1]):
-        node, row = place_link(networks, link, hidden, nodes - block.outputs)
-        pupils.present[block.link_at[node, row]] |= 1 << lane
+    copy_in(block, pupils.own, lane, pupils.folding, networks, network)
 
 
 @inline
 def move_pupil(pupils: Pupils, lane: int, to: int) -> None:
     """As `move_lane` does for the block."""
-    for link, lanes in enumerate(pupils.present):
-        pupils.present[link] = (lanes & ~(1 << to) | (lanes >> lane & 1) << to) & ~(1 << lane)
+    move_holdings(pupils.own, lane, to)
     for rows in (pupils.trace, pupils.facts):
         copy_lane(rows, lane, to)
         clear_lane(rows, lane)
-
-
-@inline
-def copy_out(block: Block, lane: int, networks: Networks, network: int, into: Singles) -> None:
-    """A lane's biases and then its weights, in its network's own order."""
-    hidden, room = hidden_count(networks, network), len(block.bias) - block.outputs
-    nodes, first = hidden + block.outputs, networks.first_link[network]
-    for node in range(nodes):
-        into[node] = block.bias[place(node, hidden, room), lane]
-    for link in range(first, networks.first_link[network + 1]):
-        node, row = place_link(networks, link, hidden, room)
-        into[nodes + link - first] = block.weight[block.link_at[node, row], lane]
 
 
 @inline
@@ -104,39 +105,42 @@ def td_error(stages: Stages, block: Block, ahead: Block, facts: Singles, rule: R
 @inline
 def learn(stages: Stages, block: Block, pupils: Pupils, rule: Rule) -> None:
     """Move the taken action's output toward its target. Both blocks have been propagated."""
-    step = load(pupils.facts, RATE) * td_error(stages, block, pupils.ahead, pupils.facts, rule)
+    error = td_error(stages, block, pupils.ahead, pupils.facts, rule)
+    descent, nodes = load(pupils.facts, RATE) * error * -1.0, len(block.bias)
     backpropagate(stages, block, pupils.slope)
-    nodes = len(block.bias)
     # A lane that lacks a node has no slope there, so biases need no mask.
-    for node in range(nodes):
-        links = range(np.uint32(block.first[node]), np.uint32(block.first[node + 1]))
-        if len(pupils.trace):
-            slope = load(pupils.slope, node)
-            add_to(block.bias, node, step * traced(pupils, node, slope))
-            for link in links:
-                gradient = slope * load(block.value, block.source[link])
-                add_to(
-                    block.weight, link, step * traced(pupils, nodes + int(np.int64(link)), gradient)
-                )
-        else:
-            nudge = step * load(pupils.slope, node)
-            add_to(block.bias, node, nudge)
-            for link in links:
-                change = nudge * load(block.value, block.source[link])
-                add_to(block.weight, link, only(change, pupils.present[link]))
+    for node in range(nodes if len(pupils.trace) else 0):
+        slope = load(pupils.slope, node)
+        store(block.bias, node, load(block.bias, node) - descent * traced(pupils, node, slope))
+        for link in range(block.first[node], block.first[node + 1]):
+            gradient = slope * load(block.value, block.source[link])
+            lessen(block, link, descent * traced(pupils, nodes + link, gradient))
+    if not len(pupils.trace):
+        for node in range(nodes):
+            store(pupils.slope, node, descent * load(pupils.slope, node))
+        nudge_links(block, pupils)
 
 
 @inline
-def add_to(rows: Singles, row: int, change: Vector) -> None:
-    store(rows, row, load(rows, row) + change)
+def nudge_links(block: Block, pupils: Pupils) -> None:
+    mute_movers(pupils.folding.stages, block, pupils.own)
+    for node in range(len(block.bias)):
+        store(block.bias, node, load(block.bias, node) - load(pupils.slope, node))
+        for link in range(np.uint32(block.first[node]), np.uint32(block.first[node + 1])):
+            lessen(block, link, load(pupils.slope, node) * load(block.value, block.source[link]))
+    nudge_movers(pupils.folding.stages, block, pupils.own, pupils.slope)
+
+
+@inline
+def lessen(block: Block, link: int, amount: Vector) -> None:
+    """Only where a lane has the link, or it would grow its neighbours' too."""
+    weight = load(block.weight, link)
+    store(block.weight, link, weight - if_present(weight, amount))
 
 
 @inline
 def traced(pupils: Pupils, gene: int, gradient: Vector) -> Vector:
     """Add a gradient to the decayed trace of a bias or, counting on from those, of a link."""
-    nodes = len(pupils.slope)
-    if gene >= nodes:
-        gradient = only(gradient, pupils.present[gene - nodes])
     gradient += load(pupils.facts, DECAY) * load(pupils.trace, gene)
     # A trace that faded into denormals would slow every later step.
     gradient = where(gradient * gradient > 1e-30, gradient, 0.0)

@@ -10,6 +10,7 @@ from samples import random_network
 
 import edgeevo as ee
 from edgeevo.core.batch import gather
+from edgeevo.core.stages import Axis, Grid, Wiring
 from edgeevo.core.streams import Stream, seeds
 from edgeevo.methods.tiles import tiled
 from edgeevo.methods.values import choosing_by
@@ -155,6 +156,21 @@ def test_each_lane_of_unrelated_topologies_learns_the_bits_of_a_plain_learner(ru
         random_network(rng, 4, 3, rng.integers(5), activations=activations) for _ in range(90)
     ]
     assert_learns_as_plainly(wiring, networks, lesson_for(rule, 90, 3), range(0, 90, 4))
+
+
+@pytest.mark.parametrize("rule", [Rule(0.9), Rule(0.9, sarsa=True), Rule(0.9, 0.5)])
+def test_lanes_learn_the_same_bits_from_grids_among_other_inputs(rule):
+    plain, rng = wiring_for(WALK), np.random.default_rng(0)
+    bins, table = Grid((Axis(0, -1, 2, 5),)), Grid((Axis(0, -1, 1, 2), Axis(1, -1, 1.5, 3)))
+    wiring = Wiring(plain.observations, (bins, plain.features[1], table), plain.action)
+    networks = [
+        random_network(rng, 12, 3, rng.integers(4), activations=("tanh", "identity"))
+        for _ in range(150)
+    ]
+    networks = [
+        with_weights(n, weights_of(n) * (rng.random(n.size + n.links) < 0.9)) for n in networks
+    ]
+    assert_learns_as_plainly(wiring, networks, lesson_for(rule, 150, 3), range(0, 150, 7))
 
 
 @pytest.mark.parametrize("sarsa", [False, True])
