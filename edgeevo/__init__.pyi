@@ -29,6 +29,12 @@ from .sim.crew import dask_cluster as dask_cluster
 from .sim.gym_env import to_gymnasium as to_gymnasium
 from .sim.gym_task import from_gymnasium as from_gymnasium
 from .sim.imperfections import Imperfections as Imperfections
+from .sim.inputs import Cos as Cos
+from .sim.inputs import History as History
+from .sim.inputs import LastAction as LastAction
+from .sim.inputs import LowPass as LowPass
+from .sim.inputs import Rate as Rate
+from .sim.inputs import Sin as Sin
 from .sim.lanes import Lanes as Lanes
 from .sim.loading import load_task as load_task
 from .sim.lqr import lqr as lqr

@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from edgeevo.core.derived import require_turn
 from edgeevo.core.errors import InputError
 from edgeevo.core.limits import LARGEST
 from edgeevo.core.stages import Actuator, Choice, Commands, Label
@@ -16,7 +17,7 @@ from edgeevo.core.stages import Actuator, Choice, Commands, Label
 class Signal:
     """An observation. A policy clips it to `low` and `high`; with `bins`, it sees only which of
     that many equal parts of the range the value is in. Unless `scaled` is false, as suits a flag,
-    it is brought to about -1 to 1."""
+    it is brought to about -1 to 1. An angle has a `turn`: how much it grows in going round once."""
 
     name: str
     unit: str = ""
@@ -25,12 +26,15 @@ class Signal:
     _: KW_ONLY
     bins: int = 0
     scaled: bool = True
+    turn: float = 0.0
 
     def __post_init__(self) -> None:
         if not self.low < self.high:
             raise InputError(f"The observation {self.name!r} needs low < high.")
         if self.bins and not self.bounded:
             raise InputError(f"The observation {self.name!r} needs low and high to have bins.")
+        if self.turn:
+            require_turn(self.turn)
 
     @property
     def bounded(self) -> bool:
@@ -71,6 +75,7 @@ class Continuous:
     """A command between `low` and `high`. With sequences, `step` gets a tuple of commands.
 
     `safe` is what a policy does when a sensor fails: the command nearest to 0, unless given.
+    `rate_limit` is the most that a policy changes any other command by, in its units a second.
     """
 
     low: ArrayLike
@@ -79,11 +84,27 @@ class Continuous:
     safe: ArrayLike | None = None
     name: str | Sequence[str] = "action"
     unit: str | Sequence[str] = ""
+    rate_limit: ArrayLike | None = None
 
     def __post_init__(self) -> None:
-        self.stage()
+        self.rate_limits()
+
+    def rate_limits(self) -> list[float]:
+        """For each command; infinite where it has none."""
+        size, given = self.stage().size, math.inf if self.rate_limit is None else self.rate_limit
+        try:
+            rates = np.broadcast_to(np.asarray(given, np.float64), size)
+        except (ValueError, TypeError):
+            rates = np.zeros(size)
+        if not (rates > 0).all():
+            raise InputError(
+                "rate_limit must be above 0, in the action's units a second: one number, or one "
+                f"for each command, not {self.rate_limit!r}."
+            )
+        return [float(rate) for rate in rates]
 
     def stage(self) -> Commands:
+        """Without the rate limit, which takes a control period."""
         try:
             low, high = np.broadcast_arrays(np.atleast_1d(self.low), self.high)
             safe = np.clip(0, low, high) if self.safe is None else self.safe

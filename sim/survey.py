@@ -6,11 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from edgeevo.core.arrays import Doubles, Singles
-from edgeevo.core.limits import LARGEST
-from edgeevo.core.stages import ActionStage, Axis, Choice, Feature, Grid, Label, Scaled, Wiring
+from edgeevo.core.errors import InputError
+from edgeevo.core.limits import ABSURD, LARGEST
+from edgeevo.core.stages import ActionStage, Axis, Choice, Feature, Grid, Scaled, Wiring
 from edgeevo.core.streams import Purpose, derive, fractions, seeds
+from edgeevo.core.tracing import signals_over
 from edgeevo.core.vectors import LANES
-from edgeevo.sim.compiled_plant import compile_plant
+from edgeevo.sim.path_plan import PathPlan, action_stage
 from edgeevo.sim.plant import Plant, Step
 from edgeevo.sim.spaces import Signal
 from edgeevo.sim.task import Task
@@ -25,17 +27,21 @@ def wander(task: Task, steps: int, seed: int = 0) -> Iterator[tuple[Singles, Sin
     Some episodes change their action every step and some hold it for long, since jitter alone
     moves a heavy plant nowhere.
     """
-    plant, stage, key = Plant(task), task.action.stage(), derive(seed, Purpose.SURVEY)
+    plant, stage, key = Plant(task), action_stage(task), derive(seed, Purpose.SURVEY)
     episodes = LANES if task.herd is None else LANES // 4  # an environment's steps are dear
     for tag, start in enumerate(seeds(key, episodes).tolist()):
         plant.start(start, tag)
     holds = np.geomspace(1, min(steps, task.max_steps), episodes).astype(np.int64)
     draws = fractions(derive(key), (steps + LANES) * stage.outputs).reshape(-1, stage.outputs)
+    last = np.full((episodes, stage.size), stage.safe_action, np.float32)
     for age in range(steps):
         if not plant.tags:
             return
         tags, seen = np.array(plant.tags), plant.observations
         actions = _act(stage, draws[age // holds[tags] + tags], seen)
+        if not isinstance(stage, Choice) and stage.limited:
+            most = np.array([each.most_change or np.inf for each in stage.actuators], np.float32)
+            actions = last[tags] = actions.clip(last[tags] - most, last[tags] + most)
         yield seen, actions, plant.step(actions)
 
 
@@ -52,12 +58,39 @@ def _act(stage: ActionStage, draws: Doubles, seen: Singles) -> Singles:
 @functools.lru_cache(maxsize=64)
 def wiring_for(task: Task) -> Wiring:
     """Inputs of about -1 to 1, whatever units the task's observations have."""
-    signals = compile_plant(task).signals
-    seen = np.concatenate([seen for seen, _, _ in wander(task, SURVEY_STEPS)], dtype=np.float64)
+    plan = PathPlan(task)
+    seen = surveyed(task, plan.wiring()).astype(np.float64)
     means, deviations = seen.mean(axis=0).tolist(), seen.std(axis=0).tolist()
-    features = map(_feature, range(len(signals)), signals, means, deviations)
-    labels = tuple(Label(signal.name, signal.unit) for signal in signals)
-    return Wiring(labels, tuple(features), task.action.stage())
+    return plan.wiring(
+        tuple(
+            _feature(number, signal, means[like], deviations[like])
+            for number, signal, like in plan.taps
+        )
+    )
+
+
+def surveyed(task: Task, wiring: Wiring) -> Singles:
+    """`[step, signal]`: what the wiring's features read, in the steps of `wander` end to end."""
+    steps = list(wander(task, SURVEY_STEPS))
+    seen = np.concatenate([seen for seen, _, _ in steps])
+    if not wiring.derived:
+        return seen
+    for index in wiring.watched:
+        if np.abs(seen[:, index]).max() >= ABSURD:
+            raise InputError(
+                f"The observation {wiring.observations[index].name!r} passes {ABSURD:.2g}, which "
+                "the signal path takes for a fault. Give it in a larger unit."
+            )
+    tags = np.concatenate([step.tags for _, _, step in steps])
+    ages = np.concatenate([step.steps - 1 for _, _, step in steps])
+    shape = tags.max() + 1, len(steps)
+    taken = np.concatenate([actions for _, actions, _ in steps]).reshape(len(seen), -1)
+    observations, actions = (
+        np.zeros((*shape, each.shape[1]), np.float32) for each in (seen, taken)
+    )
+    observations[tags, ages], actions[tags, ages] = seen, taken
+    signals: Singles = signals_over(wiring, observations, actions)[tags, ages]
+    return signals
 
 
 def _feature(index: int, signal: Signal, mean: float, deviation: float) -> Feature:

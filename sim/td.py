@@ -55,6 +55,7 @@ def twin(block: Block) -> Block:
         block.observation,
         block.action,
         block.fault,
+        block.signals,
     )
 
 

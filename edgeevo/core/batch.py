@@ -8,9 +8,12 @@ import numpy as np
 
 from edgeevo.core.activations import ACTIVATIONS, CODES
 from edgeevo.core.arrays import Indices, Singles
+from edgeevo.core.derived import KINDS, Acted
 from edgeevo.core.errors import InputError
 from edgeevo.core.network import Network
 from edgeevo.core.stages import Choice, Scaled, Wiring
+
+CLIPPED, WAVE, CHANGE, SMOOTHED, DELAYED, ACTED = range(len(KINDS))
 
 
 class Networks(NamedTuple):
@@ -66,6 +69,16 @@ def gather(networks: Sequence[Network]) -> Networks:
     )
 
 
+class Path(NamedTuple):
+    """A signal path as arrays. Rows are those of `Block.signals`."""
+
+    derived: Indices  # [signal, (kind, source's row, first row that it keeps, how many)]
+    numbers: Singles  # [signal, 3]
+    watched: Indices
+    progress: int  # the row where the state begins, which is also the number of signals
+    state: int  # rows
+
+
 class Stages(NamedTuple):
     """A `Wiring` as arrays."""
 
@@ -75,11 +88,12 @@ class Stages(NamedTuple):
     grids: Indices  # [grid, (first axis, axis after the last, first input, cells)]
     axes: Indices  # [axis, (observation, cells)]
     axis_scaling: Singles  # [axis, (origin, gain)]
-    actuators: Singles  # [actuator, (low, high, centre, gain, safe)]; none for a choice
+    actuators: Singles  # [actuator, (low, high, centre, gain, safe, most change)], or none
     mask: Indices  # [choice], or none
     start: int
     safe: int
     sign: float  # -1 where the lowest output wins
+    path: Path
 
 
 @functools.lru_cache(maxsize=64)
@@ -100,7 +114,7 @@ def flatten(wiring: Wiring) -> Stages:
     action = wiring.action
     choice = action if isinstance(action, Choice) else Choice(count=1, safe=0)
     actuators = () if isinstance(action, Choice) else action.actuators
-    commands = [(a.low, a.high, a.centre, a.gain, a.safe) for a in actuators]
+    commands = [(a.low, a.high, a.centre, a.gain, a.safe, a.most_change) for a in actuators]
     return Stages(
         len(wiring.observations),
         np.array(scaled, np.int32).reshape(-1, 2),
@@ -108,9 +122,23 @@ def flatten(wiring: Wiring) -> Stages:
         np.array(grids, np.int32).reshape(-1, 4),
         np.array(axes, np.int32).reshape(-1, 2),
         np.array(axis_scaling, np.float32).reshape(-1, 2),
-        np.array(commands, np.float32).reshape(-1, 5),
+        np.array(commands, np.float32).reshape(-1, 6),
         np.array(choice.mask, np.int32),
         choice.start,
         choice.safe,
         -1.0 if choice.lowest else 1.0,
+        _path(wiring),
     )
+
+
+def _path(wiring: Wiring) -> Path:
+    count, safe = len(wiring.derived), wiring.action.safe_action
+    progress = len(wiring.observations) + count
+    derived, numbers = np.zeros((count, 4), np.int32), np.zeros((count, 3), np.float32)
+    for index, (each, place) in enumerate(zip(wiring.derived, wiring.state_places, strict=True)):
+        if isinstance(each, Acted):
+            source, numbers[index, 0] = progress + 1 + each.index, safe[each.index]
+        else:
+            source, numbers[index, : len(each.numbers)] = each.source, each.numbers
+        derived[index] = KINDS.index(type(each)), source, progress + place, each.keeps
+    return Path(derived, numbers, np.array(wiring.watched, np.int32), progress, wiring.state_size)

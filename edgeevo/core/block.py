@@ -28,9 +28,10 @@ class Block(NamedTuple):
     bias: Singles  # [node, lane]
     weight: Singles  # [link, lane]
     value: Singles  # [source, lane]: inputs, nodes, and the nodes of the last step
-    observation: Singles  # [observation, lane], raw
+    observation: Singles  # [observation, lane], raw; a view of `signals`
     action: Singles  # [actuator, lane]; a choice is one row of whole numbers
     fault: Singles  # [1, lane]: NaN where an observation was not finite, else 0
+    signals: Singles  # [row, lane]: the rows of `observation`, derived signals, the path's state
 
 
 @inline
@@ -92,6 +93,7 @@ def new_block(stages: Stages, networks: Networks, members: Indices) -> Block:
                 link += 1
         first[node + 1] = link
 
+    signals = new_rows(stages.path.progress + stages.path.state)
     return Block(
         inputs,
         outputs,
@@ -103,9 +105,10 @@ def new_block(stages: Stages, networks: Networks, members: Indices) -> Block:
         new_rows(nodes),
         new_rows(links),
         new_rows(inputs + 2 * nodes),
-        new_rows(stages.observations),
+        signals[: stages.observations],
         new_rows(max(1, len(stages.actuators))),
         new_rows(1),
+        signals,
     )
 
 

@@ -10,6 +10,7 @@ from edgeevo.core.errors import InputError
 from edgeevo.core.forward import decide, fall_back, remember
 from edgeevo.core.jit import kernel
 from edgeevo.core.policy import Policy
+from edgeevo.core.signal_path import carry
 from edgeevo.core.stages import Wiring
 from edgeevo.core.vectors import LANES, spread, store
 
@@ -55,7 +56,7 @@ class Controllers:
     def reset(self) -> None:
         """Forget the last step, as at the start of an episode."""
         for block in self._blocks:
-            block.value[:] = 0
+            block.value[:] = block.signals[:] = 0
 
 
 @kernel
@@ -72,3 +73,4 @@ def _step(stages: Stages, block: Block) -> None:
     decide(stages, block)
     fall_back(stages, block)
     remember(block)
+    carry(stages, block)

@@ -1,4 +1,4 @@
-"""One decision in every lane of a block. All of the host's policy arithmetic is here."""
+"""One decision in every lane of a block. With `signal_path`, all the host's policy arithmetic."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from edgeevo.core.activations import activate
 from edgeevo.core.batch import Stages
 from edgeevo.core.block import Block
 from edgeevo.core.jit import inline
+from edgeevo.core.signal_path import derive, limit_rate
 from edgeevo.core.vectors import Vector, clamp, load, spread, store, where, whole_part
 
 INFINITY = float("inf")
@@ -18,6 +19,7 @@ def decide(stages: Stages, block: Block) -> None:
     propagate(block)
     if len(stages.actuators):
         command(stages, block)
+        limit_rate(stages, block)
     else:
         store(block.action, 0, choose(stages, block)[0] + stages.start)
 
@@ -29,10 +31,16 @@ def sense(stages: Stages, block: Block) -> None:
     for observation in range(stages.observations):
         fault += load(block.observation, observation) * 0.0
     store(block.fault, 0, fault)
+    derive(stages, block)
+    scale(stages, block)
 
+
+@inline
+def scale(stages: Stages, block: Block) -> None:
+    """Turn signals, observed and derived, into the network's inputs."""
     scaling = stages.scaling
     for feature in range(len(scaling)):
-        raw = load(block.observation, stages.scaled[feature, 0])
+        raw = load(block.signals, stages.scaled[feature, 0])
         clipped = clamp(raw, scaling[feature, 0], scaling[feature, 1])
         scaled = (clipped - scaling[feature, 2]) * scaling[feature, 3]
         store(block.value, stages.scaled[feature, 1], scaled)
@@ -47,7 +55,7 @@ def sense(stages: Stages, block: Block) -> None:
 def grid_cell(stages: Stages, block: Block, grid: int) -> Vector:
     cell = spread(0.0)
     for axis in range(stages.grids[grid, 0], stages.grids[grid, 1]):
-        raw, cells = load(block.observation, stages.axes[axis, 0]), stages.axes[axis, 1]
+        raw, cells = load(block.signals, stages.axes[axis, 0]), stages.axes[axis, 1]
         position = (raw - stages.axis_scaling[axis, 0]) * stages.axis_scaling[axis, 1]
         inside = where(position > 0.0, clamp(position, 0.0, cells - 1), 0.0)  # NaN has no cell
         cell = cell * cells + whole_part(inside)

@@ -6,7 +6,14 @@ LARGEST = 1e12
 """Bound on every weight, network input and node value. No sum can then overflow float32, so a
 padding weight of zero never meets an infinity."""
 
+ABSURD = 2.0**40
+"""A reading of this size is a fault where the signal path reads it: a filter would take dozens of
+time constants to forget it. It is a power of two so that C need only test the exponent."""
+
 OBSERVATIONS = 1024
+DERIVED = 1024
+PATH_STATE = 4096  # numbers that rates, filters and histories keep
+FILTER_STEPS = 10_000  # in a time constant
 INPUTS = 65_536
 NODES = 4096
 LINKS = 1_000_000

@@ -16,6 +16,7 @@ from edgeevo.core.errors import InputError
 from edgeevo.core.forward import decide, fall_back
 from edgeevo.core.jit import kernel
 from edgeevo.core.network import Network
+from edgeevo.core.signal_path import carry
 from edgeevo.core.stages import Choice, Record, Wiring
 from edgeevo.core.vectors import LANES
 
@@ -39,8 +40,8 @@ class Decisions(NamedTuple):
 
     action: Ints | Singles  # [batch] for a choice, else [batch, actuator]
     values: Singles  # [batch, output]: the network's own; zeros after a fault
-    next_state: Singles  # [batch, state]; unchanged after a fault
-    fault: Bools  # [batch]: an observation was not finite, so `action` is the safe one
+    next_state: Singles  # [batch, state]; a fault leaves no reading in it
+    fault: Bools  # [batch]: a reading was not finite or was absurd, so `action` is the safe one
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +75,8 @@ class Policy:
 
     @property
     def state_size(self) -> int:
-        """How many float32 a controller keeps between steps: one for each remembered node."""
-        return len(self._remembered_rows)
+        """How many float32 a controller keeps between steps: remembered nodes, then its path's."""
+        return len(self._remembered_rows) + self.wiring.state_size
 
     def new_state(self) -> Singles:
         """The memory of one controller at the start of an episode."""
@@ -138,6 +139,7 @@ def _step(
         seat(block, lane, networks, 0)
     nodes = len(block.bias)
     first_output = block.inputs + nodes - block.outputs
+    path, path_state = block.signals[stages.path.progress :], into.next_state[:, len(remembered) :]
     for start in range(0, len(seen), LANES):
         lanes = min(LANES, len(seen) - start)
         for lane in range(lanes):
@@ -146,13 +148,18 @@ def _step(
                 block.observation[index, lane] = seen[start + lane, index]
             for index in range(len(remembered)):
                 block.value[remembered[index] + nodes, lane] = into.next_state[start + lane, index]
+            for index in range(len(path)):
+                path[index, lane] = path_state[start + lane, index]
         decide(stages, block)
         fall_back(stages, block)
+        carry(stages, block)
         for lane in range(lanes):
             row = start + lane
             into.fault[row] = block.fault[0, lane] != 0
             for index in range(len(block.action)):
                 into.action[row, index] = block.action[index, lane]
+            for index in range(len(path)):
+                path_state[row, index] = path[index, lane]
             if not into.fault[row]:
                 for index in range(block.outputs):
                     into.values[row, index] = block.value[first_output + index, lane]

@@ -13,7 +13,7 @@ from edgeevo.core.policy import Origin, Policy
 from edgeevo.core.stages import Record, Wiring
 from edgeevo.core.storage import decode_stored
 
-VERSION = 1
+VERSION = 2  # of a policy with a signal path; any other is written as 1, which older readers take
 POLICY_FILE = "policy.json"  # its name in a run folder
 
 
@@ -26,7 +26,8 @@ class StoredPolicy(Record, frozen=True):
 
     @classmethod
     def of(cls, policy: Policy) -> "StoredPolicy":
-        return cls("edgeevo-policy", VERSION, policy.origin, policy.wiring, policy.network.nodes())
+        version = VERSION if policy.wiring.has_path else 1
+        return cls("edgeevo-policy", version, policy.origin, policy.wiring, policy.network.nodes())
 
     def policy(self) -> Policy:
         network = Network.from_nodes(self.wiring.inputs, self.wiring.action.outputs, self.nodes)

@@ -1,37 +1,35 @@
 """What stands before and after a Policy's network: features and the action stage.
 
+A feature's `observation` is the number of any signal: an observation, or one derived from them.
+
 These are plain data, stored in the policy file as they are. Each docstring gives the float32
 arithmetic, in order, that the host and every export follow. `clamp(x, low, high)` is
 `x = low if x < low else x`, then `high if x > high else x`.
 """
 
+import itertools
 import math
 from typing import TypeAlias
 
 import msgspec
-import numpy as np
 
+from edgeevo.core.derived import Acted, Change, Clipped, Delayed, Derived, Smoothed, Wave
 from edgeevo.core.errors import InputError
-from edgeevo.core.limits import INPUTS, LARGEST, NODES, require_within
+from edgeevo.core.limits import (
+    DERIVED,
+    INPUTS,
+    LARGEST,
+    NODES,
+    OBSERVATIONS,
+    PATH_STATE,
+    require_within,
+)
+from edgeevo.core.records import Label as Label
+from edgeevo.core.records import Record as Record
 
 EXACT_INTEGERS = 1 << 24  # actions travel as float32, which counts exactly this far
-
-
-class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """Stored data. Defaults are left out, so a new optional field changes no older hash."""
-
-    def round_to_float32(self, *fields: str) -> None:
-        for field in fields:
-            value = getattr(self, field)
-            require_within(field, value, -3.4e38, 3.4e38)
-            msgspec.structs.force_setattr(self, field, float(np.float32(value)))
-
-
-class Label(Record, frozen=True):
-    """What a signal is called and measured in. Both are users' free text."""
-
-    name: str
-    unit: str = ""
+_FINEST_CHANGE = 1e-6  # of a command's size: a smaller step would be rounded away
+_NAME_LENGTH = 200  # of the part that a derived signal takes from its source
 
 
 class Scaled(Record, frozen=True, tag="scaled", tag_field="kind"):
@@ -129,9 +127,25 @@ class Choice(Record, frozen=True, tag="choice", tag_field="kind"):
         """How many numbers make one action."""
         return 1
 
+    @property
+    def labels(self) -> tuple[Label, ...]:
+        return (self.label,)
+
+    @property
+    def safe_action(self) -> tuple[float, ...]:
+        return (self.safe,)
+
+    @property
+    def limited(self) -> bool:
+        return False
+
 
 class Actuator(Record, frozen=True):
-    """One continuous command: `clamp(centre + gain * output, low, high)`."""
+    """One continuous command: `clamp(centre + gain * output, low, high)`.
+
+    With a `most_change`, it is then clamped to within that of the last command. The safe one is
+    given at once, and is the last command at reset.
+    """
 
     label: Label
     low: float
@@ -139,9 +153,13 @@ class Actuator(Record, frozen=True):
     safe: float
     centre: float = 0.0
     gain: float = 1.0
+    most_change: float = 0.0
 
     def __post_init__(self) -> None:
-        self.round_to_float32("low", "high", "safe", "centre", "gain")
+        self.round_to_float32("low", "high", "safe", "centre", "gain", "most_change")
+        if self.most_change:
+            least = _FINEST_CHANGE * max(-self.low, self.high)
+            require_within("A rate limit's change in one step", self.most_change, least, LARGEST)
         require_within("The safe action", self.safe, self.low, self.high)
         require_within("An actuator's gain", self.gain, -LARGEST, LARGEST)
 
@@ -160,6 +178,19 @@ class Commands(Record, frozen=True, tag="commands", tag_field="kind"):
         """How many numbers make one action."""
         return len(self.actuators)
 
+    @property
+    def labels(self) -> tuple[Label, ...]:
+        return tuple(each.label for each in self.actuators)
+
+    @property
+    def safe_action(self) -> tuple[float, ...]:
+        return tuple(each.safe for each in self.actuators)
+
+    @property
+    def limited(self) -> bool:
+        """Whether any command has a rate limit."""
+        return any(each.most_change for each in self.actuators)
+
 
 Feature: TypeAlias = Scaled | Grid
 ActionStage: TypeAlias = Choice | Commands
@@ -171,17 +202,90 @@ class Wiring(Record, frozen=True):
     observations: tuple[Label, ...]
     features: tuple[Feature, ...]
     action: ActionStage
+    derived: tuple[Derived, ...] = ()
 
     def __post_init__(self) -> None:
         require_within("The number of network inputs", self.inputs, 1, INPUTS)
         require_within("The number of network outputs", self.action.outputs, 1, NODES)
-        read = [index for feature in self.features for index in feature.reads]
-        if isinstance(self.action, Choice):
-            read += self.action.mask
-        for index in read:
-            require_within("An observation's index", index, 0, len(self.observations) - 1)
+        last = len(self.observations) - 1
+        for index in (index for feature in self.features for index in feature.reads):
+            require_within("An observation's index", index, 0, last + len(self.derived))
+        for index in self.action.mask if isinstance(self.action, Choice) else ():
+            require_within("An observation's index", index, 0, last)
+        if self.has_path:
+            self._check_path()
+
+    def _check_path(self) -> None:
+        observations = len(self.observations)
+        require_within("The number of observations", observations, 1, OBSERVATIONS)
+        require_within("The number of derived signals", len(self.derived), 0, DERIVED)
+        kept = sum(each.keeps for each in self.derived)
+        require_within("The number of values that the signal path keeps", kept, 0, PATH_STATE)
+        for number, each in enumerate(self.derived, observations):
+            if isinstance(each, Acted):
+                require_within("An action's index", each.index, 0, self.action.size - 1)
+            elif isinstance(each, Wave | Change) and each.turn:
+                require_within("An angle's index", each.source, 0, observations - 1)
+            else:
+                require_within("A derived signal's source", each.source, 0, number - 1)
+        for actuator in self.action.actuators if isinstance(self.action, Commands) else ():
+            require_within("A command's size", max(-actuator.low, actuator.high), 0, LARGEST)
 
     @property
     def inputs(self) -> int:
         """The features' inputs follow one another, in order."""
         return sum(feature.width for feature in self.features)
+
+    @property
+    def has_path(self) -> bool:
+        return bool(self.derived) or self.action.limited
+
+    @property
+    def state_size(self) -> int:
+        """The signal path's state is its progress, the last action, then what each signal keeps."""
+        kept = sum(each.keeps for each in self.derived)
+        recalls = self.action.limited or any(isinstance(each, Acted) for each in self.derived)
+        return 1 + self.action.size + kept if kept or recalls else 0
+
+    @property
+    def state_places(self) -> list[int]:
+        """For each derived signal, where in that state its own numbers begin."""
+        kept = (each.keeps for each in self.derived)
+        return list(itertools.accumulate(kept, initial=1 + self.action.size))[:-1]
+
+    @property
+    def watched(self) -> list[int]:
+        """The observations in which a reading of size ABSURD is a fault."""
+        read = {each.source for each in self.derived if not isinstance(each, Acted | Clipped)}
+        return sorted(index for index in read if index < len(self.observations))
+
+    @property
+    def signals(self) -> tuple[Label, ...]:
+        """The observations' labels, then one for each derived signal."""
+        labels = list(self.observations)
+        delays: dict[int, tuple[int, int]] = {}  # what a chain of delays begins at, and its steps
+        for number, each in enumerate(self.derived, len(labels)):
+            if isinstance(each, Acted):
+                labels.append(_called("last {}", self.action.labels[each.index]))
+                continue
+            source = labels[each.source]
+            if isinstance(each, Delayed):
+                first, steps = delays.get(each.source, (each.source, 0))
+                delays[number] = first, steps + each.steps
+                source = _called(f"{{}} [t-{steps + each.steps}]", labels[first])
+            elif isinstance(each, Wave):
+                source = _called("cos {}" if each.cosine else "sin {}", Label(source.name))
+            elif isinstance(each, Change):
+                source = _called("{} rate", Label(source.name, f"{source.unit or 1}/s"))
+            elif isinstance(each, Smoothed):
+                source = _called("filtered {}", source)
+            labels.append(source)
+        return tuple(labels)
+
+    def over_signals(self, action: ActionStage) -> "Wiring":
+        """The same features with no signal path: its observations are all of this one's signals."""
+        return msgspec.structs.replace(self, observations=self.signals, derived=(), action=action)
+
+
+def _called(pattern: str, source: Label) -> Label:
+    return Label(pattern.format(source.name[:_NAME_LENGTH]), source.unit[:_NAME_LENGTH])

@@ -1,0 +1,23 @@
+"""What all stored data is made of."""
+
+import msgspec
+import numpy as np
+
+from edgeevo.core.limits import require_within
+
+
+class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Stored data. Defaults are left out, so a new optional field changes no older hash."""
+
+    def round_to_float32(self, *fields: str) -> None:
+        for field in fields:
+            value = getattr(self, field)
+            require_within(field, value, -3.4e38, 3.4e38)
+            msgspec.structs.force_setattr(self, field, float(np.float32(value)))
+
+
+class Label(Record, frozen=True):
+    """What a signal is called and measured in. Both are users' free text."""
+
+    name: str
+    unit: str = ""

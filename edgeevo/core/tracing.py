@@ -1,0 +1,62 @@
+"""The signals that a policy's features read, worked out again from what was recorded."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edgeevo.core.arrays import Singles
+from edgeevo.core.batch import Path, flatten
+from edgeevo.core.jit import kernel
+from edgeevo.core.signal_path import carry_rows, derive_rows
+from edgeevo.core.stages import Wiring
+from edgeevo.core.vectors import LANES, new_rows
+
+
+def signals_over(wiring: Wiring, observations: ArrayLike, actions: ArrayLike) -> Singles:
+    """`[episode, step, signal]`, from reset.
+
+    `actions[episode, step]` was taken on `observations[episode, step]`, which must be finite.
+    """
+    seen = np.asarray(observations, np.float32)
+    return _signals(wiring, seen, actions, np.zeros((len(seen), wiring.state_size)))
+
+
+def signals_at(wiring: Wiring, observations: ArrayLike, state: ArrayLike) -> Singles:
+    """`[batch, signal]`, for the arguments of `Policy.step`."""
+    seen, whole = np.asarray(observations, np.float32)[:, None], np.asarray(state)
+    own = whole[:, whole.shape[1] - wiring.state_size :]
+    return _signals(wiring, seen, np.zeros((len(seen), wiring.action.size)), own)[:, 0]
+
+
+def _signals(wiring: Wiring, seen: Singles, actions: ArrayLike, state: np.ndarray) -> Singles:
+    if not wiring.derived:
+        return seen
+    episodes, steps, observations = seen.shape
+    signals = np.empty((episodes, steps, observations + len(wiring.derived)), np.float32)
+    signals[:, :, :observations] = seen
+    taken = np.array(actions, np.float32, order="C").reshape(episodes, steps, wiring.action.size)
+    _follow(flatten(wiring).path, np.array(state, np.float32, order="C"), taken, signals)
+    return signals
+
+
+@kernel
+def _follow(path: Path, state: Singles, actions: Singles, signals: Singles) -> None:
+    rows, action = new_rows(path.progress + path.state), new_rows(actions.shape[2])
+    fault, observations = new_rows(1), path.progress - len(path.derived)
+    for start in range(0, len(signals), LANES):
+        lanes = min(LANES, len(signals) - start)
+        for lane in range(lanes):
+            for index in range(path.state):
+                rows[path.progress + index, lane] = state[start + lane, index]
+        for step in range(signals.shape[1]):
+            for lane in range(lanes):
+                fault[0, lane] = 0
+                for index in range(observations):
+                    rows[index, lane] = signals[start + lane, step, index]
+                for index in range(len(action)):
+                    action[index, lane] = actions[start + lane, step, index]
+            derive_rows(path, rows, fault)
+            for lane in range(lanes):
+                for index in range(observations, path.progress):
+                    signals[start + lane, step, index] = rows[index, lane]
+            if path.state:
+                carry_rows(path, rows, action, fault)

@@ -1,0 +1,180 @@
+"""From the inputs that a task declares, in names and seconds, to a Wiring's derived signals."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
+
+from edgeevo.core import limits
+from edgeevo.core.derived import Acted, Change, Clipped, Delayed, Derived, Smoothed, Wave
+from edgeevo.core.errors import InputError, suggest
+from edgeevo.core.limits import LARGEST
+from edgeevo.core.stages import ActionStage, Choice, Feature, Label, Scaled, Wiring
+from edgeevo.sim.compiled_plant import compile_plant
+from edgeevo.sim.inputs import Cos, History, Input, LastAction, LowPass, Rate, Sin
+from edgeevo.sim.spaces import Continuous, Signal
+from edgeevo.sim.task import Task
+
+
+class Tap(NamedTuple):
+    """A signal that the network is given."""
+
+    number: int  # among the wiring's signals
+    signal: Signal  # what is known of its range
+    like: int  # the signal to scale it by: all of a history's values share one scale
+
+
+class PathPlan:
+    """All of a task's Wiring but the scaling. A signal that is asked for twice is derived once."""
+
+    def __init__(self, task: Task) -> None:
+        self._task, self._observed = task, compile_plant(task).signals
+        self._derived: dict[Derived, int] = {}
+        self.action = action_stage(task)
+        if isinstance(task.inputs, str | Input):
+            raise InputError(f"A task's inputs are a list: inputs=[{task.inputs!r}].")
+        self.taps = [tap for declared in task.inputs for tap in self._listed(declared)] or [
+            Tap(index, signal, index) for index, signal in enumerate(self._observed)
+        ]
+
+    def wiring(self, features: tuple[Feature, ...] = ()) -> Wiring:
+        """With a feature for each tap. By default they pass their signals on unscaled."""
+        labels = tuple(Label(signal.name, signal.unit) for signal in self._observed)
+        features = features or tuple(Scaled(tap.number) for tap in self.taps)
+        return Wiring(labels, features, self.action, tuple(self._derived))
+
+    def _listed(self, declared: object) -> list[Tap]:
+        if not isinstance(declared, History):
+            return self._taps(declared)
+        steps = max(1, round(min(declared.every and self._steps(declared.every, declared), 1e9)))
+        if steps * (declared.length - 1) > limits.PATH_STATE:
+            raise InputError(
+                f"{declared} reaches {steps * (declared.length - 1):,} steps back, and a policy "
+                f"keeps at most {limits.PATH_STATE:,} values. Shorten it, lengthen the control "
+                "period, or use a LowPass."
+            )
+        taps = []
+        for tap in self._taps(declared.of):
+            taps.append(tap)
+            for _ in range(declared.length - 1):
+                older = self._add(Delayed(self._clipped(taps[-1]), steps), tap.signal)
+                taps.append(older._replace(like=tap.like))
+        return taps
+
+    def _taps(self, declared: object) -> list[Tap]:
+        match declared:
+            case str():
+                return [self._observation(declared)]
+            case LastAction(name):
+                return self._actions(name)
+            case Sin(of) | Cos(of):
+                return [self._wave(declared, of)]
+            case Rate(of, smoothing):
+                rates = (self._rate(tap, declared) for tap in self._taps(of))
+                return [self._smoothed(tap, smoothing, declared) for tap in rates]
+            case LowPass(of, seconds):
+                return [self._smoothed(tap, seconds, declared) for tap in self._taps(of)]
+            case History():
+                raise InputError(f"{declared} must be outermost, as in History(Rate('x'), 4).")
+        raise InputError(
+            "An input is an observation's name, or a Rate, Sin, Cos, LowPass, History or "
+            f"LastAction, not {declared!r}."
+        )
+
+    def _observation(self, name: str) -> Tap:
+        names = [signal.name for signal in self._observed]
+        if name not in names:
+            raise InputError(f"The task has no observation {name!r}. {suggest(name, names)}")
+        if names.count(name) > 1:
+            raise InputError(f"Several observations are called {name!r}. Give each its own name.")
+        index = names.index(name)
+        return Tap(index, self._observed[index], index)
+
+    def _actions(self, name: str | None) -> list[Tap]:
+        stage = self.action
+        if isinstance(stage, Choice):
+            # Choices have no order, so each gets an input. Of two, one input tells all.
+            bins, margin = (0, 0.0) if stage.count == 2 else (stage.count, 0.5)
+            low, high = stage.start - margin, stage.start + stage.count - 1 + margin
+            signals = [Signal(stage.label.name, "", low, high, bins=bins)]
+        else:
+            signals = [Signal(a.label.name, a.label.unit, a.low, a.high) for a in stage.actuators]
+        names = [signal.name for signal in signals]
+        if name is not None and name not in names:
+            raise InputError(f"The task has no action {name!r}. {suggest(str(name), names)}")
+        return [
+            self._add(Acted(index), signal)
+            for index, signal in enumerate(signals)
+            if name in (None, signal.name)
+        ]
+
+    def _wave(self, declared: Input, of: object) -> Tap:
+        angle = self._observation(of) if isinstance(of, str) else None
+        if not angle or not angle.signal.turn:
+            raise InputError(
+                f"{declared} needs the name of an observation that says how large a turn is, such "
+                "as Signal('angle', 'rad', turn=math.tau) or Signal('angle', 'counts', turn=2048)."
+            )
+        wave = Wave(angle.number, angle.signal.turn, cosine=isinstance(declared, Cos))
+        return self._add(wave, Signal(angle.signal.name, "", -1.0, 1.0, scaled=False))
+
+    def _rate(self, tap: Tap, declared: Input) -> Tap:
+        change = Change(self._clipped(tap), self._steps(1.0, declared), tap.signal.turn)
+        return self._add(change, Signal(tap.signal.name))
+
+    def _smoothed(self, tap: Tap, seconds: float, declared: Input) -> Tap:
+        if not seconds:
+            return tap
+        if tap.signal.turn:
+            raise InputError(
+                f"{declared} would go the long way round where the angle wraps. Filter its Sin, "
+                "Cos or Rate."
+            )
+        steps = self._steps(seconds, declared)
+        if steps > limits.FILTER_STEPS:
+            raise InputError(
+                f"{declared} lasts {steps:,.0f} steps, and past {limits.FILTER_STEPS:,} a filter "
+                "stalls in float32. Shorten it, or lengthen the control period."
+            )
+        smoothed = Smoothed(self._clipped(tap), -math.expm1(-1 / max(steps, 1e-3)))
+        return self._add(smoothed, replace(tap.signal, bins=0))
+
+    def _clipped(self, tap: Tap) -> int:
+        """An observation keeps to its bounds before it is remembered. An angle has no ends."""
+        low, high = max(tap.signal.low, -LARGEST), min(tap.signal.high, LARGEST)
+        unbounded = (low, high) == (-LARGEST, LARGEST)
+        if tap.number >= len(self._observed) or unbounded or tap.signal.turn:
+            return tap.number
+        return self._add(Clipped(tap.number, low, high), tap.signal).number
+
+    def _add(self, derived: Derived, signal: Signal) -> Tap:
+        number = self._derived.setdefault(derived, len(self._observed) + len(self._derived))
+        limits.require_within(
+            "The number of derived signals", len(self._derived), 0, limits.DERIVED
+        )
+        return Tap(number, signal, number)
+
+    def _steps(self, seconds: float, declared: Input) -> float:
+        return float(seconds) / _period(self._task, str(declared))
+
+
+def action_stage(task: Task) -> ActionStage:
+    """The task's action, with any rate limit as the most that it changes in one step."""
+    if not isinstance(task.action, Continuous) or task.action.rate_limit is None:
+        return task.action.stage()
+    stage, dt = task.action.stage(), _period(task, "A rate limit")
+    limited = [
+        # A limit that crosses the whole range in a step is none.
+        msgspec.structs.replace(each, most_change=rate * dt)
+        if rate * dt < each.high - each.low
+        else each
+        for each, rate in zip(stage.actuators, task.action.rate_limits(), strict=True)
+    ]
+    return msgspec.structs.replace(stage, actuators=tuple(limited))
+
+
+def _period(task: Task, subject: str) -> float:
+    if task.dt is None:
+        raise InputError(f"{subject} needs the control period: give the task its dt, in seconds.")
+    return task.dt

@@ -1,0 +1,228 @@
+"""The signal path on the host, against a plain version in float64."""
+
+import dataclasses
+import json
+import math
+
+import numpy as np
+import pytest
+from path_samples import SERVO, passing_on, path_policy, play, walks
+from plain import PlainController
+from samples import random_network, random_policy
+
+import edgeevo as ee
+from edgeevo.core.batch import gather
+from edgeevo.core.controllers import Controllers
+from edgeevo.core.derived import Acted, Change, Clipped, Delayed, Smoothed, Wave
+from edgeevo.core.stages import Grid
+from edgeevo.core.tracing import signals_at, signals_over
+from edgeevo.sim.plant import Plant
+from edgeevo.sim.survey import surveyed, wiring_for
+
+
+def plain_signals(wiring, observations, actions):
+    """`[step, signal]` of one episode, a whole series at a time."""
+    series = list(observations.astype(float).T)
+    for each in wiring.derived:
+        x = None if isinstance(each, Acted) else series[each.source]
+        match each:
+            case Clipped(_, low, high):
+                y = x.clip(low, high)
+            case Wave(_, turn, cosine):
+                y = (np.cos if cosine else np.sin)(math.tau * x / turn)
+            case Change(_, gain, turn):
+                y = gain * np.diff(np.unwrap(x, period=turn) if turn else x, prepend=x[0])
+            case Smoothed(_, share):
+                y = [x[0]]
+                for value in x[1:]:
+                    y.append((1 - share) * y[-1] + share * value)
+            case Delayed(_, steps):
+                y = x[np.maximum(np.arange(len(x)) - steps, 0)]
+            case Acted(index):
+                y = [wiring.action.safe_action[index], *actions[:-1, index]]
+        series.append(np.array(y))
+    return np.array(series).T
+
+
+def commands(policy, readings):
+    state = policy.new_state()
+    return [float(policy.act([reading], state)[0]) for reading in readings]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_path_does_what_a_plain_version_does(seed):
+    policy, seen = path_policy(seed), walks(seed, 2, 30)
+    wiring, steps = policy.wiring, play(policy, seen)
+    actions = np.stack([step.action.reshape(2, -1) for step in steps], axis=1)
+    signals = signals_over(wiring, seen, actions)
+    assert signals[1] == pytest.approx(plain_signals(wiring, seen[1], actions[1]), abs=1e-4)
+    assert np.array_equal(signals_at(wiring, seen[:, 9], steps[8].next_state), signals[:, 9])
+
+    plain, last = PlainController(wiring, policy.network), wiring.action.safe_action
+    most = [each.most_change or np.inf for each in getattr(wiring.action, "actuators", ())]
+    for row, action in zip(signals[1], actions[1], strict=True):
+        wanted = np.clip(
+            plain(row), np.subtract(last, most or np.inf), np.add(last, most or np.inf)
+        )
+        assert action == pytest.approx(wanted, abs=1e-6)
+        last = action
+
+
+def test_a_rate_has_no_spike_at_the_start_at_a_wrap_or_after_a_gap():
+    policy = passing_on([Change(0, 10.0, turn=360.0)])
+    readings = [350, 356, 2, 8, np.nan, np.nan, 26, 32, 2, 358]
+    assert commands(policy, readings) == [0, 60, 60, 60, 0, 0, 0, 60, -300, -40]
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, 1e30, -1e30, 2.0**40])
+def test_a_bad_reading_leaves_no_trace_in_a_filter_or_a_history(bad):
+    policy = passing_on([Smoothed(0, 0.25), Delayed(1, 2)])
+    clean = commands(policy, [8, 4, 6, 1, 3])
+    assert clean[0] == 8
+    assert commands(policy, [bad, 8, 4, bad, 6, 1, 3]) == [0, *clean[:2], 0, *clean[2:]]
+    assert policy.step([[bad]]).fault.all()
+
+
+def test_a_huge_reading_of_a_bounded_signal_is_clipped_and_no_fault():
+    assert commands(passing_on([Clipped(0, 0, 4), Smoothed(1, 0.5)]), [2, 1e30, 1]) == [2, 3, 2]
+
+
+def test_the_safe_action_comes_at_once_and_the_limit_goes_on_from_it():
+    policy = passing_on([], most_change=2.0)
+    assert commands(policy, [7, 7, 7, 7, np.nan, 7, -7]) == [2, 4, 6, 7, 0, 2, 0]
+
+
+def test_a_filter_decays_to_no_denormal():
+    last = commands(passing_on([Smoothed(0, 0.4)]), [1] + [0] * 400)[-1]
+    assert last == 0 or abs(last) > np.finfo(np.float32).tiny
+
+
+def test_sines_of_counts_stay_true_after_thousands_of_turns():
+    counts = np.arange(-(2**24), 2**24, 4099)
+    found = passing_on([Wave(0, 2048.0)]).step(counts[:, None]).action[:, 0]
+    assert found == pytest.approx(np.sin(counts % 2048 * math.tau / 2048), abs=2e-6)
+
+
+def test_controllers_keep_a_path_each_until_they_are_reset():
+    policy, seen = path_policy(5), walks(0, 70, 6)
+    controllers = Controllers(policy.wiring, policy.networks, np.zeros(70, np.int32))
+    for _ in range(2):
+        for step, decided in enumerate(play(policy, seen)):
+            assert np.array_equal(controllers(seen[:, step]), decided.action)
+        controllers.reset()
+
+
+@pytest.mark.parametrize("skip", [1, 3])
+def test_lanes_that_refill_and_move_play_as_the_policy_does_alone(skip):
+    task, rng = SERVO.with_frame_skip(skip), np.random.default_rng(1)
+    wiring, kinds = wiring_for(task), ("tanh", "identity")
+    networks = [random_network(rng, wiring.inputs, 1, 3, activations=kinds) for _ in range(5)]
+    players, seeds = np.arange(200, dtype=np.int32) % 5, np.arange(200, dtype=np.uint64)
+    with ee.Lanes(1) as lanes:
+        played = lanes.play(task, wiring, gather(networks), players, seeds)
+    assert len(set(played.steps)) > 10
+    for episode in range(3, 200, 14):
+        policy, plant = ee.Policy(wiring, networks[players[episode]]), Plant(task)
+        plant.start(episode, tag=0)
+        state = policy.new_state()
+        while plant.tags:
+            step = plant.step(policy.act(plant.observations[0], state))
+        assert step.returns[0] == played.returns[episode]
+
+
+def test_a_servo_learns_from_its_encoder_alone():
+    run = ee.train(SERVO, ee.Neat(), seed=0, generations=40, threads=1)
+    assert ee.evaluate(run.champion, SERVO, episodes=200).mean > 110  # of 150
+
+
+def test_times_are_seconds_whatever_the_frame_skip():
+    task = dataclasses.replace(SERVO, inputs=[ee.History(ee.Rate("shaft", 0.1), 2, every=0.12)])
+    for skip in (1, 3):
+        wiring, dt = wiring_for(task.with_frame_skip(skip)), 0.02 * skip
+        change, smoothed, delayed = wiring.derived
+        assert change.gain == pytest.approx(1 / dt) and delayed.steps * dt == pytest.approx(0.12)
+        assert (1 - smoothed.share) ** (0.1 / dt) == pytest.approx(1 / math.e)
+        assert wiring.action.actuators[0].most_change == pytest.approx(50 * dt)
+    assert wiring.signals[-1].name == "filtered shaft rate [t-2]"
+    assert wiring.signals[-1].unit == "counts/s"
+
+
+def test_the_survey_brings_derived_inputs_near_one_and_scales_a_history_alike():
+    inputs = [*SERVO.inputs, ee.History(ee.Rate(ee.Rate("shaft", 0.02)), 3)]
+    task = dataclasses.replace(SERVO, inputs=inputs)
+    wiring = wiring_for(task)
+    signals = surveyed(task, wiring)
+    for each in wiring.features:
+        assert 0.3 < ((signals[:, each.observation] - each.centre) * each.gain).std() < 1
+    assert len({each.gain for each in wiring.features[-3:]}) == 1
+    assert sum(isinstance(each, Smoothed) for each in wiring.derived) == 1
+
+
+def test_past_choices_are_one_hot_unless_there_are_two():
+    inputs = ["position", ee.History(ee.LastAction(), 2)]
+    wiring = wiring_for(dataclasses.replace(ee.load_task("mountain-car"), inputs=inputs))
+    assert [isinstance(each, Grid) and each.width for each in wiring.features] == [False, 3, 3]
+    task = dataclasses.replace(ee.load_task("cartpole"), inputs=[ee.LastAction()])
+    (feature,) = wiring_for(task).features
+    assert [(action - feature.centre) * feature.gain for action in (0, 1)] == [-1, 1]
+
+
+def test_a_gymnasium_environment_takes_a_path():
+    names = ["x", "speed", "angle", "spin"]
+    inputs = ["angle", ee.Rate("angle"), "spin"]
+    task = ee.from_gymnasium("CartPole-v1", observations=names, dt=0.02, inputs=inputs)
+    wiring = wiring_for(task)
+    signals = surveyed(task, wiring)
+    rate, spin = (signals[:, each.observation] for each in wiring.features[1:])
+    assert np.corrcoef(rate, spin)[0, 1] > 0.8
+    policy = ee.Policy(wiring, random_network(np.random.default_rng(0), 3, 2, 0))
+    assert ee.evaluate(policy, task, episodes=4).mean > 5
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"inputs": ["shafd"]}, "Did you mean 'shaft'"),
+        ({"inputs": "shaft"}, "are a list"),
+        ({"inputs": [3]}, "An input is"),
+        ({"inputs": [ee.LastAction("volts")]}, "Did you mean 'voltage'"),
+        ({"inputs": [ee.LowPass("shaft", 1)]}, "long way round"),
+        ({"inputs": [ee.Rate(ee.History("shaft", 2))]}, "outermost"),
+        ({"inputs": [ee.History("shaft", 3, every=1e300)]}, "at most 4,096"),
+        ({"inputs": [ee.History(kind("shaft"), 600) for kind in (ee.Sin, ee.Cos)]}, "1,024"),
+        ({"inputs": [ee.Rate("shaft", 1e6)]}, "stalls"),
+        ({"observations": ["shaft"]}, "turn=2048"),
+        ({"dt": None}, "give the task its dt"),
+    ],
+)
+def test_a_wrong_declaration_is_explained(changes, message):
+    with pytest.raises(ee.InputError, match=message):
+        wiring_for(dataclasses.replace(SERVO, **changes))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ee.Rate("x", -1),
+        lambda: ee.LowPass("x", math.nan),
+        lambda: ee.History("x", 0.5),
+        lambda: ee.Signal("x", turn=-1),
+        lambda: ee.Continuous(-1, 1, rate_limit=0),
+        lambda: ee.Continuous(-1, 1, rate_limit=[1, 2]),
+        lambda: passing_on([Smoothed(1, 0.5)]),
+        lambda: passing_on([Acted(1)]),
+        lambda: passing_on([Delayed(0), Wave(1, 1.0)]),
+        lambda: passing_on([Delayed(0, 4096), Delayed(1)]),
+        lambda: passing_on([], most_change=-1),
+    ],
+)
+def test_bad_numbers_are_refused(make):
+    with pytest.raises(ee.InputError):
+        make()
+
+
+def test_only_a_policy_with_a_path_needs_the_newer_file_version(tmp_path):
+    for policy, version in ((path_policy(1), 2), (random_policy(1), 1)):
+        ee.save_policy(policy, tmp_path / "policy.json")
+        assert json.loads((tmp_path / "policy.json").read_text())["version"] == version
+        assert ee.load_policy(tmp_path / "policy.json").digest == policy.digest

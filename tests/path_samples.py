@@ -1,0 +1,113 @@
+"""Policies with random signal paths, and a small plant that declares one."""
+
+import dataclasses
+import math
+
+import numpy as np
+from samples import random_network
+
+import edgeevo as ee
+from edgeevo.core.derived import Acted, Change, Clipped, Delayed, Smoothed, Wave
+from edgeevo.core.stages import Actuator, Axis, Choice, Commands, Grid, Label, Scaled, Wiring
+
+OBSERVATIONS = 3
+
+
+def random_path(rng, actions):
+    derived = []
+    for number in range(OBSERVATIONS, OBSERVATIONS + rng.integers(1, 9)):
+        source, angle = int(rng.integers(number)), int(rng.integers(OBSERVATIONS))
+        turn = float(rng.choice([math.tau, 4.0, 360.0]))
+        kinds = [
+            Clipped(source, -rng.uniform(0.5, 2), rng.uniform(0.5, 2)),
+            Wave(angle, turn, cosine=bool(rng.integers(2))),
+            Change(source, rng.uniform(0.3, 3)),
+            Change(angle, rng.uniform(0.3, 3), turn),
+            Smoothed(source, rng.uniform(0.02, 1)),
+            Delayed(source, int(rng.integers(1, 5))),
+            Acted(int(rng.integers(actions))),
+        ]
+        derived.append(kinds[rng.integers(len(kinds))])
+    return tuple(derived)
+
+
+def path_policy(seed):
+    """The seed picks the kind of action, rate limits, grids and recurrence too."""
+    rng = np.random.default_rng(seed)
+    if seed % 3:
+        throttle = Actuator(Label("throttle"), 0.0, 1.0, 0.25, 0.5, 0.5, 0.1 * (seed % 2))
+        torque = Actuator(Label("torque", "N m"), -3.0, 10.0, 0.0, 3.5, 6.5, 1.5 * (seed % 3 - 1))
+        stage = Commands((throttle, torque))
+    else:
+        stage = Choice(3, safe=1, start=-1, mask=(0, 1, 2) if seed % 2 else ())
+    derived = random_path(rng, stage.size)
+    signals = OBSERVATIONS + len(derived)
+    features = [
+        Scaled(index, -8.0, 9.0, rng.normal(0, 0.3), rng.uniform(0.3, 1))
+        for index in range(signals)
+        if index == signals - 1 or rng.random() < 0.7
+    ]
+    if seed % 4 == 0:
+        features.append(Grid((Axis(signals - 1, -1.53, 1.0, 3),)))
+    labels = tuple(Label(f"x{index}", "m") for index in range(OBSERVATIONS))
+    wiring = Wiring(labels, tuple(features), stage, derived)
+    network = random_network(rng, wiring.inputs, stage.outputs, 4, recurrent=seed % 5 == 0)
+    return ee.Policy(wiring, network)
+
+
+def walks(seed, episodes, steps):
+    """`[episode, step, observation]`, each a slow random walk."""
+    rng = np.random.default_rng(seed)
+    start = rng.normal(size=(episodes, 1, OBSERVATIONS))
+    moves = rng.normal(0, 0.4, (episodes, steps, OBSERVATIONS))
+    return (start + moves.cumsum(axis=1)).astype(np.float32)
+
+
+def play(controller, observations):
+    """The Decisions of each step of `observations[episode, step]`."""
+    state, steps = np.tile(controller.new_state(), (len(observations), 1)), []
+    for seen in observations.swapaxes(0, 1):
+        steps.append(controller.step(seen, state))
+        state = steps[-1].next_state
+    return steps
+
+
+def passing_on(derived, *, observations=1, most_change=0.0, reach=1e4):
+    """A policy whose command is its last signal."""
+    actuator = Actuator(Label("command"), -reach, reach, 0.0, most_change=most_change)
+    labels = tuple(Label(f"x{index}") for index in range(observations))
+    last = Scaled(observations + len(derived) - 1)
+    wiring = Wiring(labels, (last,), Commands((actuator,)), tuple(derived))
+    network = random_network(
+        np.random.default_rng(0), 1, 1, 0, activations=["identity"] * 2, fill=1
+    )
+    network = dataclasses.replace(network, bias=np.zeros(1, "f4"), weight=np.ones(1, "f4"))
+    return ee.Policy(wiring, network)
+
+
+def _reset(p, random):
+    return random.uniform(-3.0, 3.0), random.uniform(-5.0, 5.0)
+
+
+def _step(state, volts, p, random):
+    angle, speed = state
+    speed += 0.02 * (12.0 * volts - 0.2 * speed)
+    angle += 0.02 * speed
+    return (angle, speed), math.cos(angle), abs(speed) > 12.0
+
+
+def _counts(state, p):
+    return (float(math.floor(state[0] * 2048 / math.tau)),)
+
+
+SERVO = ee.Task(
+    _reset,
+    _step,
+    observe=_counts,
+    observations=[ee.Signal("shaft", "counts", turn=2048)],
+    inputs=[ee.Sin("shaft"), ee.Cos("shaft"), ee.Rate("shaft", 0.02), ee.LastAction()],
+    action=ee.Continuous(-2, 2, name="voltage", unit="V", rate_limit=50),
+    dt=0.02,
+    max_steps=150,
+)
+"""A motor that must stop at a whole turn, and has only an encoder."""
