@@ -15,6 +15,7 @@ from edgeevo.core.block import Block, clear_lane, copy_lane, new_block, seat
 from edgeevo.core.forward import decide, remember
 from edgeevo.core.jit import compiled, inline, intrinsic, kernel
 from edgeevo.core.maths import from_bits
+from edgeevo.core.signal_path import carry, restart
 from edgeevo.core.vectors import LANES, new_rows
 from edgeevo.sim.compiled_plant import PlantHandle, call_advance, call_begin
 from edgeevo.sim.evaluator import Episodes
@@ -79,6 +80,7 @@ def play_block(
     while busy and not schedule.signals[STOP]:
         decide(stages, block)
         remember(block)
+        carry(stages, block)
         arguments = words, block.observation, block.action, busy, plant.max_steps
         if not call_advance(plant.advance, arguments):
             continue
@@ -104,6 +106,7 @@ def play_block(
 def begin(plant: PlantHandle, block: Block, words: Words, lane: int, seed: np.uint64) -> None:
     call_begin(plant.begin, (words, block.observation, lane, seed, plant.parameters))
     block.fault[0, lane] = 0
+    restart(block, lane)
     if block.recurrent:
         clear_lane(block.value, lane)
 
@@ -122,7 +125,7 @@ def record(
 def move_lane(block: Block, words: Words, lane: int, to: int) -> None:
     """Move an episode with its network, and leave its old lane empty."""
     copy_lane(words, lane, to)
-    copy_lane(block.observation, lane, to)
+    copy_lane(block.signals, lane, to)
     for rows in (block.bias, block.weight, block.fault):
         copy_lane(rows, lane, to)
         clear_lane(rows, lane)
