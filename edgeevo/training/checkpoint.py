@@ -20,7 +20,7 @@ from edgeevo.methods.catalogue import method_named
 from edgeevo.methods.learner import Arrays, Method
 from edgeevo.training.budget import Budget
 from edgeevo.training.census import Census
-from edgeevo.training.judge import Front, Verdict
+from edgeevo.training.judge import Front, Verdict, worst_share
 from edgeevo.training.search import Standing, Tally
 
 VERSION = 1
@@ -51,9 +51,9 @@ class _StoredVerdict(Record, frozen=True):
     def of(cls, verdict: Verdict) -> "_StoredVerdict":
         return cls(verdict.network.nodes(), verdict.returns.tolist(), verdict.success)
 
-    def verdict(self, wiring: Wiring) -> Verdict:
+    def verdict(self, wiring: Wiring, method: Method) -> Verdict:
         network = Network.from_nodes(wiring.inputs, wiring.action.outputs, self.nodes)
-        return Verdict(network, np.array(self.returns), self.success)
+        return Verdict(network, np.array(self.returns), self.success, worst_share(method))
 
 
 class _Heading(Record, frozen=True):
@@ -110,13 +110,14 @@ def load_checkpoint(path: Path) -> Checkpoint:
     except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read the checkpoint {path}: {error}") from None
     heading = decode_stored(text, path, _Heading, "checkpoint", VERSION)
+    method = msgspec.convert(heading.method, method_named(heading.origin.method))
     champion, leader = (
-        each.verdict(heading.wiring) if each else None
+        each.verdict(heading.wiring, method) if each else None
         for each in (heading.champion, heading.leader)
     )
     return Checkpoint(
         heading.origin,
-        msgspec.convert(heading.method, method_named(heading.origin.method)),
+        method,
         heading.budget,
         heading.wiring,
         Standing(heading.tally, champion, leader),
@@ -124,6 +125,6 @@ def load_checkpoint(path: Path) -> Checkpoint:
         arrays,
         heading.played,
         heading.rig,
-        tuple(each.verdict(heading.wiring) for each in heading.front),
+        tuple(each.verdict(heading.wiring, method) for each in heading.front),
         heading.census,
     )

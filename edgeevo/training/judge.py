@@ -11,6 +11,8 @@ from edgeevo.core.network import Network
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Wiring
 from edgeevo.core.streams import Purpose, derive, seeds
+from edgeevo.methods.learner import Method
+from edgeevo.methods.worst import mean_of_worst
 from edgeevo.sim.evaluator import Episodes, Evaluator
 from edgeevo.sim.scoring import episodes_for
 from edgeevo.sim.task import Task
@@ -30,10 +32,11 @@ class Verdict(NamedTuple):
     network: Network
     returns: Doubles
     success: float
+    worst: float = 1.0  # the share of the episodes that its score is the mean of
 
     @property
     def score(self) -> float:
-        return float(self.returns.mean())
+        return float(mean_of_worst(self.returns, self.worst))
 
     def beats(self, other: "Verdict | None") -> bool:
         if other is None:
@@ -58,6 +61,11 @@ def joined(front: Front, verdict: Verdict) -> Front:
     )
 
 
+def worst_share(method: Method) -> float:
+    """A champion is chosen by the same share of its episodes as the method ranks by."""
+    return getattr(method, "worst", 1.0)
+
+
 class Judge:
     """If it is given a `front`, every network that it validates may join that."""
 
@@ -70,9 +78,10 @@ class Judge:
         *,
         frugal: bool = False,
         front: Front | None = None,
+        worst: float = 1.0,
     ) -> None:
         self._task, self._wiring, self.evaluator = task, wiring, evaluator
-        self.front = front
+        self.front, self.worst = front, worst
         usual = episodes_for(task, 512) if task.is_random else 1
         count, heat = (FRUGAL_VERDICT, FRUGAL_HEAT) if frugal else (usual, usual // HEAT_SHARE)
         self._most = FRUGAL_CANDIDATES if frugal else CANDIDATES
@@ -87,10 +96,10 @@ class Judge:
         """The better of the holder and the best candidate, and the steps that it took to know."""
         heat = self.play(candidates, self._heat, self._most)
         returns = heat.returns.reshape(-1, len(self._heat))
-        winner = int(returns.mean(axis=1).argmax())
+        winner = int(mean_of_worst(returns, self.worst).argmax())
         network, steps = candidates.network(winner).pruned(), int(heat.steps.sum())
         if holder is not None and self._heat_tells:
-            lead = returns[winner] - holder.returns[: len(self._heat)]
+            lead = self._lead(returns[winner], holder.returns[: len(self._heat)])
             hopeless = lead.mean() + lead.std() / np.sqrt(len(lead)) < 0
             settled = not lead.any() and not holder.returns.std()  # such as a perfect score
             if hopeless or (settled and network.links >= holder.network.links):
@@ -98,9 +107,17 @@ class Judge:
         challenger, more = self.verdict(network)
         return holder if holder and not challenger.beats(holder) else challenger, steps + more
 
+    def _lead(self, ours: Doubles, theirs: Doubles) -> Doubles:
+        """Episode by episode, or else worst against worst."""
+        if self.worst == 1:
+            return ours - theirs
+        return (np.sort(ours) - np.sort(theirs))[: math.ceil(self.worst * len(ours))]
+
     def verdict(self, network: Network) -> tuple[Verdict, int]:
         played = self.play(Policy(self._wiring, network).networks, self._seeds)
-        verdict = Verdict(network, played.returns, float(np.mean(played.succeeded == 1)))
+        verdict = Verdict(
+            network, played.returns, float(np.mean(played.succeeded == 1)), self.worst
+        )
         if self.front is not None:
             self.front = joined(self.front, verdict)
         return verdict, int(played.steps.sum())
@@ -108,7 +125,7 @@ class Judge:
     def confirms(self, champion: Verdict, target: float) -> bool:
         """By two standard errors, since it was picked for doing well on these very episodes."""
         error = float(champion.returns.std()) / math.sqrt(len(champion.returns))
-        if champion.score - 2 * error < target or champion is self._doubted:
+        if champion.returns.mean() - 2 * error < target or champion is self._doubted:
             return False
         if len(self._second_opinion):
             networks = Policy(self._wiring, champion.network).networks

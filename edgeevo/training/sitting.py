@@ -23,7 +23,7 @@ from edgeevo.training.checkpoint import Checkpoint, History
 from edgeevo.training.course import Clock, Course
 from edgeevo.training.folder import RunFolder
 from edgeevo.training.hardware import SCORING_EPISODES, Counting, generation_episodes
-from edgeevo.training.judge import FRUGAL_JUDGEMENT, Front, Judge, Verdict, joined
+from edgeevo.training.judge import FRUGAL_JUDGEMENT, Front, Judge, Verdict, joined, worst_share
 from edgeevo.training.search import Standing
 from edgeevo.training.sizes import Size, prune, smallest
 
@@ -81,7 +81,15 @@ class Sitting:
         evaluator = self.counting or evaluator
         front = _front_of(start) if isinstance(learner, NeatLearner) else None
         self.seed, history = start.origin.seed or 0, list(start.history)
-        self.judge = Judge(task, start.wiring, self.seed, evaluator, frugal=frugal, front=front)
+        self.judge = Judge(
+            task,
+            start.wiring,
+            self.seed,
+            evaluator,
+            frugal=frugal,
+            front=front,
+            worst=worst_share(start.method),
+        )
         self.course = Course(
             learner, evaluator, self.judge, clock, history, not frugal, start.census
         )

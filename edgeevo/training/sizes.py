@@ -3,8 +3,6 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from edgeevo.core.arrays import Doubles, Seeds
 from edgeevo.core.batch import Networks
 from edgeevo.core.errors import InputError
@@ -13,6 +11,7 @@ from edgeevo.core.streams import Purpose, derive
 from edgeevo.methods.learner import PLANT_LINKS
 from edgeevo.methods.neat.learner import NeatLearner
 from edgeevo.methods.neat.pruning import Pruner
+from edgeevo.methods.worst import mean_of_worst
 from edgeevo.sim.lanes import Lanes
 from edgeevo.training.judge import Judge
 from edgeevo.training.search import Standing
@@ -68,7 +67,7 @@ def prune(standing: Standing, learner: NeatLearner, judge: Judge, seed: int) -> 
             raise _SpentError
         played = judge.play(networks, starts)
         left -= played.steps.sum()
-        return np.mean(played.returns.reshape(networks.size, -1), axis=1)  # type: ignore[no-any-return]
+        return mean_of_worst(played.returns.reshape(networks.size, -1), judge.worst)
 
     key = derive(seed, Purpose.SEARCH, 0, 1)
     pruner = Pruner(trial, learner.settings, key, tally.first_score or 0.0, task.is_random)

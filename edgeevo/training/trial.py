@@ -24,7 +24,7 @@ from edgeevo.sim.survey import wiring_for
 from edgeevo.sim.task import Task
 from edgeevo.training.budget import Budget
 from edgeevo.training.course import Clock, Course
-from edgeevo.training.judge import CANDIDATES, Judge
+from edgeevo.training.judge import CANDIDATES, Judge, worst_share
 from edgeevo.training.search import Standing
 
 MILESTONES = np.geomspace(1e-3, 1, 13)  # as shares of the budget
@@ -58,7 +58,7 @@ def run_trial(task: Task, method: Method, seed: int, budget: Budget, test: Task)
         origin = origin_of(task, method.name, seed)
         clock = Clock(now=time.thread_time)
         learner = method.learner(task, seed)
-        judge = Judge(task, learner.wiring, seed, lanes)
+        judge = Judge(task, learner.wiring, seed, lanes, worst=worst_share(method))
         course, curve = Course(learner, lanes, judge, clock, []), []
         for standing, unjudged in _at_milestones(_moments(course), task, budget):
             best = standing.champion

@@ -360,3 +360,30 @@ def test_training_needs_no_writable_folder_for_its_cache(tmp_path):
     )
     score, cache = done.stdout.split()
     assert float(score) > 490 and cache == "None", done.stderr
+
+
+def gamble():
+    """A bold step earns more on average, but loses much in one episode of five."""
+
+    def step(unlucky, stake, p, random):
+        return unlucky, stake * (-3.0 if unlucky else 1.5), False
+
+    return ee.Task(
+        lambda p, random: random.random() < 0.2,
+        step,
+        observe=lambda unlucky, p: 0.0,
+        action=ee.Continuous(0, 1),
+        max_steps=1,
+    )
+
+
+def test_ranking_by_the_worst_episodes_picks_the_safe_arm(tmp_path):
+    task = gamble()
+    bold = ee.train(task, ee.Neat(population=30, episodes=32), generations=10)
+    ee.train(task, ee.Neat(population=30, episodes=32, worst=0.25), generations=5, out=tmp_path)
+    safe = ee.resume(tmp_path, task, generations=10)
+    assert bold.champion.act([0.0])[0] > 0.99 and safe.champion.act([0.0])[0] < 0.01
+    assert safe.returns[-960:].std() < bold.returns[-960:].std() / 2  # the population too
+    for settings in {"selection": "softmax"}, {"episodes": 3}:
+        with pytest.raises(ee.InputError):
+            ee.Neat(worst=0.25, **settings)

@@ -9,6 +9,7 @@ import numpy as np
 from edgeevo.core import limits
 from edgeevo.core.arrays import Doubles, Indices, Ints, Seeds
 from edgeevo.core.batch import Networks
+from edgeevo.core.errors import InputError
 from edgeevo.core.limits import require_within
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Wiring
@@ -16,8 +17,16 @@ from edgeevo.core.streams import Purpose, derive, seeds, seeds_at
 from edgeevo.methods.learner import Arrays, Generation
 from edgeevo.methods.neat.breeding import Breeding
 from edgeevo.methods.neat.population import Population
-from edgeevo.methods.online import Outcome, Selecting, Supplied, Supply, play_generation
+from edgeevo.methods.online import (
+    Outcome,
+    Selecting,
+    Supplied,
+    Supply,
+    play_equally,
+    play_generation,
+)
 from edgeevo.methods.starting import Starting, restored, stored
+from edgeevo.methods.worst import Cautious, mean_of_worst
 from edgeevo.sim.evaluator import Evaluator
 from edgeevo.sim.lesson import Tutor
 from edgeevo.sim.survey import wiring_for
@@ -27,7 +36,7 @@ FEWEST_EPISODES, FEWEST_ONLINE, MOST_EPISODES = 2, 8, 32
 
 
 @dataclass(frozen=True, kw_only=True)
-class Neat(Selecting, Breeding, Starting):
+class Neat(Cautious, Selecting, Breeding, Starting):
     """Evolve the weights and the shape of a network."""
 
     name: ClassVar[str] = "neat"
@@ -43,9 +52,17 @@ class Neat(Selecting, Breeding, Starting):
         Breeding.__post_init__(self)
         Selecting.__post_init__(self)
         Starting.__post_init__(self)
+        Cautious.__post_init__(self)
+        if self.worst < 1 and (self.selection != "equal" or self.name != Neat.name):
+            raise InputError(
+                "Only neat with --selection equal plays every network alike, as --worst needs. "
+                "A frugal run must state that selection."
+            )
         require_within("pruning", self.pruning, 0, 1000)
         if self.episodes is not None:
-            require_within("episodes", self.episodes, 1, limits.EPISODES // self.population)
+            require_within(
+                "episodes", self.episodes, self.enough(1), limits.EPISODES // self.population
+            )
 
     def learner(self, task: Task, seed: int, wiring: Wiring | None = None) -> "NeatLearner":
         start = self.start_for(task, wiring)
@@ -77,9 +94,9 @@ class NeatLearner:
         self.settings, self.task, self.wiring = settings, task, wiring
         self.population = Population(wiring.inputs, wiring.action.outputs, settings, seed=seed)
         usual = FEWEST_EPISODES if settings.selection == "equal" else FEWEST_ONLINE
-        self._fewest = settings.episodes or (usual if task.is_random else 1)
+        self._fewest = settings.episodes or (settings.enough(usual) if task.is_random else 1)
         self.episodes = self._fewest
-        self._noise = math.nan  # of the last generation's returns
+        self._noise = math.nan  # of the last generation's returns, for on-line selection
         self._key = derive(seed, Purpose.TRAINING)
         self._selection_key = derive(seed, Purpose.SELECTION)
         self._begin(start)
@@ -98,7 +115,10 @@ class NeatLearner:
             return Supplied(played.returns, played.steps, np.zeros(len(players), np.bool_))
 
         outcome = self.play(supply, evaluator)
-        self.population.tell(outcome.fitness)
+        fitness, worst = outcome.fitness, self.settings.worst
+        if worst < 1:
+            fitness = mean_of_worst(outcome.returns.reshape(self.episodes, -1).T, worst)
+        self.population.tell(fitness)
         return Generation(outcome.returns, outcome.steps)
 
     def turns(self) -> Turns:
@@ -107,6 +127,9 @@ class NeatLearner:
 
     def play(self, supply: Supply, evaluator: Evaluator) -> Outcome:
         count = self.settings.population
+        if self.settings.selection == "equal":
+            self._outcome = play_equally(supply, count, self.episodes)
+            return self._outcome
         self._outcome = play_generation(
             self.settings,
             supply,
@@ -137,7 +160,7 @@ class NeatLearner:
     def _ranking_noise(self) -> float:
         """A start that is hard for all alike changes no ranking, so it is not counted."""
         if self.settings.selection != "equal" or self.settings.own_starts:
-            return self._noise
+            return self._outcome.noise
         returns: Doubles = self._outcome.returns.reshape(self.episodes, -1)
         parents = max(2, int(self.settings.survival * self.settings.population))
         best = returns[:, returns.sum(axis=0).argsort(kind="stable")[-parents:]]

@@ -31,9 +31,29 @@ class Outcome(NamedTuple):
     fitness: Doubles  # [network]: NaN for one that diverged, or never played
     played: Ints  # [network]
     order: Ints  # the episodes that count, as indices into all those supplied
-    returns: Doubles  # of those, in that order
+    players: Ints  # of those, in that order
+    returns: Doubles  # likewise
     steps: int
-    noise: float  # the deviation of a good network's returns
+
+    @property
+    def noise(self) -> float:
+        """The deviation of a good network's returns."""
+        count = len(self.played)
+        deviations = self.returns - _averages(self.players, self.returns, self.played)[self.players]
+        squares = np.bincount(self.players, deviations**2, count)
+        good = np.argsort(-np.nan_to_num(self.fitness, nan=WORST), kind="stable")[: count // 5 + 1]
+        return float(np.sqrt(squares[good].sum() / max(1, (self.played[good] - 1).clip(0).sum())))
+
+
+def _averages(players: Ints, returns: Doubles, played: Ints) -> Doubles:
+    return np.bincount(players, returns, len(played)) / np.where(played, played, np.nan)
+
+
+def play_equally(supply: Supply, count: int, each: int) -> Outcome:
+    """Every network plays once, and then every one again."""
+    played = np.full(count, each)
+    order = np.arange(count * each).reshape(count, each).T.ravel()
+    return _outcome(supply(played), order, order // each, played)
 
 
 def play_generation(
@@ -46,12 +66,10 @@ def play_generation(
     noise: float | None = None,
     look_ahead: bool = True,
 ) -> Outcome:
-    """Share `total` episodes among `count` networks. `noise` is that of the last generation."""
+    """Share `total` episodes unequally among `count` networks. `noise` is the last generation's."""
     shelf = _Shelf(supply, count)
-    if not settings.is_online:
-        turns = np.arange(total) % count
-        if settings.selection == "uniform":
-            turns = (count * fractions(key, total)).astype(np.int64)
+    if settings.selection == "uniform":
+        turns = (count * fractions(key, total)).astype(np.int64)
         shelf.add(np.bincount(turns, minlength=count))
         order = np.empty(total, np.int64)
         order[turns.argsort(kind="stable")] = np.arange(total)
@@ -119,12 +137,14 @@ class _Shelf:
         return Stock(first, queue, self.episodes.returns, self.episodes.diverged)
 
     def outcome(self, order: Ints) -> Outcome:
-        owner, returns, count = self._owner[order], self.episodes.returns[order], len(self.counts)
-        played = np.bincount(owner, minlength=count)
-        fitness = np.bincount(owner, returns, count) / np.where(played, played, np.nan)
-        squares = np.bincount(owner, (returns - fitness[owner]) ** 2, count)
-        fitness[owner[self.episodes.diverged[order]]] = np.nan
-        good = np.argsort(-np.nan_to_num(fitness, nan=WORST), kind="stable")[: count // 5 + 1]
-        noise = np.sqrt(squares[good].sum() / max(1, (played[good] - 1).clip(0).sum()))
-        steps = int(self.episodes.steps[order].sum())
-        return Outcome(fitness, played, order, returns, steps, float(noise))
+        players = self._owner[order]
+        return _outcome(
+            self.episodes, order, players, np.bincount(players, minlength=len(self.counts))
+        )
+
+
+def _outcome(episodes: Supplied, order: Ints, players: Ints, played: Ints) -> Outcome:
+    returns = episodes.returns[order]
+    fitness = _averages(players, returns, played)
+    fitness[players[episodes.diverged[order]]] = np.nan
+    return Outcome(fitness, played, order, players, returns, int(episodes.steps[order].sum()))
