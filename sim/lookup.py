@@ -12,6 +12,7 @@ from edgeevo.core.batch import Networks, Stages
 from edgeevo.core.block import Block, new_block
 from edgeevo.core.forward import choose, grid_cell
 from edgeevo.core.jit import inline, kernel
+from edgeevo.core.signal_path import derive
 from edgeevo.core.vectors import LANES, new_rows, store
 from edgeevo.sim import td
 from edgeevo.sim.plant_template import RUNNING, STATUS
@@ -27,7 +28,6 @@ class Slate(NamedTuple):
     block: Block  # with no links: it holds the actions' values
     ahead: Block  # and those of the next observation
     facts: Singles  # as in `td.Pupils`
-    error: Singles  # [1, lane]
     cells: Singles  # [grid, lane]
     next_cells: Singles
     trace: Singles  # [weight]
@@ -41,7 +41,7 @@ def practise_lookups(job: Practice, unlinked: Networks) -> None:
     block = new_block(job.stages, unlinked, np.zeros(1, np.int32))
     words, seats = new_words(job.plant), np.zeros((2, LANES), np.int64)
     grids, size = len(job.stages.grids), networks.inputs * block.outputs
-    rows = new_rows(td.FACTS), new_rows(1), new_rows(grids), new_rows(grids)
+    rows = new_rows(td.FACTS), new_rows(grids), new_rows(grids)
     slate = Slate(
         block, td.twin(block), *rows, np.zeros(size, np.float32), np.zeros(size, np.int64)
     )
@@ -61,7 +61,7 @@ def practise_lookups(job: Practice, unlinked: Networks) -> None:
 
 @inline
 def play(job: Practice, slate: Slate, words: Words, seats: Ints, table: Singles) -> None:
-    block, ahead, facts, error, cells, next_cells, trace, traced = slate
+    block, ahead, facts, cells, next_cells, trace, traced = slate
     stages, alive = job.stages, 0
     begin(job, block, facts, words, 0, seats[EPISODE, 0])
     locate(stages, block, cells)
@@ -72,7 +72,7 @@ def play(job: Practice, slate: Slate, words: Words, seats: Ints, table: Singles)
         locate(stages, block, next_cells)
         look_up(stages, ahead, table, next_cells)
         plan(job, ahead, facts, words, 1)
-        store(error, 0, td.td_error(stages, block, ahead, facts, job.lesson.rule))
+        store(facts, td.DESCENT, td.descent(stages, block, ahead, facts, job.lesson.rule))
 
         alive = fade(trace, traced, alive, facts[td.DECAY, 0])
         row = (int(block.action[0, 0]) - stages.start) * block.inputs
@@ -82,9 +82,9 @@ def play(job: Practice, slate: Slate, words: Words, seats: Ints, table: Singles)
                 traced[alive] = index
                 alive += 1
             trace[index] = 1  # replacing traces: a cell visited again and again gains no more
-        step = facts[td.RATE, 0] * error[0, 0] / np.float32(len(cells))
+        step = facts[td.DESCENT, 0] / np.float32(len(cells))
         for index in traced[:alive]:
-            table[index] += step * trace[index]
+            table[index] -= step * trace[index]
         cells, next_cells = next_cells, cells
     fade(trace, traced, alive, 0.0)
     record(job.plant, block, words, 0, job.played, seats[EPISODE, 0])
@@ -94,6 +94,7 @@ def play(job: Practice, slate: Slate, words: Words, seats: Ints, table: Singles)
 def locate(stages: Stages, block: Block, cells: Singles) -> None:
     for index in range(stages.observations):
         block.fault[0, 0] += block.observation[index, 0] * np.float32(0)
+    derive(stages, block)
     for grid in range(len(cells)):
         store(cells, grid, grid_cell(stages, block, grid) + stages.grids[grid, 2])
 

@@ -14,16 +14,18 @@ from edgeevo.core.block import Block, copy_lane, new_block
 from edgeevo.core.forward import choose, decide, propagate, remember, sense
 from edgeevo.core.jit import inline, kernel
 from edgeevo.core.maths import from_bits
+from edgeevo.core.signal_path import carry, derive
 from edgeevo.core.stages import Wiring
 from edgeevo.core.vectors import LANES, store
 from edgeevo.sim import plant_template, td
-from edgeevo.sim.compiled_plant import PlantHandle, call_advance, call_begin
+from edgeevo.sim.compiled_plant import PlantHandle, call_advance
 from edgeevo.sim.evaluator import Episodes, Transitions
 from edgeevo.sim.exploration import exploration_draw, explore
-from edgeevo.sim.holdings import Folding, copy_out, fold, follow
+from edgeevo.sim.holdings import Folding, copy_in, copy_out, fold, follow
 from edgeevo.sim.lesson import Learned, Lesson
 from edgeevo.sim.plant_template import AGE, RUNNING, SEED, STATUS, TERMINATED
 from edgeevo.sim.rollout import STOP, move_lane, new_words, record, take_number
+from edgeevo.sim.rollout import begin as begin_episode
 from edgeevo.sim.td import DECAY, EXPLORATION, NEXT_ACTION, ONWARD, RATE, REWARD, Pupils
 
 
@@ -72,9 +74,14 @@ COURSE, EPISODE = range(2)  # rows of `seats`
 
 
 def practise_blocks(job: Practice) -> None:
+    lesson, learning = job.lesson, len(job.learned.weights) > 0
+    if job.networks.size == len(lesson.players) == 1 and (learning or len(lesson.seeds) > 1):
+        from edgeevo.sim.solo import practise_solo  # it takes its steps from this module
+
+        practise_solo(job)
+        return
     # A trace goes on changing the weights of cells that a lane has left.
-    wanted = len(job.learned.weights) > 0 and job.lesson.rule.trace == 0
-    stages, networks, folding = fold(job.stages, job.networks, wanted)
+    stages, networks, folding = fold(job.stages, job.networks, learning and lesson.rule.trace == 0)
     _practise_blocks(job._replace(stages=stages, networks=networks), folding)
 
 
@@ -99,13 +106,14 @@ def practise_block(
     lesson, learning, busy, ended = job.lesson, len(job.learned.weights) > 0, 0, 1
     while not job.signals[STOP]:
         while busy < LANES and waiting < last:
-            td.enrol(block, pupils, busy, job.networks, lesson.players[waiting])
+            copy_in(block, pupils.own, busy, pupils.folding, job.networks, lesson.players[waiting])
             seats[COURSE, busy], seats[EPISODE, busy] = waiting, lesson.first[waiting]
             begin(job, block, pupils.facts, words, busy, lesson.first[waiting])
             busy, waiting = busy + 1, waiting + 1
         if not busy:
             return
-        if ended:
+        if ended and len(pupils.own.held):  # new episodes must take up their cells
+            derive(job.stages, block)
             follow(pupils.folding.stages, block, pupils.own, busy)
         decide(job.stages, block)
         remember(block)
@@ -128,8 +136,7 @@ def practise_block(
 def begin(
     job: Practice, block: Block, facts: Singles, words: Words, lane: int, episode: int
 ) -> None:
-    seed = job.lesson.seeds[episode]
-    call_begin(job.plant.begin, (words, block.observation, lane, seed, job.plant.parameters))
+    begin_episode(job.plant, block, words, lane, job.lesson.seeds[episode])
     facts[RATE, lane] = job.lesson.rate[episode]
     facts[EXPLORATION, lane] = job.lesson.exploration[episode]
     if len(job.log.rewards):
@@ -152,6 +159,7 @@ def act(job: Practice, block: Block, facts: Singles, words: Words, seats: Ints, 
         on_policy = (age > 0) & (rule.sarsa | (block.action[0, lane] == greedy))
         facts[DECAY, lane] = rule.discount * rule.trace * on_policy
 
+    carry(job.stages, block)
     arguments = words, block.observation, block.action, busy, job.plant.max_steps
     ended: int = call_advance(job.plant.advance, arguments)
 

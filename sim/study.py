@@ -2,27 +2,52 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from edgeevo.core.arrays import Indices, Ints, Singles
 from edgeevo.core.batch import Networks, Stages
 from edgeevo.core.block import Block, new_block
 from edgeevo.core.forward import propagate, sense
 from edgeevo.core.jit import inline, kernel
+from edgeevo.core.stages import Wiring
+from edgeevo.core.tracing import signals_over
 from edgeevo.core.vectors import LANES, spread, store
 from edgeevo.sim import td
 from edgeevo.sim.evaluator import Transitions
-from edgeevo.sim.holdings import Folding, copy_out, fold
+from edgeevo.sim.holdings import Folding, copy_in, copy_out, fold
 from edgeevo.sim.lesson import Learned, Rule
-from edgeevo.sim.plant_template import TERMINATED
+from edgeevo.sim.plant_template import RUNNING, TERMINATED
 from edgeevo.sim.rollout import STOP, take_number
 
 
+def with_signals(wiring: Wiring, saved: Transitions) -> Transitions:
+    """Whole episodes, with all of the wiring's signals in place of their observations."""
+    if not wiring.derived:
+        return saved
+    ends = np.flatnonzero(saved.status != RUNNING) + 1
+    lengths = np.diff(ends, prepend=0)
+    signals = np.empty((len(saved.status), len(wiring.signals)), np.float32)
+    sizes = np.frexp(lengths)[1]  # episodes are padded to the longest of their own size
+    for size in np.unique(sizes):
+        end, length = ends[sizes == size, None], lengths[sizes == size, None]
+        rows = end - length + np.arange(length.max())
+        padded = np.minimum(rows, end - 1)
+        followed = signals_over(wiring, saved.observations[padded], saved.actions[padded])
+        signals[rows[rows < end]] = followed[rows < end]
+    return saved._replace(observations=signals)
+
+
 class Study(NamedTuple):
-    """Every one of the `players` learns from the same rows, in the same order."""
+    """Every one of the `players` learns from the same rows, in the same order.
+
+    The rows need not follow one another. So the rule has no traces and is not Sarsa, and the stages
+    have no signal path: the transitions hold its signals.
+    """
 
     stages: Stages
     networks: Networks
     players: Indices
-    rule: Rule  # with no traces, and not Sarsa: the rows need not follow one another
+    rule: Rule
     transitions: Transitions
     rows: Ints
     rate: Singles  # for each of the rows
@@ -45,7 +70,7 @@ def _study_blocks(job: Study, folding: Folding) -> None:
         block = new_block(job.stages, job.networks, players)
         pupils = td.new_pupils(block, job.rule, folding, job.networks, players)
         for lane, player in enumerate(players):
-            td.enrol(block, pupils, lane, job.networks, player)
+            copy_in(block, pupils.own, lane, folding, job.networks, player)
         study_block(job, block, pupils)
         for lane, player in enumerate(players):
             into = job.learned.weights[job.learned.first[first + lane] :]

@@ -14,7 +14,6 @@ from edgeevo.core.vectors import Vector, load, new_rows, spread, store, where
 from edgeevo.sim.holdings import (
     Folding,
     Holdings,
-    copy_in,
     if_present,
     move_holdings,
     mute_movers,
@@ -24,7 +23,7 @@ from edgeevo.sim.holdings import (
 from edgeevo.sim.lesson import Rule
 
 # Rows of `Pupils.facts`, about each lane's current step.
-RATE, EXPLORATION, REWARD, ONWARD, DECAY, NEXT_ACTION, FACTS = range(7)
+RATE, EXPLORATION, REWARD, ONWARD, DECAY, NEXT_ACTION, DESCENT, FACTS = range(8)
 
 
 class Pupils(NamedTuple):
@@ -70,11 +69,6 @@ def new_pupils(
 
 
 @inline
-def enrol(block: Block, pupils: Pupils, lane: int, networks: Networks, network: int) -> None:
-    copy_in(block, pupils.own, lane, pupils.folding, networks, network)
-
-
-@inline
 def move_pupil(pupils: Pupils, lane: int, to: int) -> None:
     """As `move_lane` does for the block."""
     move_holdings(pupils.own, lane, to)
@@ -92,60 +86,70 @@ def output_for(stages: Stages, block: Block, action: Vector) -> Vector:
 
 
 @inline
-def td_error(stages: Stages, block: Block, ahead: Block, facts: Singles, rule: Rule) -> Vector:
-    """In units of the outputs. The best next action is the best of those allowed."""
+def descent(stages: Stages, block: Block, ahead: Block, facts: Singles, rule: Rule) -> Vector:
+    """The step size times how far the taken action's output is above its target.
+
+    Both blocks have been propagated. The best next action is the best of those allowed.
+    """
     best = choose(stages, ahead)[1]
     onward = best * stages.sign
     if rule.sarsa:
         onward = output_for(stages, ahead, load(facts, NEXT_ACTION))
     onward = where(best > -INFINITY, onward, output_for(stages, ahead, spread(stages.safe)))
     target = load(facts, REWARD) / rule.scale + load(facts, ONWARD) * onward
-    return target - output_for(stages, block, load(block.action, 0))
+    return load(facts, RATE) * (output_for(stages, block, load(block.action, 0)) - target)
 
 
 @inline
 def learn(stages: Stages, block: Block, pupils: Pupils, rule: Rule) -> None:
-    """Move the taken action's output toward its target. Both blocks have been propagated."""
-    error = td_error(stages, block, pupils.ahead, pupils.facts, rule)
-    descent, nodes = load(pupils.facts, RATE) * error * -1.0, len(block.bias)
+    """Move the taken action's output toward its target."""
+    store(pupils.facts, DESCENT, descent(stages, block, pupils.ahead, pupils.facts, rule))
     backpropagate(stages, block, pupils.slope)
-    # A lane that lacks a node has no slope there, so biases need no mask.
-    for node in range(nodes if len(pupils.trace) else 0):
-        slope = load(pupils.slope, node)
-        store(block.bias, node, load(block.bias, node) - descent * traced(pupils, node, slope))
-        for link in range(block.first[node], block.first[node + 1]):
-            gradient = slope * load(block.value, block.source[link])
-            lessen(block, link, descent * traced(pupils, nodes + link, gradient))
-    if not len(pupils.trace):
-        for node in range(nodes):
-            store(pupils.slope, node, descent * load(pupils.slope, node))
-        nudge_links(block, pupils)
+    if len(pupils.trace):
+        descend_traces(block, pupils)
+    else:
+        descend(block, pupils)
 
 
 @inline
-def nudge_links(block: Block, pupils: Pupils) -> None:
+def descend(block: Block, pupils: Pupils) -> None:
+    nudges = pupils.slope
     mute_movers(pupils.folding.stages, block, pupils.own)
     for node in range(len(block.bias)):
-        store(block.bias, node, load(block.bias, node) - load(pupils.slope, node))
+        store(nudges, node, load(pupils.facts, DESCENT) * load(nudges, node))
+        # A lane that lacks a node has no slope there, so its bias stays 0.
+        store(block.bias, node, load(block.bias, node) - load(nudges, node))
         for link in range(np.uint32(block.first[node]), np.uint32(block.first[node + 1])):
-            lessen(block, link, load(pupils.slope, node) * load(block.value, block.source[link]))
-    nudge_movers(pupils.folding.stages, block, pupils.own, pupils.slope)
+            lessen(block.weight, link, load(nudges, node) * load(block.value, block.source[link]))
+    nudge_movers(pupils.folding.stages, block, pupils.own, nudges)
 
 
 @inline
-def lessen(block: Block, link: int, amount: Vector) -> None:
+def descend_traces(block: Block, pupils: Pupils) -> None:
+    facts, nodes = pupils.facts, len(block.bias)
+    for node in range(nodes):
+        trace = traced(pupils.trace, node, load(facts, DECAY), load(pupils.slope, node))
+        store(block.bias, node, load(block.bias, node) - load(facts, DESCENT) * trace)
+        for link in range(block.first[node], block.first[node + 1]):
+            gradient = load(pupils.slope, node) * load(block.value, block.source[link])
+            trace = traced(pupils.trace, nodes + link, load(facts, DECAY), gradient)
+            lessen(block.weight, link, load(facts, DESCENT) * trace)
+
+
+@inline
+def lessen(weights: Singles, row: int, amount: Vector) -> None:
     """Only where a lane has the link, or it would grow its neighbours' too."""
-    weight = load(block.weight, link)
-    store(block.weight, link, weight - if_present(weight, amount))
+    weight = load(weights, row)
+    store(weights, row, weight - if_present(weight, amount))
 
 
 @inline
-def traced(pupils: Pupils, gene: int, gradient: Vector) -> Vector:
-    """Add a gradient to the decayed trace of a bias or, counting on from those, of a link."""
-    gradient += load(pupils.facts, DECAY) * load(pupils.trace, gene)
+def traced(traces: Singles, row: int, decay: Vector, gradient: Vector) -> Vector:
+    """Add a gradient to its decayed trace."""
+    gradient += decay * load(traces, row)
     # A trace that faded into denormals would slow every later step.
     gradient = where(gradient * gradient > 1e-30, gradient, 0.0)
-    store(pupils.trace, gene, gradient)
+    store(traces, row, gradient)
     return gradient
 
 

@@ -15,6 +15,7 @@ from edgeevo.methods.values import Learning
 from edgeevo.sim.evaluator import Episodes, Evaluator, Transitions
 from edgeevo.sim.lanes import Lanes
 from edgeevo.sim.lesson import DIVERGED, Learned, Lesson, Rule, Tutor
+from edgeevo.sim.study import with_signals
 from edgeevo.sim.task import Task
 
 
@@ -35,6 +36,7 @@ class Lifetimes:
         self._evaluator, self._task, self._wiring, self._born = evaluator, task, wiring, born
         self._settings, self._rule, self._turns, self._record = settings, rule, turns, record
         self._tutor = evaluator if isinstance(evaluator, Tutor) and not learn_after else None
+        self._studying = wiring.over_signals(wiring.action) if wiring.derived else wiring
         self._host = evaluator if isinstance(evaluator, Lanes) else Lanes(threads=1)
         # A network's weights are its biases and then its links', as in `Learned`.
         self._first = (born.first_node + born.first_link).astype(np.int64)
@@ -88,18 +90,19 @@ class Lifetimes:
         """Each network from its own episode, last step first, which carries rewards back."""
         assert played.transitions
         networks, parts = self._networks(self._latest), []
+        saved = with_signals(self._wiring, played.transitions)
         for episode, end in enumerate((played.steps + 1).cumsum()):
             rows = end - 2 - np.arange(played.steps[episode])
             rates, player = np.full(len(rows), rate[episode]), who[episode : episode + 1]
-            job = self._wiring, networks, player, self._rule, played.transitions, rows, rates
+            job = self._studying, networks, player, self._rule, saved, rows, rates
             parts.append(self._host.study(*job).weights)
         return Learned(np.cumsum([0, *map(len, parts)]), np.concatenate(parts))
 
     def study(self, who: Indices, saved: Transitions, rows: Ints, rate: Singles) -> None:
-        """Learn from saved transitions, before any episode."""
+        """Learn from what `transitions` gave in earlier generations, before any episode."""
         networks = self._networks(self._latest)
         self._adopt(
-            who, self._host.study(self._wiring, networks, who, self._rule, saved, rows, rate)
+            who, self._host.study(self._studying, networks, who, self._rule, saved, rows, rate)
         )
         self._at_birth = self._latest.copy()
 
@@ -125,12 +128,8 @@ class Lifetimes:
         return self._networks(np.nan_to_num(weights).clip(-DIVERGED, DIVERGED))
 
     def transitions(self, order: Ints) -> Transitions:
-        """Those of the episodes that count, in the order given."""
-        steps, first, rows = (
-            np.zeros(self._supplied, np.int64),
-            np.zeros(self._supplied, np.int64),
-            0,
-        )
+        """Those of the episodes that count, in the order given, with all their signals."""
+        (steps, first), rows = np.zeros((2, self._supplied), np.int64), 0
         for indices, played in self._met:
             steps[indices] = played.steps + 1
             first[indices] = rows + steps[indices].cumsum() - steps[indices]
@@ -138,7 +137,7 @@ class Lifetimes:
         everything = Transitions.join(
             [played.transitions for _, played in self._met if played.transitions]
         )
-        return everything.rows(ragged(first[order], steps[order]))
+        return with_signals(self._wiring, everything.rows(ragged(first[order], steps[order])))
 
     def _copy(self, learned: Learned, entries: Ints, who: Indices, into: Singles) -> None:
         sizes = self._first[who + 1] - self._first[who]

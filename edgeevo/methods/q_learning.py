@@ -14,12 +14,12 @@ from edgeevo.core.stages import Wiring
 from edgeevo.core.streams import Purpose, derive, seeds
 from edgeevo.methods.dense import Activation, Dense, checked_layers
 from edgeevo.methods.learner import Arrays, Generation
-from edgeevo.methods.starting import scale_to_learn_on
+from edgeevo.methods.stepwise import on_this_host
 from edgeevo.methods.tiles import tiled
-from edgeevo.methods.values import Learning, choosing_by, input_energy
-from edgeevo.sim.compiled_plant import compile_plant
+from edgeevo.methods.values import Learning, choosing_by, input_energy, scale_of
 from edgeevo.sim.evaluator import Evaluator
-from edgeevo.sim.lesson import Lesson, Tutor, has_diverged
+from edgeevo.sim.lesson import Lesson, has_diverged
+from edgeevo.sim.path_plan import PathPlan
 from edgeevo.sim.scoring import require_fit
 from edgeevo.sim.survey import wiring_for
 from edgeevo.sim.task import Task
@@ -38,9 +38,9 @@ class QLearning(Learning):
     sarsa: ClassVar[bool] = False
 
     values: Values | None = None
-    """What holds the values. By default a table of one observation, tiles of up to four."""
+    """What holds the values. By default a table of one input, tiles of up to four."""
     bins: int | None = None
-    """Along each observation, in a table or a tiling. By default the task's own, or a few."""
+    """Along each input, in a table or a tiling. By default the task's own, or a few."""
     tilings: int = 8
     """Shifted grids, for tiles."""
     hidden: tuple[int, ...] = (16,)
@@ -69,7 +69,7 @@ class QLearning(Learning):
             object.__setattr__(self, "from_", str(self.from_))
 
     def values_for(self, task: Task) -> Values:
-        count = len(compile_plant(task).signals)
+        count = len(PathPlan(task).taps)
         usual: Values = "table" if count == 1 else "tiles" if count <= 4 else "network"
         return "network" if self.from_ else self.values or usual
 
@@ -100,6 +100,9 @@ class ValueLearner:
         self.wiring = wiring or wiring_for(task)
         if not settings.from_ or settings.scale:
             self.wiring = choosing_by(self.wiring, self._scale)
+        self._rate = LOOKUP_RATE if settings.rate is None else settings.rate
+        if settings.rate is None and not self._lookup:
+            self._rate = NETWORK_RATE / input_energy(task, self.wiring, settings.discount)
         self._played = self._diverged = 0
         self._slowing = 1.0  # of the step size, after learning has diverged
         self.restart()
@@ -107,7 +110,7 @@ class ValueLearner:
     def _read_start(self, path: str) -> Wiring:
         start = load_policy(path)
         require_fit(start, self.task)
-        self._start, self._scale = start.networks, scale_to_learn_on(start, path, self._scale)
+        self._start, self._scale = start.networks, scale_of(start, path, self._scale)
         return start.wiring
 
     def restart(self) -> None:
@@ -119,19 +122,18 @@ class ValueLearner:
         self._began = self._played
 
     def advance(self, evaluator: Evaluator) -> Generation:
-        if not isinstance(evaluator, Tutor):
-            raise InputError(f"{self._settings.name} learns in every step, which a board cannot.")
         settings, count = self._settings, self._settings.episodes
+        tutor = on_this_host(evaluator, settings.name)
         left = settings.annealed(self._played - self._began + np.arange(count))
         lesson = Lesson(
             settings.rule(self._scale, sarsa=settings.sarsa, lookup=self._lookup),
             np.zeros(1, np.int32),
             np.array([0, count]),
             seeds(derive(self._seed, Purpose.TRAINING), count, self._played),
-            left * np.float32(self._rate()),
+            left * np.float32(self._slowing * self._rate),
             left * np.float32(settings.exploration),
         )
-        played, learned = evaluator.learn(self.task, self.wiring, self._network, lesson)
+        played, learned = tutor.learn(self.task, self.wiring, self._network, lesson)
         self._played += count
         weights, nodes = learned.after(count - 1), len(self._network.bias)
         if len(weights) and has_diverged(weights):
@@ -141,12 +143,6 @@ class ValueLearner:
             self._network = self._network._replace(bias=bias, weight=weights[nodes:].copy())
         steps = int(played.steps.sum())
         return Generation(played.returns, steps, int(ONE_LANE_EFFORT * steps / self.task.cost))
-
-    def _rate(self) -> float:
-        rate = self._settings.rate
-        if rate is None and not self._lookup:
-            rate = NETWORK_RATE / input_energy(self.task, self.wiring, self._settings.discount)
-        return self._slowing * (LOOKUP_RATE if rate is None else rate)
 
     def candidates(self, most: int) -> Networks:
         return self._network

@@ -1,4 +1,4 @@
-"""Tables and tile coding: grids over all of a task's observations."""
+"""Tables and tile coding: grids over all that a task gives its network."""
 
 import math
 
@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from edgeevo.core import limits
 from edgeevo.core.errors import InputError
 from edgeevo.core.stages import Axis, Grid, Scaled, Wiring
-from edgeevo.sim.compiled_plant import compile_plant
+from edgeevo.sim.path_plan import PathPlan
 from edgeevo.sim.survey import wiring_for
 from edgeevo.sim.task import Task
 
@@ -17,13 +17,14 @@ UNBOUNDED_REACH = 1.5  # times what the survey scales to 1
 
 def tiled(task: Task, tilings: int, bins: int | None = None) -> Wiring:
     """One grid is a table. More are shifted by fractions of a cell, and so have a cell more."""
-    signals, wiring = compile_plant(task).signals, wiring_for(task)
+    taps, wiring = PathPlan(task).taps, wiring_for(task)
+    signals = [tap.signal for tap in taps]
     usual = min(10 if tilings > 1 else 24, max(2, round(USUAL_CELLS ** (1 / len(signals)))))
     counts = [bins or signal.bins or usual for signal in signals]
     cells = tilings * math.prod(count + (tilings > 1) for count in counts)
     if cells > limits.INPUTS:
         raise InputError(
-            f"Grids over {len(signals)} observations would have {cells:,} cells, and the limit is "
+            f"Grids over {len(signals)} inputs would have {cells:,} cells, and the limit is "
             f"{limits.INPUTS:,}. Use fewer --bins or --tilings, or --values network."
         )
     ranges = []
@@ -39,7 +40,9 @@ def tiled(task: Task, tilings: int, bins: int | None = None) -> Wiring:
         width = (high - low) / counts[index]
         # Odd multiples, so that the tilings do not all lie along the diagonal (Miller and Glanz).
         shift = (2 * index + 1) * tiling % tilings / tilings
-        return Axis(index, low - shift * width, 1 / width, counts[index] + (tilings > 1))
+        return Axis(
+            taps[index].number, low - shift * width, 1 / width, counts[index] + (tilings > 1)
+        )
 
     grids = (Grid(tuple(axis(n, tiling) for n in range(len(signals)))) for tiling in range(tilings))
     return replace(wiring, features=tuple(grids))

@@ -11,11 +11,13 @@ from msgspec.structs import replace
 from edgeevo.core.arrays import Ints, Singles
 from edgeevo.core.errors import InputError, suggest
 from edgeevo.core.limits import LARGEST, require_within
+from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Choice, Scaled, Wiring
 from edgeevo.core.vectors import LANES
+from edgeevo.methods.starting import scale_to_learn_on
 from edgeevo.sim.lesson import Rule
 from edgeevo.sim.spaces import Discrete
-from edgeevo.sim.survey import SURVEY_STEPS, wander
+from edgeevo.sim.survey import SURVEY_STEPS, surveyed, wander
 from edgeevo.sim.task import Task
 
 Exploring = Literal["epsilon-greedy", "softmax"]
@@ -74,6 +76,12 @@ class Learning:
         return left.clip(0).astype(np.float32)
 
 
+def scale_of(start: Policy, name: str | None, scale: float) -> float:
+    """For a policy that goes on learning. Its signal path has memory, but no gradient to pass."""
+    stateless = Policy(start.wiring.over_signals(start.wiring.action), start.network)
+    return scale_to_learn_on(stateless, name, scale)
+
+
 def choosing_by(wiring: Wiring, scale: float) -> Wiring:
     """With a negative scale, the best action has the lowest output."""
     assert isinstance(wiring.action, Choice)
@@ -97,7 +105,9 @@ def survey_values(task: Task, discount: float) -> ValueSurvey:
 
 def input_energy(task: Task, wiring: Wiring, discount: float) -> float:
     """The mean squared length of the inputs with the bias. A stable step size is below 2 / this."""
-    seen, energy = survey_values(task, discount).observations, 1.0
+    # A second survey is spared where it can be, since an environment's steps are dear.
+    seen = surveyed(task, wiring) if wiring.derived else survey_values(task, discount).observations
+    energy = 1.0
     for feature in wiring.features:
         if isinstance(feature, Scaled):
             clipped = seen[:, feature.observation].clip(feature.low, feature.high)

@@ -21,6 +21,7 @@ from edgeevo.methods.gradient.actors import (
 from edgeevo.methods.gradient.experience import AHEAD, CHOSEN, OUTPUTS, Experience, row_width
 from edgeevo.sim.survey import wiring_for
 
+HOST = ee.Lanes(1)
 SMALL = ee.Dqn(hidden=(16,), replay=4000, update_every=4, learning_rate=0.003)
 
 
@@ -41,7 +42,7 @@ MENU = ee.Task(
 
 def values_after(learner):
     for _ in range(8):
-        learner.advance(None)
+        learner.advance(HOST)
     policy = ee.Policy(learner.wiring, learner.candidates(1).network(0))
     return policy.step([[1.0, 0.0, 0.5]]).values[0]
 
@@ -73,7 +74,7 @@ def test_the_scale_of_the_reward_changes_only_the_unit_of_the_values(pay):
 
 def test_rewards_that_grow_by_many_powers_of_ten_are_followed():
     faint, plain = (SMALL.learner(MENU.with_parameters(pay=pay), 0) for pay in (1e-30, 1.0))
-    faint.advance(None)
+    faint.advance(HOST)
     plain.restore(faint.snapshot())
     assert values_after(plain)[1] > 20
 
@@ -87,7 +88,7 @@ class TestBoth:
     def test_a_reward_that_is_not_finite_is_the_plants_fault(self, method):
         learner = method.learner(MENU.with_parameters(broken=0.01), 0, wiring_for(MENU))
         with pytest.raises(ee.InputError, match="not finite"):
-            learner.advance(None)
+            learner.advance(HOST)
 
     def test_a_gradient_that_overflows_ends_in_advice(self, method):
         usual = wiring_for(MENU)
@@ -99,9 +100,9 @@ class TestBoth:
         task = ee.load_task("cartpole")
 
         def go_on(learner):
-            returns = [learner.advance(None).returns for _ in range(2)]
+            returns = [learner.advance(HOST).returns for _ in range(2)]
             learner.restart()
-            returns += [learner.advance(None).returns for _ in range(2)]
+            returns += [learner.advance(HOST).returns for _ in range(2)]
             return np.concatenate([*returns, learner.candidates(2).weight])
 
         first, second = method.learner(task, 3), method.learner(task, 3)
@@ -137,8 +138,8 @@ def play(task, biases, exploration, steps=20_000):
     wiring = wiring_for(task)
     layout, experience = Dense(wiring.inputs, (), len(biases)), Experience(row_width(wiring), 10**6)
     parameters = np.array([*biases, *[0] * layout.links], np.float32)
-    actors = Actors(task, wiring, layout)
-    actors.begin(derive(0), 16, steps)
+    actors = Actors(wiring, layout)
+    actors.begin(task, derive(0), 16, steps)
     actors.play(parameters, exploration, experience, 10**6)
     rows = np.flatnonzero(experience.rows[:, AHEAD])
     assert len(rows) == actors.steps >= steps

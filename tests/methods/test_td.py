@@ -1,32 +1,24 @@
 """Learning in lanes, against a plain version of the algorithm for one network."""
 
-from dataclasses import replace
-
 import gymnasium
 import numpy as np
 import pytest
-from plain import F, inputs_of, node_values
+from plain import F, inputs_of
+from plain_td import assert_learns_as_plainly, lesson_for, random_table, weights_of, with_weights
 from samples import random_network
 
 import edgeevo as ee
 from edgeevo.core.batch import gather
 from edgeevo.core.stages import Axis, Grid, Wiring
-from edgeevo.core.streams import Stream, seeds
+from edgeevo.core.streams import seeds
+from edgeevo.methods.dense import Dense
 from edgeevo.methods.tiles import tiled
 from edgeevo.methods.values import choosing_by
 from edgeevo.sim.evaluator import Transitions
-from edgeevo.sim.exploration import OWN_STREAM
-from edgeevo.sim.lesson import Lesson, Rule
+from edgeevo.sim.lesson import Rule
 from edgeevo.sim.plant import Plant
 from edgeevo.sim.plant_template import RUNNING, TERMINATED
 from edgeevo.sim.survey import wiring_for
-
-SLOPES = {
-    "identity": lambda y: F(1),
-    "relu": lambda y: F(y > 0),
-    "tanh": lambda y: F(1) - y * y,
-    "sigmoid": lambda y: y * (F(1) - y),
-}
 
 
 def start_walk(p, random):
@@ -51,96 +43,6 @@ WALK = ee.Task(
 )
 
 
-def weights_of(network):
-    return np.concatenate([network.bias, network.weight])
-
-
-def with_weights(network, weights):
-    return replace(network, bias=weights[: network.size], weight=weights[network.size :])
-
-
-def plain_gradient(network, inputs, values, output, factor=1):
-    slope, rows = np.zeros(network.size, F), [*inputs, *values]
-    slope[network.hidden + output] = 1
-    for node in reversed(range(network.size)):
-        slope[node] *= SLOPES[network.activations[node]](values[node])
-        for link in np.flatnonzero((network.target == node) & (network.source >= network.inputs)):
-            slope[network.source[link] - network.inputs] += slope[node] * network.weight[link]
-    slope, pairs = factor * slope, zip(network.target, network.source, strict=True)
-    return np.array([*slope, *(slope[target] * rows[source] for target, source in pairs)], F)
-
-
-def plain_choice(outputs, observation, stage, rule, amount, seed, age):
-    """The greedy action's index, and that of the action to take."""
-    allowed = [k for k in range(stage.count) if not stage.mask or observation[stage.mask[k]] > 0]
-    greedy = (min if rule.scale < 0 else max)(allowed, key=lambda k: outputs[k])
-    draw = Stream(seed ^ int(OWN_STREAM), age).random()
-    if rule.softmax:
-        odds = np.exp([float(outputs[k] - outputs[greedy]) * rule.scale / amount for k in allowed])
-        return greedy, allowed[np.searchsorted(odds.cumsum(), draw * odds.sum(), "right")]
-    return greedy, allowed[int(draw / amount * len(allowed))] if draw < amount else greedy
-
-
-def plain_episode(task, wiring, network, rule, seed, rate, amount):
-    def look(observation):
-        inputs = inputs_of(wiring, observation)
-        return inputs, node_values(network, inputs, [0] * network.size)
-
-    plant, stage, trace, planned, age = Plant(task), wiring.action, 0, None, 0
-    plant.start(seed, tag=0)
-    while plant.tags:
-        seen = plant.observations[0]
-        inputs, values = look(seen)
-        outputs = values[network.hidden :]
-        greedy, action = plain_choice(outputs, seen, stage, rule, amount, seed, age)
-        action = planned if rule.sarsa and age else action
-        step, age = plant.step([stage.start + action]), age + 1
-        ahead = look(step.observations[0])[1][network.hidden :]
-        best, planned = plain_choice(ahead, step.observations[0], stage, rule, amount, seed, age)
-        onward = (
-            F(0 if step.terminated[0] else rule.discount) * ahead[planned if rule.sarsa else best]
-        )
-        error = F(step.rewards[0]) / F(rule.scale) + onward - outputs[action]
-        decay = F(rule.discount * rule.trace * (rule.sarsa or action == greedy))
-        gradient = plain_gradient(network, inputs, values, action)
-        if rule.lookup:
-            gradient[: network.size] = 0
-            trace = np.maximum(gradient, decay * trace * (decay * trace >= 1e-3))
-            change = rate * error / F(len(wiring.features)) * trace
-        elif rule.trace:
-            trace = gradient + decay * trace
-            change = rate * error * trace
-        else:
-            change = plain_gradient(network, inputs, values, action, rate * error)
-        network = with_weights(network, weights_of(network) + change)
-    return network, step.returns[0]
-
-
-def lesson_for(rule, courses, episodes, rate=0.05, exploration=0.3):
-    count = courses * episodes
-    return Lesson(
-        rule,
-        np.arange(courses, dtype=np.int32),
-        np.arange(courses + 1) * episodes,
-        seeds(5, count),
-        np.tile(np.linspace(rate, rate / 2, episodes, dtype=F), courses),
-        np.full(count, exploration, F),
-    )
-
-
-def assert_learns_as_plainly(wiring, networks, lesson, players):
-    played, learned = ee.Lanes(2).learn(WALK, wiring, gather(networks), lesson)
-    for player in players:
-        network = networks[player]
-        for episode in range(lesson.first[player], lesson.first[player + 1]):
-            seed, amount = int(lesson.seeds[episode]), float(lesson.exploration[episode])
-            rate = lesson.rate[episode]
-            network, earned = plain_episode(WALK, wiring, network, lesson.rule, seed, rate, amount)
-            assert played.returns[episode] == earned
-        assert np.array_equal(learned.after(episode), weights_of(network))
-        assert not np.array_equal(weights_of(network), weights_of(networks[player]))
-
-
 @pytest.mark.parametrize(
     ("rule", "activations"),
     [
@@ -155,7 +57,7 @@ def test_each_lane_of_unrelated_topologies_learns_the_bits_of_a_plain_learner(ru
     networks = [
         random_network(rng, 4, 3, rng.integers(5), activations=activations) for _ in range(90)
     ]
-    assert_learns_as_plainly(wiring, networks, lesson_for(rule, 90, 3), range(0, 90, 4))
+    assert_learns_as_plainly(WALK, wiring, networks, lesson_for(rule, 90, 3), range(0, 90, 4))
 
 
 @pytest.mark.parametrize("rule", [Rule(0.9), Rule(0.9, sarsa=True), Rule(0.9, 0.5)])
@@ -170,20 +72,40 @@ def test_lanes_learn_the_same_bits_from_grids_among_other_inputs(rule):
     networks = [
         with_weights(n, weights_of(n) * (rng.random(n.size + n.links) < 0.9)) for n in networks
     ]
-    assert_learns_as_plainly(wiring, networks, lesson_for(rule, 150, 3), range(0, 150, 7))
+    assert_learns_as_plainly(WALK, wiring, networks, lesson_for(rule, 150, 3), range(0, 150, 7))
+
+
+@pytest.mark.parametrize(
+    ("rule", "hidden", "fill"),
+    [(Rule(0.9, 0.6, 3.0), 7, 0.4), (Rule(0.9, sarsa=True, softmax=True), 12, 0.2)],
+)
+def test_a_single_network_learns_the_bits_of_a_plain_learner(rule, hidden, fill):
+    rng, kinds = np.random.default_rng(0), ("sigmoid", "tanh")
+    for _ in range(3):
+        network = random_network(rng, 4, 3, hidden, activations=kinds, fill=fill)
+        assert_learns_as_plainly(WALK, wiring_for(WALK), [network], lesson_for(rule, 1, 3), [0])
+
+
+@pytest.mark.parametrize("trace", [0.0, 0.7])
+def test_layers_wider_than_the_lanes_learn_alone_as_in_a_block(trace):
+    wiring = tiled(WALK, tilings=1, bins=3)
+    layout, rule = Dense(wiring.inputs, (70, 66), 3, "relu"), Rule(0.9, trace)
+    network, lesson = layout.network(layout.initial(0)), lesson_for(rule, 1, 3, rate=0.01)
+    alone, in_a_block = (
+        ee.Lanes(1).learn(WALK, wiring, gather([network] * count), lesson)[1] for count in (1, 2)
+    )
+    assert np.array_equal(alone.weights, in_a_block.weights)
+    assert not np.array_equal(alone.after(2), weights_of(network))
 
 
 @pytest.mark.parametrize("sarsa", [False, True])
 def test_tiles_learn_the_bits_of_a_plain_learner(sarsa):
     wiring = tiled(WALK, tilings=2, bins=1)
-    dense = random_network(
-        np.random.default_rng(0), wiring.inputs, 3, 0, activations=("", "identity"), fill=2
-    )
-    inputs_only = dense.source < wiring.inputs
-    links = {name: getattr(dense, name)[inputs_only] for name in ("target", "source", "weight")}
-    table = replace(dense, bias=0 * dense.bias, **links)
+    table = random_table(wiring)
     rule = Rule(0.9, 0.7, sarsa=sarsa, lookup=True)
-    assert_learns_as_plainly(wiring, [table, table], lesson_for(rule, 2, 6, rate=0.3), range(2))
+    assert_learns_as_plainly(
+        WALK, wiring, [table, table], lesson_for(rule, 2, 6, rate=0.3), range(2)
+    )
 
 
 @pytest.mark.parametrize(

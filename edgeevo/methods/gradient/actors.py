@@ -1,7 +1,7 @@
 """Training episodes, played side by side by a dense network with noise on its outputs.
 
-The noisy outputs become the biases of a block without links. The features, the mask and the bounds
-are then those of the Policy's own forward pass, and every way to explore is just a kind of noise.
+The noisy outputs become the biases of a block without links. The signal path, the features, the
+mask and the limits are then the Policy's own, and every way to explore is just a kind of noise.
 """
 
 import math
@@ -13,10 +13,11 @@ from edgeevo.core.arrays import Doubles, Ints, Singles, Words
 from edgeevo.core.batch import Networks, Stages, flatten, gather
 from edgeevo.core.block import Block, copy_lane, new_block
 from edgeevo.core.errors import EdgeevoError, PlantError
-from edgeevo.core.forward import decide, remember, sense
+from edgeevo.core.forward import decide, sense
 from edgeevo.core.jit import compiled, inline, kernel
 from edgeevo.core.maths import from_bits, log
 from edgeevo.core.network import Network, Node
+from edgeevo.core.signal_path import carry
 from edgeevo.core.stages import Wiring
 from edgeevo.core.streams import GOLDEN, Stream, derive, mix, open_stream
 from edgeevo.core.vectors import LANES, load, store
@@ -24,8 +25,8 @@ from edgeevo.methods.dense import Dense
 from edgeevo.methods.gradient.backprop import Passes, forward, stints
 from edgeevo.methods.gradient.experience import AHEAD, CHOSEN, OUTPUTS, REWARD, TERMINAL, Experience
 from edgeevo.sim import plant_template as word
-from edgeevo.sim.compiled_plant import PlantHandle, call_advance, call_begin, compile_plant
-from edgeevo.sim.rollout import move_lane, new_words
+from edgeevo.sim.compiled_plant import PlantHandle, call_advance, compile_plant
+from edgeevo.sim.rollout import begin, move_lane, new_words
 from edgeevo.sim.task import Task
 
 EPSILON_GREEDY, SOFTMAX, GAUSSIAN = range(3)
@@ -69,19 +70,23 @@ class Cast(NamedTuple):
 class Actors:
     """Plays a generation a stretch at a time, so that its method can learn in between.
 
-    actors.begin(key, episodes, quota)
+    actors.begin(task, key, episodes, quota)
     while actors.playing:
         actors.play(parameters, exploration, experience, steps)
     """
 
-    def __init__(self, task: Task, wiring: Wiring, layout: Dense) -> None:
-        self._plant, self._stages = compile_plant(task).handle, flatten(wiring)
-        self._passes, self._work = Passes.of(layout), layout.size + int(TICK_WORK * task.cost)
+    def __init__(self, wiring: Wiring, layout: Dense) -> None:
+        self._stages, self._passes, self._size = flatten(wiring), Passes.of(layout), layout.size
         outputs = [Node("identity", 0.0)] * layout.outputs
-        unlinked = gather([Network.from_nodes(layout.inputs, layout.outputs, outputs)])
-        self._block, self._words = _empty_lanes(self._plant, self._stages, unlinked)
+        self._unlinked = gather([Network.from_nodes(layout.inputs, layout.outputs, outputs)])
 
-    def begin(self, key: int, episodes: int, quota: int) -> None:
+    def begin(self, task: Task, key: int, episodes: int, quota: int) -> None:
+        """The task may differ from one generation to the next, as imperfections are phased in."""
+        self._plant, self._work = (
+            compile_plant(task).handle,
+            self._size + int(TICK_WORK * task.cost),
+        )
+        self._block, self._words = _empty_lanes(self._plant, self._stages, self._unlinked)
         keys = np.uint64(derive(key, 0)), np.uint64(derive(key, 1))
         counts, lanes = np.zeros(TICK + 1, np.int64), np.zeros((WHIM + 1, LANES), np.int64)
         self._cast = Cast(*keys, episodes, quota, counts, lanes, np.zeros(quota + episodes))
@@ -163,7 +168,7 @@ def _play_ticks(
             record_state(words, stages, block, passes, lane, table[end + lane])
             if not math.isfinite(record_step(words, cast, lane, table, end) + block.fault[0, lane]):
                 return -1
-        remember(block)
+        carry(stages, block)
         end += counts[BUSY]
         end_episodes(words, block, cast)
         if counts[BUSY]:
@@ -179,7 +184,7 @@ def start_episodes(plant: PlantHandle, words: Words, block: Block, cast: Cast) -
     while counts[BUSY] < cast.size and counts[STEPS] < cast.quota:
         lane, episode = counts[BUSY], counts[STARTED]
         seed = mix(cast.episode_key + np.uint64(episode + 1) * GOLDEN)
-        call_begin(plant.begin, (words, block.observation, lane, seed, plant.parameters))
+        begin(plant, block, words, lane, seed)
         cast.lanes[EPISODE, lane] = episode
         cast.lanes[LAST_ROW, lane] = cast.lanes[HOLD, lane] = 0
         counts[BUSY], counts[STARTED] = lane + 1, episode + 1

@@ -12,11 +12,12 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from edgeevo.core.activations import CODES, RELU, TANH, activate
+from edgeevo.core.activations import CODES, activate
 from edgeevo.core.arrays import Ints, Singles
 from edgeevo.core.jit import compiled, inline, intrinsic, kernel
-from edgeevo.core.vectors import Vector, load, new_rows, spread, store, where
+from edgeevo.core.vectors import Vector, load, new_rows, spread, store
 from edgeevo.methods.dense import Dense
+from edgeevo.sim.td import derivative
 
 TILE = 64  # rows that stay in the first-level cache while every unit of a layer reads them
 STINT = 4_000_000  # parameters times passes in one call of a kernel: under 50 ms
@@ -131,7 +132,7 @@ def backward(passes: Passes, parameters: Singles, gradient: Singles) -> None:
         add_slopes(error, below, gradient[node:], gradient[link:])
         for unit in range(inputs if layer > 1 else 0):
             total = add_weighted(spread(0.0), parameters[link + unit :], inputs, error)
-            slope = activation_slope(passes.activation, load(below, unit))
+            slope = derivative(passes.activation, load(below, unit))
             store(passes.error, node - inputs + unit, total * slope)
 
 
@@ -145,16 +146,6 @@ def add_slopes(error: Singles, below: Singles, biases: Singles, weights: Singles
             mine, slopes = load(error, unit), weights[unit * len(below) + first :]
             for row in range(len(tile)):
                 slopes[row] += dot(mine, load(tile, row))
-
-
-@inline
-def activation_slope(code: int, value: Vector) -> Vector:
-    """Of relu, tanh or sigmoid, where it gave this value."""
-    if code == RELU:
-        return where(value > 0.0, 1.0, 0.0)
-    if code == TANH:
-        return 1.0 - value * value
-    return value * (1.0 - value)
 
 
 @inline

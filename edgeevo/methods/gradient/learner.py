@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from edgeevo.methods.dense import Activation, Dense, checked_layers
 from edgeevo.methods.gradient.actors import Actors
 from edgeevo.methods.gradient.experience import REWARD
 from edgeevo.methods.learner import PLANT_LINKS, Arrays, Generation
+from edgeevo.methods.stepwise import on_this_host
+from edgeevo.sim.evaluator import Evaluator
 from edgeevo.sim.task import Task
 
 UNIT_SLACK = 8  # how many units the rewards may grow to before the unit follows
@@ -29,6 +31,8 @@ PASSES_PER_STEP = 5  # a link of a plain step, whose lanes share no weight, cost
 @dataclass(frozen=True, kw_only=True)
 class Descent:
     """The settings that both methods have. Each gives its own defaults."""
+
+    name: ClassVar[str]
 
     hidden: tuple[int, ...]
     activation: Activation
@@ -75,7 +79,7 @@ class GradientLearner:
         self.layout = Dense(
             wiring.inputs, settings.hidden, wiring.action.outputs, settings.activation
         )
-        self.actors = Actors(task, wiring, self.layout)
+        self.actors = Actors(wiring, self.layout)
         self.progress = Progress()
         self._settings = settings
         self.start_afresh()
@@ -112,9 +116,10 @@ class GradientLearner:
             for estimator in estimators if old else ():
                 scale_outputs(layout, estimator, old / new)
 
-    def begin_generation(self, quota: int) -> None:
+    def begin_generation(self, evaluator: Evaluator, quota: int) -> None:
+        on_this_host(evaluator, self._settings.name)
         key = derive(self.seed, Purpose.TRAINING, self.progress.generation)
-        self.actors.begin(key, self._settings.episodes, quota)
+        self.actors.begin(self.task, key, self._settings.episodes, quota)
 
     def end_generation(self, passes: int) -> Generation:
         """`passes` counts each sample's trips through the network, forward or back."""

@@ -107,7 +107,7 @@ class ReinforceLearner(GradientLearner):
         width = row_width(self.wiring)
         most = max(BATCH_NUMBERS // width, 16 * LANES)
         experience = Experience(width, 2 * (most + 2 * LANES))  # every step may bring two rows
-        self.begin_generation(self.settings.batch)
+        self.begin_generation(evaluator, self.settings.batch)
         while self.actors.playing:
             noise = Exploration(SOFTMAX if self._discrete else GAUSSIAN, np.exp(self.log_deviation))
             self.actors.play(self.weights, noise, experience, most)

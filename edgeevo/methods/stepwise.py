@@ -1,0 +1,23 @@
+"""Where the methods that learn between one step and the next can play their episodes."""
+
+import warnings
+
+from edgeevo.core.errors import InputError
+from edgeevo.sim.evaluator import Evaluator
+from edgeevo.sim.lesson import Tutor
+from edgeevo.sim.workers import Workers
+
+
+def on_this_host(evaluator: Evaluator, name: str) -> Tutor:
+    """Refuse a board or a rig, and tell a user who gave an executor what it is left to do."""
+    if not isinstance(evaluator, Tutor):
+        raise InputError(
+            f"{name} learns between one step and the next, so it cannot train on a board or a rig."
+        )
+    if isinstance(evaluator, Workers) and evaluator._crew._executor:
+        warnings.warn(
+            f"{name} learns from one stream of steps, so it trains in this process and the workers "
+            "only judge its policies. To use them fully, spread whole seeds with compare.",
+            stacklevel=1,
+        )
+    return evaluator
