@@ -27,11 +27,12 @@ class CompiledPolicy:
     def __init__(self, policy: Controller, library: ctypes.CDLL, name: str) -> None:
         self.policy = policy
         self._number = np.int16 if isinstance(policy, FixedPolicy) else np.float32
+        self._wide = policy.new_state().dtype
         self._reset, self._step = library[f"{name}_bridge_reset"], library[f"{name}_bridge_step"]
         self._reset.restype = self._step.restype = None
 
     def new_state(self) -> np.ndarray:
-        state = np.empty(self.policy.state_size, self._number)
+        state = np.empty(self.policy.state_size, self._wide)
         self._reset(state.ctypes)
         return state
 
@@ -40,7 +41,7 @@ class CompiledPolicy:
         wiring = self.policy.wiring
         seen = np.array(observations, np.float32, order="C")
         before = np.tile(self.new_state(), (len(seen), 1)) if state is None else state
-        memory: np.ndarray = np.array(before, self._number, order="C")
+        memory: np.ndarray = np.array(before, self._wide, order="C")
         shapes = (len(seen), len(wiring.observations)), (len(seen), self.policy.state_size)
         if (seen.shape, memory.shape) != shapes:
             raise InputError(
@@ -55,7 +56,7 @@ class CompiledPolicy:
         self._step(ctypes.c_size_t(len(seen)), *(array.ctypes for array in arrays))
         taken: np.ndarray = action[:, 0].astype(np.int64) if discrete else action
         if isinstance(self.policy, FixedPolicy):
-            values, memory = self.policy.real_values(values), memory.astype(np.int32)
+            values = self.policy.real_values(values)
         return Decisions(taken, values, memory, fault)
 
     def check(self, episodes: int = EPISODES) -> None:

@@ -8,11 +8,13 @@ from typing import Literal, TypeAlias, get_args
 
 from edgeevo.core.activations import CODES
 from edgeevo.core.errors import InputError, suggest
-from edgeevo.core.stages import Choice
+from edgeevo.core.stages import Choice, Scaled, Wiring
+from edgeevo.firmware_export.c_path import PathCode
 from edgeevo.firmware_export.c_statements import Constant, Statements, constant
 from edgeevo.firmware_export.c_tables import Tables, loop_source, pack
 from edgeevo.firmware_export.c_text import functions, render, require_name
-from edgeevo.firmware_export.fixed import CELL, Controller, FixedPolicy, FixedScaled
+from edgeevo.firmware_export.fixed import CELL, Controller, FixedPolicy, FixedScaled, fault_sizes
+from edgeevo.firmware_export.fixed_path import SINE, SINE_SHIFT
 
 Goal: TypeAlias = Literal["speed", "size"]
 Form: TypeAlias = Literal["straight-line", "arrays"]
@@ -25,6 +27,7 @@ _MOST_STATEMENTS = 2048
 # Bytes of code, from gcc -Os. Thumb-2 has the densest, and AVR the longest.
 _THUMB_STATEMENT, _THUMB_LOOP = 10, 160
 _AVR_FLOAT_STATEMENT, _AVR_INT16_STATEMENT, _AVR_FEATURE, _AVR_REST = 48, 24, 160, 3000
+_AVR_PATH = 2000
 
 
 def c_files(
@@ -52,6 +55,10 @@ def c_files(
     used = set(policy.network.activations) if arrays else code.called
     activations = {each: number for each, number in CODES.items() if each in used}
 
+    read = _signals_read(policy.wiring, tables)
+    path = PathCode(policy, name, read)
+    formulas = [each for each in path.called if each != "delay"]
+
     action = policy.wiring.action
     discrete = isinstance(action, Choice)
     constants = list(code.constants)
@@ -63,7 +70,11 @@ def c_files(
             constant(f"Points on {each}.", "int16_t", f"{name}_{each}_points", curve.points)
             for each, curve in policy.curves.items()
         ]
+        if "wave" in path.called:
+            about = "Points on one turn of a sine."
+            constants.append(constant(about, "int16_t", f"{name}_wave_points", SINE.tolist()))
     clamps = bool(inputs or (any(cells.values()) and not fixed) or not discrete)
+    clamps |= bool({"clamp", "rescale"} & {*path.called})
     context = {
         "signature": SIGNATURE.decode(),
         "name": name,
@@ -77,7 +88,16 @@ def c_files(
         "ranges": _ranges(policy, tables) if isinstance(policy, FixedPolicy) else {},
         "clamps": clamps,
         "activations": activations,
-        "functions": [] if fixed else functions([*["clamp"] * clamps, *activations], name),
+        "functions": []
+        if fixed
+        else functions([*["clamp"] * clamps, *activations, *formulas], name),
+        "wide": "int32_t" if fixed else "float",
+        "point": "" if fixed else ".0f",
+        "path": path,
+        "signals": policy.wiring.signals,
+        "observes": any(signal < len(policy.wiring.observations) for signal in path.read),
+        "fault_sizes": fault_sizes(policy),
+        "sine_shift": SINE_SHIFT,
         "inputs": inputs,
         "cells": cells,
         "sums": sums,
@@ -99,6 +119,8 @@ def pick_form(policy: Controller, goal: Goal = "speed", flash_bytes: int | None 
     lookups = sum(len(table.values) for table in code.constants) * _number_bytes(policy)
     each = _AVR_INT16_STATEMENT if isinstance(policy, FixedPolicy) else _AVR_FLOAT_STATEMENT
     longest = each * statements + _AVR_FEATURE * len(policy.wiring.features) + _AVR_REST
+    if policy.wiring.derived:
+        longest += _AVR_PATH + _AVR_FEATURE * len(policy.wiring.derived)
     if statements > _MOST_STATEMENTS:
         return "arrays"
     if goal == "speed" and (flash_bytes is None or longest + lookups <= flash_bytes):
@@ -113,12 +135,22 @@ def table_bytes(policy: Controller) -> int:
     return len(tables.layout) * tables.index_bits // 8 + len(tables.numbers) * _number_bytes(policy)
 
 
+def _signals_read(wiring: Wiring, tables: Tables) -> set[int]:
+    read = set()
+    for feature in (wiring.features[number] for number in (*tables.inputs, *tables.grids)):
+        readers = (
+            [feature] if isinstance(feature, Scaled) else [a for a in feature.axes if a.cells > 1]
+        )
+        read |= {reader.observation for reader in readers}
+    return read
+
+
 def _ranges(policy: FixedPolicy, tables: Tables) -> dict[int, tuple[float, float]]:
-    """Where each observation saturates, in its own units."""
+    """Where each signal saturates, in its own units."""
     ranges = {}
     for feature in (policy.features[number] for number in tables.inputs):
         assert isinstance(feature, FixedScaled)
-        unit = 2.0 ** -policy.observation_bits[feature.observation]
+        unit = 2.0 ** -policy.signal_bits[feature.observation]
         ranges[feature.observation] = feature.low * unit, feature.high * unit
     return ranges
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from edgeevo.core.limits import LARGEST
 from edgeevo.core.stages import Grid, Scaled
+from edgeevo.firmware_export.c_path import signal_name
 from edgeevo.firmware_export.c_text import literal
 from edgeevo.firmware_export.fixed import CELL, Controller, FixedGrid, FixedPolicy, FixedScaled
 from edgeevo.firmware_export.sources import Lookup, Source, Term, strides, terms
@@ -55,7 +56,8 @@ class Statements:
         feature = self._features[number]
         assert isinstance(feature, Scaled | FixedScaled)
         bounds = f"{self._text(feature.low)}, {self._text(feature.high)}"
-        clipped = f"{self._prefix}_clamp(observation[{feature.observation}], {bounds})"
+        seen = signal_name(self._controller.wiring, feature.observation)
+        clipped = f"{self._prefix}_clamp({seen}, {bounds})"
         if isinstance(feature, Scaled):
             return _shift_and_scale(clipped, feature.centre, feature.gain)
         centred = f"{clipped} {_sign(-feature.origin)} {abs(feature.origin)}"
@@ -69,7 +71,7 @@ class Statements:
         for index, (axis, stride) in enumerate(zip(grid.axes, strides(grid), strict=True)):
             if axis.cells == 1:
                 continue
-            seen = f"observation[{axis.observation}]"
+            seen = signal_name(self._controller.wiring, axis.observation)
             if isinstance(feature, FixedGrid):
                 name, edges = f"{self._prefix}_grid{number}_edges{index}", feature.axes[index].edges
                 self.constants.append(constant("Where cells begin.", "int32_t", name, edges))

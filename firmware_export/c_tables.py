@@ -1,6 +1,7 @@
 """A network as the two tables that `tables/ee_tables.c` describes and runs."""
 
 import re
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from edgeevo.firmware_export.sources import Lookup, Source, Term, terms
 
 _FOLDER = Path(__file__).parent / "tables"
 _INCLUDE = '#include "ee_tables.h"\n'
+_PATH_FORMULAS = "clamp", "wave", "shortest", "rate", "recall", "low_pass", "slew"
 
 
 class Tables(NamedTuple):
@@ -34,7 +36,7 @@ def pack(controller: Controller) -> Tables:
     grids = sorted(number for kind, number in read if kind == "cell")
     values = [Source("input", number) for number in inputs]
     values += [Source("node", node) for node in range(network.size)]
-    values += [Source("memory", place) for place in range(controller.state_size)]
+    values += [Source("memory", place) for place in range(len(network.remembered))]
     place = {source: index for index, source in enumerate(values)}
     place |= {Source("cell", number): index for index, number in enumerate(grids)}
 
@@ -79,20 +81,28 @@ def loop_source(prefix: str) -> str:
     return re.sub(r"\b(ee|EE)_", lambda m: f"{prefix if m[1] == 'ee' else prefix.upper()}_", text)
 
 
-def loop_files() -> dict[str, str]:
-    """The loop by itself, for float32 tables in RAM and with every activation, by file name."""
+def loop_files(shared: Sequence[str] = ()) -> dict[str, str]:
+    """The loop by itself, for float32 tables in RAM and with every activation, by file name.
+
+    Other files can call the formulas `shared`.
+    """
     context = {"name": "ee", "NAME": "EE", "fixed": False, "activations": CODES}
+    context |= {
+        "functions": functions([*CODES, *shared], "ee"),
+        "shared": [f"ee_{each}" for each in shared],
+    }
     return {
         "ee_tables.h": _read("ee_tables.h"),
         "ee_tables.c": _exact("ee_tables.c"),
-        "ee_activations.c": render("ee_activations.c", functions=functions(CODES, "ee"), **context),
+        "ee_activations.c": render("ee_activations.c", **context),
     }
 
 
 def loader_files() -> dict[str, str]:
     """The loop, and what it takes to run an uploaded policy with it. They need `ee_config.h`."""
-    validating = {file: _read(file) for file in ("ee_loader.h", "ee_loader.c")}
-    return loop_files() | validating | {"ee_loaded.c": _exact("ee_loaded.c")}
+    validating = {file: _read(file) for file in ("ee_loader.h", "ee_loader.c", "ee_path.h")}
+    running = {file: _exact(file) for file in ("ee_loaded.c", "ee_path.c")}
+    return loop_files(_PATH_FORMULAS) | validating | running
 
 
 def _exact(file: str) -> str:

@@ -15,7 +15,7 @@ from edgeevo.core.limits import require_within
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Choice
 from edgeevo.core.vectors import LANES
-from edgeevo.firmware_export.fixed import Controller, FixedPolicy, Loss
+from edgeevo.firmware_export.fixed import Controller, FixedPolicy, Loss, faults
 from edgeevo.firmware_export.quantise import Recording, quantise
 from edgeevo.sim.loading import task_of
 from edgeevo.sim.plant import Plant
@@ -137,7 +137,7 @@ def _from_recording(policy: Policy, rows: ArrayLike) -> tuple[FixedPolicy, Loss]
             f"A recording needs two rows or more, each with the policy's {wanted} observations, "
             f"but this one has the shape {seen.shape}."
         )
-    seen = seen[np.isfinite(seen).all(axis=1)]
+    seen = seen[~faults(policy, seen)]
     states, exact = _replay(policy, seen)
     fixed = quantise(policy, Recording(seen, states))
     _, rounded = _replay(fixed, seen)

@@ -189,7 +189,7 @@ def link_firmware(
 def stack_allowance(policy: Controller) -> int:
     """Room for the agent, and for every value of a step to be spilled twice over."""
     wiring = policy.wiring
-    values = len(wiring.observations) + len(wiring.features) + policy.network.size
+    values = len(wiring.signals) + len(wiring.features) + policy.network.size
     return _AGENT_STACK_BYTES + 8 * values
 
 

@@ -7,7 +7,8 @@ Each docstring gives the arithmetic that the host and the C follow. `>>` rounds 
 """
 
 import hashlib
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
@@ -16,12 +17,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgeevo.core.activations import CODES, IDENTITY, RELU, SIGN
-from edgeevo.core.arrays import Doubles, Indices, Ints, Singles
+from edgeevo.core.arrays import Bools, Doubles, Indices, Ints, Singles
 from edgeevo.core.errors import InputError
 from edgeevo.core.jit import inline, kernel
+from edgeevo.core.limits import ABSURD
 from edgeevo.core.network import Network
 from edgeevo.core.policy import Decisions, Origin, Policy
 from edgeevo.core.stages import Choice, Commands, Wiring
+from edgeevo.firmware_export.fixed_path import FixedPath
 
 INT16_MAX = 2**15 - 1
 INT32_MAX = 2**31 - 1
@@ -128,6 +131,7 @@ class FixedPolicy:
     actuators: tuple[FixedActuator, ...]  # none for a choice
     output_scale: Doubles  # [output]: what one count is worth
     loss: Loss | None = None
+    path: FixedPath = field(default_factory=FixedPath)
 
     @property
     def wiring(self) -> Wiring:
@@ -141,12 +145,18 @@ class FixedPolicy:
     def state_size(self) -> int:
         return self.original.state_size
 
+    @property
+    def signal_bits(self) -> tuple[int, ...]:
+        return self.observation_bits + self.path.bits
+
     @cached_property
     def digest(self) -> bytes:
         """Eight bytes that name this controller. Another calibration gives others."""
         numbers = [array.tolist() for array in (self.bias, self.shift, self.weight)]
         stages = self.observation_bits, self.features, self.actuators
         stored = msgspec.msgpack.encode((stages, self.limit, numbers, sorted(self.curves.items())))
+        if self.wiring.has_path:
+            stored += msgspec.msgpack.encode(self.path)
         return hashlib.sha256(self.original.digest + stored).digest()[:8]
 
     def new_state(self) -> Indices:
@@ -157,7 +167,7 @@ class FixedPolicy:
         """`policy_step` for `observations[batch, n]`, as `Policy.step`. The state is int32."""
         with np.errstate(over="ignore"):  # past float32 is infinite, and so a fault
             seen = self._rows(observations, np.float32)
-        fault = np.any(~np.isfinite(seen), axis=1)
+        fault = faults(self, seen)
         fixed = to_fixed(np.where(fault[:, None], 0, seen), self.observation_bits)
         action, values, next_state, _ = self.step_int(fixed, state)
 
@@ -169,7 +179,10 @@ class FixedPolicy:
         else:
             action[fault] = stage.safe
         values[fault] = 0
-        next_state[fault] = 0 if state is None else np.asarray(state)[fault]
+        if fault.any():
+            next_state[fault] = 0 if state is None else np.asarray(state)[fault]
+            path: np.ndarray = next_state[:, len(self.network.remembered) :]
+            path[fault] = self.path.interrupted(path[fault])
         return Decisions(action, values, next_state, fault)
 
     def step_int(self, observations: ArrayLike, state: ArrayLike | None = None) -> Decisions:
@@ -182,10 +195,12 @@ class FixedPolicy:
         if memory.shape != shape:
             raise InputError(f"The state must have the shape {shape}, not {memory.shape}.")
 
+        path = memory[:, len(self.network.remembered) :]
+        signals = self.path.signals(seen, path, self.wiring.state_places)
         places, inputs = np.empty((2, len(seen), len(self.features)), np.int64)
         first = 0
         for number, feature in enumerate(self.features):
-            place, inputs[:, number] = feature.sense(seen)
+            place, inputs[:, number] = feature.sense(signals)
             places[:, number] = first + place
             first += self.wiring.features[number].width
         outputs = np.empty((len(seen), self.network.outputs), np.int64)
@@ -195,7 +210,7 @@ class FixedPolicy:
         action = (
             _choose(stage, seen, outputs) if isinstance(stage, Choice) else self._drive(outputs)
         )
-        fault = np.zeros(len(seen), np.bool_)
+        action, fault = self.path.finish(action, path), np.zeros(len(seen), np.bool_)
         return Decisions(action, self.real_values(outputs), memory, fault)  # type: ignore[arg-type]
 
     def real_values(self, outputs: np.ndarray) -> Singles:
@@ -240,6 +255,30 @@ class FixedPolicy:
 
 
 Controller: TypeAlias = Policy | FixedPolicy
+
+
+def fault_sizes(controller: Controller) -> dict[int, int]:
+    """By observation that the signal path reads: a reading of 2 to this power is a fault.
+
+    In int16 that is also any which would saturate, since a rate would then be zero and wrong.
+    """
+    sizes = dict.fromkeys(controller.wiring.watched, round(math.log2(ABSURD)))
+    if isinstance(controller, FixedPolicy):
+        return {k: min(size, 31 - controller.observation_bits[k]) for k, size in sizes.items()}
+    return sizes
+
+
+def fault_bounds(controller: Controller) -> Singles:
+    """`[observation]`: a reading must be smaller than this in size."""
+    bounds = np.full(len(controller.wiring.observations), np.inf, np.float32)
+    for observation, size in fault_sizes(controller).items():
+        bounds[observation] = 2.0**size
+    return bounds
+
+
+def faults(controller: Controller, observations: Singles) -> Bools:
+    fault: Bools = np.any(~(np.abs(observations) < fault_bounds(controller)), axis=1)
+    return fault
 
 
 def _choose(choice: Choice, observations: Ints, outputs: Ints) -> Ints:

@@ -17,19 +17,13 @@ from edgeevo.firmware_export.fixed import (
     FixedScaled,
     to_fixed,
 )
+from edgeevo.firmware_export.fixed_path import WIDEST
+from edgeevo.firmware_export.fixed_scales import HEADROOM, Need, fraction_bits, signal_bits
 
-USUAL_BITS = 16
-"""Fraction bits wherever they serve, so that retraining seldom changes a firmware's scales."""
-
-HEADROOM = 4  # an input saturates no sooner than at this many times what was recorded
 # A good controller keeps its plant in a sliver of the range that a push would send it through. So
 # inputs also reach the size that the network expects of them, unless that drowns the recording.
 _EXPECTED_INPUT = 2.0
 _MOST_HEADROOM = 32
-
-_FINEST = 2**13  # counts in an input's reach, an axis's cell or a command's span, at least
-_WIDEST = 2**29  # counts in any bound, at most, so that two can be added or subtracted
-_MOST_BITS = 96
 
 
 class Meaning(NamedTuple):
@@ -53,32 +47,26 @@ class Range(NamedTuple):
 
 
 class InputStage(NamedTuple):
-    bits: tuple[int, ...]  # [observation]
+    bits: tuple[int, ...]  # [signal]
     features: tuple[FixedFeature, ...]
     meanings: list[Meaning]  # [feature]
-    spans: list[tuple[int, float, float]]  # observation, low, high: what each reader resolves
+    spans: list[tuple[int, float, float]]  # signal, low, high: what each reader resolves
 
 
 def input_stage(wiring: Wiring, recorded: Singles, limit: int) -> InputStage:
-    """Features whose values stay within `limit`, for `recorded[step, observation]`."""
+    """Features whose values stay within `limit`, for `recorded[step, signal]`."""
     ranges = {}
-    needs = []  # observation, low, high, and the smallest distance that must be resolved
+    needs = []
     for number, feature in enumerate(wiring.features):
         if isinstance(feature, Scaled):
             ranges[number] = each = _range(feature, recorded[:, feature.observation])
-            needs.append((feature.observation, each.low, each.high, each.reach))
+            needs.append(Need(feature.observation, each.low, each.high, each.reach))
         else:
             needs += [
-                (a.observation, a.origin, a.origin + a.cells / a.gain, 1 / a.gain)
+                Need(a.observation, a.origin, a.origin + a.cells / a.gain, 1 / a.gain)
                 for a in feature.axes
             ]
-
-    finest, widest = np.full(recorded.shape[1], np.inf), np.zeros(recorded.shape[1])
-    for observation, low, high, distance in needs:
-        finest[observation] = min(finest[observation], distance or np.inf)
-        widest[observation] = max(widest[observation], abs(low), abs(high))
-    largest = HEADROOM * np.abs(recorded).max(axis=0).astype(np.float64)
-    bits = tuple(map(_fraction_bits, finest, widest, largest))
+    bits = signal_bits(wiring, needs, recorded)
 
     features: list[FixedFeature] = []
     meanings = []
@@ -103,17 +91,6 @@ def _range(feature: Scaled, recorded: Singles) -> Range:
     expected = _EXPECTED_INPUT / abs(feature.gain or 1)
     reach = max(HEADROOM * seen, min(expected, _MOST_HEADROOM * seen)) or expected
     return Range(max(centre - reach, feature.low), centre, min(centre + reach, feature.high))
-
-
-def _fraction_bits(finest: float, widest: float, largest: float = 0.0) -> int:
-    """Enough to resolve `finest`, but few enough to hold `widest` and, if it can be, `largest`."""
-
-    def most_for(size: float) -> int:
-        return math.floor(math.log2(_WIDEST / size)) if size else _MOST_BITS
-
-    fewest = math.ceil(math.log2(_FINEST / finest)) if finest < math.inf else -_MOST_BITS
-    bits = min(max(min(USUAL_BITS, most_for(largest)), fewest), most_for(widest), _MOST_BITS)
-    return int(bits)
 
 
 def _scaled(feature: Scaled, held: Range, bits: int, limit: int) -> tuple[FixedScaled, Meaning]:
@@ -146,14 +123,16 @@ def _axis(axis: Axis, bits: int) -> FixedAxis:
     return FixedAxis(axis.observation, tuple(to_fixed(nth_float(inside), bits).tolist()))
 
 
-def fixed_actuator(actuator: Actuator, output: Meaning) -> FixedActuator:
+def fixed_actuator(actuator: Actuator, output: Meaning, remembered: bool) -> FixedActuator:
+    """A command that the signal path has `remembered` must also hold the safe one."""
     swing = abs(actuator.gain) * output.scale * output.top
     nearest = min(max(actuator.centre, actuator.low), actuator.high)
     span = min(swing, actuator.high - actuator.low) or 1e-30
-    bits = _fraction_bits(span, max(abs(actuator.centre) + swing, abs(nearest)))
+    widest = max(abs(actuator.centre) + swing, abs(nearest), abs(actuator.safe) * remembered)
+    bits = fraction_bits(min(span, 8 * actuator.most_change or span), widest)
     # Inwards, so that no command lies outside the user's bounds.
-    low = max(math.ceil(math.ldexp(actuator.low, bits)), -2 * _WIDEST)
-    high = min(math.floor(math.ldexp(actuator.high, bits)), 2 * _WIDEST)
+    low = max(math.ceil(math.ldexp(actuator.low, bits)), -2 * WIDEST)
+    high = min(math.floor(math.ldexp(actuator.high, bits)), 2 * WIDEST)
     if low > high:
         raise InputError(
             f"The bounds of {actuator.label.name!r} are too narrow for int16 beside an output "

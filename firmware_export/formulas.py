@@ -1,4 +1,4 @@
-"""The activations as syntax trees, for the exporters to translate.
+"""The activations and filters as syntax trees, for the exporters to translate.
 
 `edgeevo.core.activations` defines each activation once, in a small part of Python. Reading that
 source keeps its order of operations, which decides the bits, and its names, which make the C
@@ -10,7 +10,7 @@ import functools
 import inspect
 from typing import Any, NamedTuple
 
-from edgeevo.core import activations
+from edgeevo.core import activations, filters
 
 
 class Formula(NamedTuple):
@@ -45,8 +45,8 @@ class _Resolver(ast.NodeTransformer):
 
 @functools.cache
 def formula(name: str) -> Formula:
-    """An activation, or a function that activations call, such as `clamp`."""
-    function = (activations.ACTIVATIONS.get(name) or getattr(activations, name)).py_func  # type: ignore[union-attr]
+    """An activation, a function of `filters`, or one that those call, such as `clamp`."""
+    function = {**vars(filters), **vars(activations)}[name].py_func
     definition = ast.parse(inspect.getsource(function)).body[0]
     assert isinstance(definition, ast.FunctionDef)
     resolver = _Resolver(function)

@@ -4,7 +4,6 @@ import dataclasses
 import os
 from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -12,6 +11,8 @@ from edgeevo.core.arrays import Bools, Doubles, Singles
 from edgeevo.core.limits import LARGEST
 from edgeevo.core.policy import Decisions, Policy
 from edgeevo.core.stages import Choice, Commands
+from edgeevo.core.tracing import signals_at
+from edgeevo.firmware_export.fixed import faults
 from edgeevo.firmware_export.trials import EPISODES, Trial, trials
 
 TOLERANCE = 1e-5
@@ -54,7 +55,7 @@ class OnnxPolicy:
         else:
             action, values = self._session.run(["action", "values"], {"observation": seen})
         # The model has no output for a fault; it shows as the safe action.
-        return Decisions(action, values, memory, np.any(~np.isfinite(seen), axis=1))
+        return Decisions(action, values, memory, faults(self.policy, seen))
 
     def check(self, episodes: int = EPISODES) -> None:
         """Raise CheckError unless the model is within tolerance of the host.
@@ -68,10 +69,11 @@ class OnnxPolicy:
         found = self.step(trial.observations, trial.state)
 
         slack = rounding_slack(self.policy, trial)
-        outputs, remembered = slack[:, network.hidden :], slack[:, network.remembered]
-        for field, allowed in (("values", outputs), ("next_state", remembered)):
-            error = np.abs(getattr(found, field) - getattr(decisions, field))
-            trial.require(error <= allowed, _SUBJECT, field, getattr(found, field))
+        outputs = slack[:, network.hidden :]
+        agrees = np.abs(found.values - decisions.values) <= outputs
+        trial.require(agrees, _SUBJECT, "values", found.values)
+        agrees = states_agree(self.policy, trial, found, slack)
+        trial.require(agrees, _SUBJECT, "next_state", found.next_state)
         if isinstance(stage, Choice):
             agrees = choices_agree(stage, trial, found, outputs)
         else:
@@ -86,14 +88,16 @@ def rounding_slack(policy: Policy, trial: Trial) -> Singles:
     runs again with weights that are slightly off, and shows how sensitive each step is.
     """
     network, rng = policy.network, np.random.default_rng(0)
-    every_node = msgspec.structs.replace(policy.wiring, action=Choice(network.size, safe=0))
+    every_node = policy.wiring.over_signals(Choice(network.size, safe=0))
+    signals = signals_at(policy.wiring, trial.observations, trial.state)
+    memory = trial.state[:, : len(network.remembered)]
     numbers = np.concatenate([network.bias, network.weight])
 
     def node_values(noise: Doubles) -> Singles:
         shaken = (numbers * (1 + noise)).clip(-LARGEST, LARGEST).astype(np.float32)
         bias, weight = np.split(shaken, [network.size])
         exposed = dataclasses.replace(network, outputs=network.size, bias=bias, weight=weight)
-        return Policy(every_node, exposed).step(trial.observations, trial.state).values
+        return Policy(every_node, exposed).step(signals, memory).values
 
     exact = node_values(np.zeros(len(numbers)))
     spread = np.zeros_like(exact)
@@ -106,6 +110,18 @@ def rounding_slack(policy: Policy, trial: Trial) -> Singles:
     slack[(spread > _UNSTABLE * size).any(axis=1)] = 2 * LARGEST
     slack[trial.expected.fault] = 0
     return slack
+
+
+def states_agree(policy: Policy, trial: Trial, found: Decisions, slack: Singles) -> Bools:
+    """`[step, state]`. The action that a signal path keeps must be the very one that was found."""
+    expected, nodes = trial.expected.next_state.copy(), policy.network.remembered
+    allowed = TOLERANCE * np.maximum(1, np.abs(expected))
+    allowed[:, : len(nodes)] = slack[:, nodes]
+    if policy.wiring.state_size:
+        action = slice(len(nodes) + 1, len(nodes) + 1 + policy.wiring.action.size)
+        expected[:, action], allowed[:, action] = found.action.reshape(len(expected), -1), 0
+    agrees: Bools = np.abs(found.next_state - expected) <= allowed
+    return agrees
 
 
 def choices_agree(choice: Choice, trial: Trial, found: Decisions, slack: Singles) -> Bools:

@@ -14,7 +14,9 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Choice, Commands, Grid, Scaled
+from edgeevo.firmware_export.fixed import fault_bounds
 from edgeevo.firmware_export.onnx_graph import Graph, Tensor
+from edgeevo.firmware_export.onnx_path import OnnxPath
 from edgeevo.firmware_export.sources import CELLS_PER_LINK, Link, Source, incoming_links, strides
 
 # Left alone, onnx stamps a model with its own latest versions, which runtimes do not load yet.
@@ -36,24 +38,33 @@ def onnx_model(policy: Policy, name: str = "policy") -> ModelProto:
     A policy without memory has neither `state` nor `next_state`. Rows of a batch are independent.
     """
     wiring, network, graph = policy.wiring, policy.network, Graph()
-    observation, healthy = _screen(graph)
-    signals = _Signals(graph, policy, observation)
+    observation, healthy = _screen(graph, policy)
+    path = OnnxPath(graph, policy, observation)
+    signals = _Signals(graph, policy, path.signals)
     for layer in _layers(signals.links):
         signals.compute(layer)
 
     values = signals.select([Source("node", n) for n in range(network.hidden, network.size)])
     inputs = [_batch_of("observation", len(wiring.observations))]
     if isinstance(wiring.action, Choice):
-        _choose(graph, wiring.action, values, healthy, observation, len(wiring.observations))
+        action = _choose(
+            graph, wiring.action, values, healthy, observation, len(wiring.observations)
+        )
         outputs = [helper.make_tensor_value_info("action", TensorProto.INT64, ["batch"])]
     else:
-        _command(graph, wiring.action, values, healthy)
+        action = _command(graph, wiring.action, values, healthy, path)
         outputs = [_batch_of("action", wiring.action.size)]
     graph.add("Where", healthy, values, graph.floats(0), name="values")
     outputs.append(_batch_of("values", network.outputs))
     if policy.state_size:
-        remembered = signals.select([Source("node", n) for n in network.remembered.tolist()])
-        graph.add("Where", healthy, remembered, "state", name="next_state")
+        columns = []
+        if nodes := network.remembered.tolist():
+            before = graph.columns("state", list(range(len(nodes))), policy.state_size)
+            now = signals.select([Source("node", node) for node in nodes])
+            columns.append(graph.add("Where", healthy, now, before))
+        if wiring.state_size:
+            columns += path.next_state(graph.add("Cast", action, to=TensorProto.FLOAT), healthy)
+        graph.add("Concat", *columns, axis=1, name="next_state")
         inputs.append(_batch_of("state", policy.state_size))
         outputs.append(_batch_of("next_state", policy.state_size))
 
@@ -68,6 +79,8 @@ def onnx_model(policy: Policy, name: str = "policy") -> ModelProto:
         "observations": msgspec.json.encode(wiring.observations).decode(),
         "action": msgspec.json.encode(wiring.action).decode(),
     }
+    if wiring.watched:
+        facts["fault_bounds"] = " ".join(map(repr, fault_bounds(policy).tolist()))
     helper.set_model_props(model, facts)
     return model
 
@@ -76,9 +89,9 @@ def _batch_of(name: str, width: int) -> ValueInfoProto:
     return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width])
 
 
-def _screen(graph: Graph) -> tuple[Tensor, Tensor]:
+def _screen(graph: Graph, policy: Policy) -> tuple[Tensor, Tensor]:
     """The observations with zeros for faults, and `[batch, 1]`: whether a row had none."""
-    finite = graph.add("Less", graph.add("Abs", "observation"), graph.floats(np.inf))
+    finite = graph.add("Less", graph.add("Abs", "observation"), graph.floats(fault_bounds(policy)))
     every = graph.add("ReduceMin", graph.add("Cast", finite, to=TensorProto.FLOAT), axes=[1])
     # A NaN must not get as far as a grid, where it would index outside the table.
     cleaned = graph.add("Where", finite, "observation", graph.floats(0))
@@ -134,6 +147,7 @@ class _Signals:
                 scaled[Source("input", number)] = feature
         if scaled:
             self._hold(list(scaled), self._scale(list(scaled.values())))
+        # No link reads the path's part of the state.
         self._hold([Source("memory", place) for place in range(policy.state_size)], "state")
 
     def select(self, sources: Sequence[Source]) -> Tensor:
@@ -211,7 +225,7 @@ class _Signals:
         return graph.add("Cast", cell, to=TensorProto.INT64)
 
     def _observe(self, indices: Sequence[int]) -> Tensor:
-        width = len(self._policy.wiring.observations)
+        width = len(self._policy.wiring.observations) + len(self._policy.wiring.derived)
         return self._graph.columns(self._observation, list(indices), width)
 
     def _hold(self, sources: list[Source], matrix: Tensor) -> None:
@@ -221,7 +235,7 @@ class _Signals:
 
 def _choose(
     graph: Graph, choice: Choice, values: Tensor, healthy: Tensor, observation: Tensor, width: int
-) -> None:
+) -> Tensor:
     merit = graph.add("Neg", values) if choice.lowest else values
     if choice.mask:
         gates = graph.columns(observation, list(choice.mask), width)
@@ -233,10 +247,14 @@ def _choose(
     wanted = graph.add("Add", best, graph.integers(choice.start)) if choice.start else best
     action = graph.add("Where", healthy, wanted, graph.integers(choice.safe))
     graph.add("Squeeze", action, graph.integers([1]), name="action")
+    return action
 
 
-def _command(graph: Graph, commands: Commands, values: Tensor, healthy: Tensor) -> None:
+def _command(
+    graph: Graph, commands: Commands, values: Tensor, healthy: Tensor, path: OnnxPath
+) -> Tensor:
     numbers = [(a.low, a.high, a.safe, a.centre, a.gain) for a in commands.actuators]
     low, high, safe, centre, gain = map(graph.floats, zip(*numbers, strict=True))
     wanted = graph.add("Add", centre, graph.add("Mul", gain, values))
-    graph.add("Where", healthy, graph.call("clamp", wanted, low, high), safe, name="action")
+    command = path.limited(commands, graph.call("clamp", wanted, low, high))
+    return graph.add("Where", healthy, command, safe, name="action")

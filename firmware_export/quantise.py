@@ -5,9 +5,9 @@ Each node has a scale of its own, which need be no power of two: the weights out
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from edgeevo.core.arrays import Doubles, Ints, Singles
@@ -15,7 +15,9 @@ from edgeevo.core.errors import InputError
 from edgeevo.core.network import Network, Node
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Choice, Commands, Label, Scaled, Wiring
+from edgeevo.core.tracing import signals_at
 from edgeevo.firmware_export.fixed import INT16_MAX, INT32_MAX, Curve, FixedPolicy
+from edgeevo.firmware_export.fixed_scales import fixed_path
 from edgeevo.firmware_export.fixed_stages import InputStage, Meaning, fixed_actuator, input_stage
 
 _LINEAR = {"identity", "relu"}
@@ -39,6 +41,10 @@ def quantise(policy: Policy, recording: Recording) -> FixedPolicy:
         raise InputError("int16 needs at least one step with finite observations to calibrate on.")
     wiring, network = policy.wiring, _with_comparable_outputs(policy)
     limit = _limit(wiring, network)
+    # From here on, the network's view: every signal is observed, and only nodes are remembered.
+    recording = Recording(
+        signals_at(wiring, *recording), recording.states[:, : len(network.remembered)]
+    )
     stage = input_stage(wiring, recording.observations, limit)
     reach = _reach_of_sums(wiring, network, recording, stage)
     _fit_outputs(wiring, network, reach)
@@ -59,19 +65,23 @@ def quantise(policy: Policy, recording: Recording) -> FixedPolicy:
 
     bias, shift, weight = _integers(wiring, network, [*stage.meanings, *meanings * 2], units)
     outputs = meanings[network.hidden :]
-    actuators = wiring.action.actuators if isinstance(wiring.action, Commands) else ()
+    commands = wiring.action.actuators if isinstance(wiring.action, Commands) else ()
+    actuators = tuple(
+        map(partial(fixed_actuator, remembered=wiring.state_size > 0), commands, outputs)
+    )
     return FixedPolicy(
         policy,
         network,
-        stage.bits,
+        stage.bits[: len(wiring.observations)],
         stage.features,
         limit,
         bias,
         shift,
         weight,
         curves,
-        tuple(map(fixed_actuator, actuators, outputs)),
+        actuators,
         np.array([output.scale for output in outputs]),
+        path=fixed_path(wiring, stage.bits, actuators),
     )
 
 
@@ -139,7 +149,7 @@ def _reach_of_sums(
 
 
 def _largest_sums(wiring: Wiring, network: Network, seen: Singles, states: Singles) -> Doubles:
-    every_node = msgspec.structs.replace(wiring, action=Choice(network.size, safe=0))
+    every_node = wiring.over_signals(Choice(network.size, safe=0))
     nodes = Policy(every_node, replace(network, outputs=network.size)).step(seen, states).values
     features = len(wiring.features)
     values = np.zeros((features + 2 * network.size, len(seen)))

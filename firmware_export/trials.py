@@ -4,10 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from edgeevo.core.arrays import Bools, Doubles, Singles
+from edgeevo.core.derived import Acted, Change, Wave
 from edgeevo.core.errors import CheckError
+from edgeevo.core.limits import LARGEST
 from edgeevo.core.policy import Decisions
 from edgeevo.core.stages import Axis, Choice, Scaled, Wiring
 from edgeevo.firmware_export.fixed import Controller, FixedPolicy, FixedScaled
@@ -54,10 +57,45 @@ def trials(policy: Controller, episodes: int = EPISODES, steps: int = STEPS) -> 
     """The steps of `episodes` episodes side by side, from reset. The same on every call."""
     state: np.ndarray = np.tile(policy.new_state(), (episodes, 1))
     wiring = _as_resolved(policy) if isinstance(policy, FixedPolicy) else policy.wiring
-    for observations in probes(wiring, steps * episodes).reshape(steps, episodes, -1):
+    rows = probes(wiring, steps * episodes).reshape(steps, episodes, -1)
+    _walk(wiring, rows[:, ::2])
+    for observations in rows:
         expected = policy.step(observations, state)
         yield Trial(observations, state, expected)
         state = expected.next_state
+
+
+def _walk(wiring: Wiring, episodes: Singles) -> None:
+    """Make `episodes[step, episode]` move smoothly where a rate is taken: jumps saturate it."""
+    rng = np.random.default_rng(0)
+    paces = {reader.observation: pace for reader, pace in _readers(wiring) if pace}
+    for observation, pace in paces.items():
+        column = episodes[:, :, observation]
+        ordinary = np.abs(column) < LARGEST
+        moves = rng.normal(0, min(pace, LARGEST), column.shape).cumsum(axis=0)
+        column[ordinary] = (np.where(ordinary[0], column[0], 0) + moves)[ordinary]
+
+
+def _readers(wiring: Wiring) -> Iterator[tuple[Scaled | Axis, float]]:
+    """Each feature as a reader of the observation behind its signal.
+
+    Behind a rate, it comes with the change in a step that makes its input about 1, and else with 0.
+    """
+    observations = len(wiring.observations)
+    for feature in wiring.features:
+        for reader in (feature,) if isinstance(feature, Scaled) else feature.axes:
+            signal, size, pace = reader.observation, 1 / abs(reader.gain or 1), 0.0
+            while signal >= observations:
+                derived = wiring.derived[signal - observations]
+                if isinstance(derived, Acted):
+                    break
+                signal = derived.source
+                if isinstance(derived, Change):
+                    pace = size = size / derived.gain
+                if isinstance(derived, Change | Wave):
+                    reader = Scaled(signal, gain=min(1 / (derived.turn or size), 1.0))
+            else:
+                yield msgspec.structs.replace(reader, observation=signal), pace
 
 
 def _as_resolved(policy: FixedPolicy) -> Wiring:
@@ -65,21 +103,20 @@ def _as_resolved(policy: FixedPolicy) -> Wiring:
     features = list(policy.wiring.features)
     for number, fixed in enumerate(policy.features):
         if isinstance(fixed, FixedScaled) and fixed.low < fixed.high:
-            unit = 2.0 ** -policy.observation_bits[fixed.observation]
+            unit = 2.0 ** -policy.signal_bits[fixed.observation]
             low, high = fixed.low * unit, fixed.high * unit
             features[number] = Scaled(
                 fixed.observation, low, high, (low + high) / 2, 4 / (high - low)
             )
-    return Wiring(policy.wiring.observations, tuple(features), policy.wiring.action)
+    return msgspec.structs.replace(policy.wiring, features=tuple(features))
 
 
 def probes(wiring: Wiring, count: int) -> Singles:
     """`[count, observation]`: mostly the ranges that the policy resolves, with edges and faults."""
     rng = np.random.default_rng(0)
     readers: dict[int, list[Scaled | Axis]] = defaultdict(list)
-    for feature in wiring.features:
-        for reader in (feature,) if isinstance(feature, Scaled) else feature.axes:
-            readers[reader.observation].append(reader)
+    for reader, _ in _readers(wiring):
+        readers[reader.observation].append(reader)
 
     rows = rng.normal(size=(count, len(wiring.observations)))
     on_edges = rng.random(count) < 0.25

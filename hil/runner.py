@@ -64,9 +64,10 @@ class Agent:
         self._controller = controller
         session, state = controller.session, controller.state_size
         (shape,) = (each.shape for each in session.get_outputs() if each.name == "action")
-        discrete = len(shape) == 1
+        discrete, facts = len(shape) == 1, session.get_modelmeta().custom_metadata_map
+        self._fault_bounds = np.array(facts.get("fault_bounds", "inf").split(), np.float32)
         self._identity = Identity(
-            policy_hash=bytes.fromhex(session.get_modelmeta().custom_metadata_map["policy_hash"]),
+            policy_hash=bytes.fromhex(facts["policy_hash"]),
             observations=controller.observations,
             actions=1 if discrete else shape[1],
             discrete=discrete,
@@ -121,7 +122,7 @@ class Agent:
             return Reason.BAD_PAYLOAD
         self._held = b""
         answers = np.empty(count, self._identity.answer)
-        answers["fault"] = ~np.isfinite(questions["seen"]).all(axis=1)
+        answers["fault"] = ~(np.abs(questions["seen"]) < self._fault_bounds).all(axis=1)
         # One batch, unless a slot comes twice and so needs its own last state.
         whole = count and len(set(slots)) == count
         for rows in [slice(None)] if whole else [slice(row, row + 1) for row in range(count)]:

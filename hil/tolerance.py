@@ -5,7 +5,12 @@ import numpy as np
 from edgeevo.core.arrays import Bools, Singles
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Choice
-from edgeevo.firmware_export.onnx_check import choices_agree, commands_agree, rounding_slack
+from edgeevo.firmware_export.onnx_check import (
+    choices_agree,
+    commands_agree,
+    rounding_slack,
+    states_agree,
+)
 from edgeevo.firmware_export.trials import Trial
 
 
@@ -13,12 +18,14 @@ def within_tolerance(policy: Policy, trial: Trial, action: np.ndarray, state: Si
     """`[step]`: whether rounding can explain the action, and the state if the agent shows one."""
     network, stage = policy.network, policy.wiring.action
     slack = rounding_slack(policy, trial)
-    found, outputs = trial.expected._replace(action=action), slack[:, network.hidden :]
+    found, outputs = (
+        trial.expected._replace(action=action, next_state=state),
+        slack[:, network.hidden :],
+    )
     if isinstance(stage, Choice):
         agrees = choices_agree(stage, trial, found, outputs)
     else:
         agrees = np.logical_and.reduce(commands_agree(stage, trial, found, outputs), axis=1)
     if state.size:
-        error = np.abs(state - trial.expected.next_state)
-        agrees &= (error <= slack[:, network.remembered]).all(axis=1)
+        agrees &= states_agree(policy, trial, found, slack).all(axis=1)
     return agrees

@@ -70,6 +70,9 @@ class PathPlan:
                 return self._actions(name)
             case Sin(of) | Cos(of):
                 return [self._wave(declared, of)]
+            case Rate(LowPass(of, seconds), smoothing):
+                # The same signal, but a position that grows without end is never in the filter.
+                return self._taps(LowPass(Rate(of, seconds), smoothing))
             case Rate(of, smoothing):
                 rates = (self._rate(tap, declared) for tap in self._taps(of))
                 return [self._smoothed(tap, smoothing, declared) for tap in rates]

@@ -1,0 +1,117 @@
+"""The signal path as C statements, in either precision. `templates/path.c.jinja` lays them out."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from edgeevo.core.derived import Acted, Change, Clipped, Delayed, Derived, Smoothed, Wave
+from edgeevo.core.stages import Commands, Wiring
+from edgeevo.firmware_export.c_text import literal
+from edgeevo.firmware_export.fixed import Controller, FixedPolicy
+from edgeevo.firmware_export.fixed_path import (
+    FixedActed,
+    FixedChange,
+    FixedClipped,
+    FixedDelayed,
+    FixedDerived,
+    FixedSmoothed,
+    FixedWave,
+    Turn,
+)
+
+
+def signal_name(wiring: Wiring, signal: int) -> str:
+    return f"observation[{signal}]" if signal < len(wiring.observations) else f"signal{signal}"
+
+
+class Step(NamedTuple):
+    """One derived signal: `signal` is `value`, and then any `update` is made."""
+
+    signal: int
+    value: str
+    update: str
+    used: bool  # if not, it is there only to keep the state as the host does
+
+
+class PathCode:
+    """Writes the path and gathers the functions that it calls. Features take the signals `read`."""
+
+    def __init__(self, controller: Controller, prefix: str, read: Iterable[int]) -> None:
+        wiring, self._prefix = controller.wiring, prefix
+        fixed = controller.path if isinstance(controller, FixedPolicy) else None
+        self._wiring, self.called = wiring, dict[str, None]()
+        self.kept = sum(each.keeps for each in wiring.derived)
+        self.safe = [*map(str, fixed.safe)] if fixed else [*map(literal, wiring.action.safe_action)]
+        self.steps = []
+
+        self.read = {
+            *read,
+            *(each.source for each in wiring.derived if not isinstance(each, Acted)),
+        }
+        for index, place in enumerate(wiring.state_places):
+            each, signal = wiring.derived[index], len(wiring.observations) + index
+            kept = f"state->path.kept[{place - 1 - wiring.action.size}]"
+            if fixed:
+                value, update = self._integer(fixed.derived[index], kept, each.keeps), ""
+            else:
+                value, update = self._float(each, kept, signal)
+            self.steps.append(Step(signal, value, update, signal in self.read))
+
+        self.recalls = bool(self.kept) or "recall" in self.called  # the steps read `progress`
+
+        self.limits: dict[int, str] = {}  # by command: what it becomes
+        stage = wiring.action
+        for index, real in enumerate(stage.actuators if isinstance(stage, Commands) else ()):
+            if real.most_change:
+                most = fixed.most_change[index] if fixed else literal(real.most_change)
+                self.limits[index] = self._call("slew", f"action[{index}]", self._last(index), most)
+
+    def _float(self, derived: Derived, kept: str, signal: int) -> tuple[str, str]:
+        if isinstance(derived, Acted):
+            return self._last(derived.index), ""
+        x, numbers = signal_name(self._wiring, derived.source), [*map(literal, derived.numbers)]
+        match derived:
+            case Clipped():
+                return self._call("clamp", x, *numbers), ""
+            case Wave():
+                return self._call("wave", x, *numbers), ""
+            case Change(turn=turn):
+                change = f"{x} - {kept}"
+                change = self._call("shortest", change, *numbers[1:]) if turn else change
+                return self._call("rate", "progress", change, numbers[0]), f"{kept} = {x}"
+            case Smoothed():
+                value = self._call("low_pass", "progress", kept, x, *numbers)
+                return value, f"{kept} = signal{signal}"
+            case Delayed(steps=steps):
+                return self._call("delay", "progress", f"&{kept}", steps, x), ""
+
+    def _integer(self, derived: FixedDerived, kept: str, keeps: int) -> str:
+        if isinstance(derived, FixedActed):
+            return self._call("rescale", self._last(derived.number), derived.shift)
+        x = signal_name(self._wiring, derived.source)
+        match derived:
+            case FixedClipped(_, low, high):
+                return self._call("clamp", x, low, high)
+            case FixedWave(_, turn, lead):
+                return self._call("wave", f"{self._phase(x, turn)} + {lead}u")
+            case FixedChange(_, turn, shift, fraction):
+                now = self._phase(x, turn) if turn else f"(uint32_t){x}"
+                change = self._call("change", "progress", f"&{kept}", now)
+                return self._call("part", self._call("rescale", change, shift), f"{fraction}u")
+            case FixedSmoothed(_, shift, fraction, drop):
+                self.called["part"] = None
+                x = self._call("rescale", x, shift)
+                return self._call("low_pass", "progress", f"&{kept}", x, f"{fraction}u", drop)
+            case FixedDelayed():
+                return self._call("delay", "progress", f"&{kept}", keeps, x)
+
+    def _phase(self, x: str, turn: Turn) -> str:
+        whole = f"(uint32_t){x} * {turn.whole}u"
+        rest = f" + (uint32_t){self._call('part', x, f'{turn.fraction}u')}" if turn.fraction else ""
+        return whole + rest
+
+    def _last(self, index: int) -> str:
+        return self._call("recall", "progress", f"state->path.action[{index}]", self.safe[index])
+
+    def _call(self, function: str, *arguments: object) -> str:
+        self.called[function] = None
+        return f"{self._prefix}_{function}({', '.join(map(str, arguments))})"

@@ -1,0 +1,168 @@
+"""How many fraction bits each signal gets, and the integer signal path that follows from that."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeevo.core.arrays import Doubles, Singles
+from edgeevo.core.derived import Acted, Change, Clipped, Delayed, Derived, Smoothed, Wave
+from edgeevo.core.errors import InputError
+from edgeevo.core.stages import Choice, Wiring
+from edgeevo.firmware_export.fixed import FixedActuator, to_fixed
+from edgeevo.firmware_export.fixed_path import (
+    WAVE_BITS,
+    WIDEST,
+    FixedActed,
+    FixedChange,
+    FixedClipped,
+    FixedDelayed,
+    FixedDerived,
+    FixedPath,
+    FixedSmoothed,
+    FixedWave,
+    Turn,
+)
+
+USUAL_BITS = 16
+"""Fraction bits wherever they serve, so that retraining seldom changes a firmware's scales."""
+
+HEADROOM = 4  # an input saturates no sooner than at this many times what was recorded
+
+_FINEST = 2**13  # counts in an input's reach, an axis's cell or a command's span, at least
+_MOST_BITS = 96
+_PATH_HEADROOM = 16  # on top of HEADROOM: a raw rate has spikes that its filter must get whole
+_LEAST_TRAVEL = 16  # whole numbers that span less may be a setting, which need not stay whole
+
+
+class Need(NamedTuple):
+    """A feature reads a signal from `low` to `high`, and must resolve `distance` finely."""
+
+    signal: int
+    low: float
+    high: float
+    distance: float
+
+
+def fraction_bits(
+    finest: float, widest: float, largest: float = 0.0, usual: int = USUAL_BITS
+) -> int:
+    """Enough to resolve `finest`, but few enough to hold `widest` and, if it can be, `largest`."""
+    fewest = math.ceil(math.log2(_FINEST / finest)) if finest < math.inf else -_MOST_BITS
+    return min(max(min(usual, _most_for(largest)), fewest), _most_for(widest))
+
+
+def _most_for(size: float) -> int:
+    return min(math.floor(math.log2(WIDEST / size)), _MOST_BITS) if size else _MOST_BITS
+
+
+def signal_bits(wiring: Wiring, needs: list[Need], recorded: Singles) -> tuple[int, ...]:
+    """For each signal of `recorded[step, signal]`."""
+    observations = len(wiring.observations)
+    finest, widest = np.full(recorded.shape[1], np.inf), np.zeros(recorded.shape[1])
+    for signal, low, high, distance in needs:
+        finest[signal] = min(finest[signal], distance or np.inf)
+        widest[signal] = max(widest[signal], abs(low), abs(high))
+    largest = HEADROOM * np.abs(recorded).max(axis=0).astype(np.float64)
+    counts = (recorded % 1 == 0).all(axis=0) & (np.ptp(recorded, axis=0) >= _LEAST_TRAVEL)
+    travels = _pass_back(wiring, finest, widest, counts)
+
+    bits = []
+    for signal in range(observations):
+        if signal in travels:  # it may go far past any recording, so it gets no bit to spare
+            usual = 0 if counts[signal] or finest[signal] == np.inf else -_MOST_BITS
+            room = max(widest[signal], largest[signal])
+            bits.append(fraction_bits(finest[signal], room, usual=usual))
+        else:
+            bits.append(fraction_bits(finest[signal], widest[signal], largest[signal]))
+    sizes = np.maximum(widest, largest)
+    for signal, each in enumerate(wiring.derived, observations):
+        if isinstance(each, Clipped | Delayed):
+            bits.append(bits[each.source])
+        elif isinstance(each, Wave):
+            bits.append(WAVE_BITS)
+        else:
+            size = max(sizes[signal], sizes[each.source] if isinstance(each, Smoothed) else 0)
+            bits.append(_most_for(_PATH_HEADROOM * (size or 1)))
+    return tuple(bits)
+
+
+def _pass_back(wiring: Wiring, finest: Doubles, widest: Doubles, counts: np.ndarray) -> set[int]:
+    """Give each source its readers' needs. Returns those read as an angle or for their rate."""
+    travels = set()
+    for signal, each in reversed(list(enumerate(wiring.derived, len(wiring.observations)))):
+        if isinstance(each, Acted):
+            continue
+        source, distance = each.source, finest[signal]
+        if isinstance(each, Wave | Change):
+            travels.add(source)
+            distance = each.turn / 16 if isinstance(each, Wave) else distance / each.gain
+            if counts[source]:  # exact with no fraction at all
+                distance = max(distance, _FINEST)
+        else:
+            widest[source] = max(widest[source], widest[signal])
+            if signal in travels:
+                travels.add(source)
+        finest[source] = min(finest[source], distance)
+    return travels
+
+
+def fixed_path(
+    wiring: Wiring, bits: tuple[int, ...], actuators: tuple[FixedActuator, ...]
+) -> FixedPath:
+    if not wiring.has_path:
+        return FixedPath()
+    own, stage = bits[len(wiring.observations) :], wiring.action
+    action_bits = [each.bits for each in actuators] or [0]
+    derived = tuple(
+        _fixed(each, its, action_bits[each.index] if isinstance(each, Acted) else bits[each.source])
+        for each, its in zip(wiring.derived, own, strict=True)
+    )
+    if isinstance(stage, Choice):
+        return FixedPath(derived, own, (stage.safe,), (0,))
+    safe, most = [], []
+    for real, fixed in zip(stage.actuators, actuators, strict=True):
+        safe.append(min(max(round(math.ldexp(real.safe, fixed.bits)), fixed.low), fixed.high))
+        most.append(min(math.floor(math.ldexp(real.most_change, fixed.bits)), WIDEST))
+        if real.most_change and not most[-1]:
+            raise InputError(
+                f"The rate limit of {real.label.name!r} is too fine for int16. Export as float32."
+            )
+    return FixedPath(derived, own, tuple(safe), tuple(most))
+
+
+def _fixed(derived: Derived, bits: int, source_bits: int) -> FixedDerived:
+    match derived:
+        case Clipped(source, low, high):
+            return FixedClipped(source, *to_fixed([low, high], bits).tolist())
+        case Wave(source, turn, cosine):
+            # Half of what the shift to 16 bits drops makes it round to the nearest.
+            return FixedWave(source, _turn(turn, source_bits), cosine * 2**30 + 2**15)
+        case Change(source, gain, turn):
+            count = turn / 2**32 if turn else 2.0**-source_bits
+            fraction, shift = _split(math.ldexp(gain * count, bits))
+            phase = _turn(turn, source_bits) if turn else None
+            return FixedChange(source, phase, _shift(shift), fraction)
+        case Smoothed(source, share):
+            fraction, exponent = _split(min(share, 1 - 2**-16))
+            return FixedSmoothed(source, _shift(bits - source_bits), fraction, -exponent)
+        case Delayed(source):
+            return FixedDelayed(source)
+        case Acted(index):
+            return FixedActed(index, _shift(bits - source_bits))
+
+
+def _turn(turn: float, bits: int) -> Turn:
+    whole, fraction = divmod(round(math.ldexp(1 / turn, 48 - bits)), 2**16)
+    return Turn(whole % 2**32, fraction)
+
+
+def _split(factor: float) -> tuple[int, int]:
+    """A fraction of 2^16 that uses all its bits, and a power of two."""
+    mantissa, exponent = math.frexp(factor)
+    return min(round(mantissa * 2**16), 2**16 - 1), exponent
+
+
+def _shift(shift: int) -> int:
+    """Past these, every count saturates or vanishes anyway."""
+    return min(max(shift, -31), 29)
