@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from edgeevo.core.derived import KINDS, Acted, Change, Clipped, Delayed, Smoothed, Wave
 from edgeevo.core.errors import InputError
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Actuator, Axis, Choice, Commands, Feature, Grid, Scaled, Wiring
@@ -13,8 +14,8 @@ from edgeevo.firmware_export.c_tables import pack
 from edgeevo.firmware_export.fixed import Controller
 from edgeevo.firmware_export.sources import CELLS_PER_LINK
 
-_FORMAT = 1
-_HEADER = struct.Struct("<BB8s6H2x")
+_PLAIN_FORMAT, _PATH_FORMAT = 1, 2  # a loader that knows no signal path refuses the second
+_HEADER = struct.Struct("<BB8s7H")
 _SCALED, _GRID = range(2)
 _CHOICE, _LOWEST, _MASKED = 1, 2, 4
 _LARGEST_INDEX = 0xFFFF
@@ -22,13 +23,19 @@ _BUILD_IN = "Build it into the firmware instead: `edgeevo flash POLICY`."
 
 # All that the loader acts on or may ignore. Anything else in a policy would be lost on the way.
 _KNOWN: dict[type, set[str]] = {
-    Wiring: {"observations", "features", "action"},
+    Wiring: {"observations", "features", "action", "derived"},
+    Clipped: {"source", "low", "high"},
+    Wave: {"source", "turn", "cosine"},
+    Change: {"source", "gain", "turn"},
+    Smoothed: {"source", "share"},
+    Delayed: {"source", "steps"},
+    Acted: {"index"},
     Scaled: {"observation", "low", "high", "centre", "gain"},
     Grid: {"axes"},
     Axis: {"observation", "origin", "gain", "cells"},
     Choice: {"count", "safe", "start", "mask", "lowest", "label"},
     Commands: {"actuators"},
-    Actuator: {"label", "low", "high", "safe", "centre", "gain"},
+    Actuator: {"label", "low", "high", "safe", "centre", "gain", "most_change"},
 }
 
 
@@ -52,14 +59,13 @@ def upload_image(policy: Controller) -> Image:
     wiring, network = policy.wiring, policy.network
     require_uploadable(wiring)
     remembered = network.remembered.tolist()
-    if policy.state_size != len(remembered):
-        raise NotUploadableError(f"No loader keeps the state that this policy has. {_BUILD_IN}")
     tables, lists = pack(policy), _Lists([], [])
+    path_words = _add_path(wiring, lists)
     features = [wiring.features[number] for number in (*tables.inputs, *tables.grids)]
     for feature in features:
         _add_feature(feature, lists)
     lists.indices.extend(remembered)
-    stage = _add_action(wiring.action, lists)
+    stage = _add_action(wiring, lists)
     indices, numbers = lists.indices + tables.layout, lists.numbers + tables.numbers
 
     observations = len(wiring.observations)
@@ -70,12 +76,13 @@ def upload_image(policy: Controller) -> Image:
             f"A policy of {network.links:,} links and {wiring.inputs:,} inputs outgrows an "
             f"upload's 16-bit indices. {_BUILD_IN}"
         )
+    version = _PATH_FORMAT if wiring.has_path else _PLAIN_FORMAT
     content = (
-        _HEADER.pack(_FORMAT, stage, policy.digest, *counts, len(indices))
+        _HEADER.pack(version, stage, policy.digest, *counts, len(indices), len(wiring.derived))
         + np.array(indices + [0] * (len(indices) % 2), "<u2").tobytes()
         + np.array(numbers, "<f4").tobytes()
     )
-    working = observations + len(features) + network.size + 2 * len(remembered)
+    working = observations + len(features) + network.size + 2 * len(remembered) + path_words
     return Image(content, len(content) + 4 * working)
 
 
@@ -91,8 +98,9 @@ def most_links(
     lists = _Lists([0, 0], [])  # the layout's end, and padding
     for feature in wiring.features:
         _add_feature(feature, lists)
-    _add_action(wiring.action, lists)
-    words = len(lists.numbers) + len(wiring.observations) + len(wiring.features)
+    _add_action(wiring, lists)
+    words = _add_path(wiring, lists)
+    words += len(lists.numbers) + len(wiring.observations) + len(wiring.features)
     left = capacity - _HEADER.size - 2 * len(lists.indices) - 4 * words
 
     node = 14 + 10 * recurrent  # group, bias and value; index, last value and state
@@ -115,11 +123,23 @@ def require_uploadable(record: object) -> None:
     for name in set(record.__struct_fields__) - known:
         if name in msgspec.to_builtins(record):  # which leaves out what is at its default
             raise NotUploadableError(f"An upload cannot hold this policy's {name}. {_BUILD_IN}")
-    for name in known & {"features", "axes", "actuators"}:
+    for name in known & {"derived", "features", "axes", "actuators"}:
         for part in getattr(record, name):
             require_uploadable(part)
     if isinstance(record, Wiring):
         require_uploadable(record.action)
+
+
+def _add_path(wiring: Wiring, lists: _Lists) -> int:
+    """Returns the words of working memory and of a slot's state that it takes."""
+    for each in wiring.derived:
+        source, numbers = (
+            (each.index, ()) if isinstance(each, Acted) else (each.source, each.numbers)
+        )
+        lists.indices.extend((KINDS.index(type(each)), source, each.keeps))
+        lists.numbers.extend((*numbers, 0, 0, 0)[:3])
+    state = 1 + wiring.action.size + sum(each.keeps for each in wiring.derived)
+    return len(wiring.derived) + state if wiring.has_path else 0
 
 
 def _add_feature(feature: Feature, lists: _Lists) -> None:
@@ -134,12 +154,15 @@ def _add_feature(feature: Feature, lists: _Lists) -> None:
         lists.numbers.extend((axis.origin, axis.gain))
 
 
-def _add_action(action: Choice | Commands, lists: _Lists) -> int:
+def _add_action(wiring: Wiring, lists: _Lists) -> int:
     """Returns the stage's flags."""
+    action = wiring.action
     if isinstance(action, Choice):
         lists.indices.extend(action.mask)
         lists.numbers.extend((action.start, action.safe))
         return _CHOICE | _LOWEST * action.lowest | _MASKED * bool(action.mask)
     for each in action.actuators:
         lists.numbers.extend((each.low, each.high, each.centre, each.gain, each.safe))
+        if wiring.has_path:
+            lists.numbers.append(each.most_change)
     return 0

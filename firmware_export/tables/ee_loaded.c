@@ -1,12 +1,6 @@
-/* One step of an uploaded policy: features, network and action stage, in the host's order of
+/* One step of an uploaded policy: signals, features, network and action stage, in the host's order of
  * operations. ee_loader.c has validated all that this reads. */
-#include "ee_loader.h"
-
-static float clamp(float value, float low, float high)
-{
-    value = value < low ? low : value;
-    return value > high ? high : value;
-}
+#include "ee_path.h"
 
 /* Tests the exponent's bits, which is cheap without an FPU. */
 static bool all_finite(const float *observation, uint16_t count)
@@ -30,7 +24,8 @@ static void sense(const ee_loaded *policy, const float *observation)
 
     for (uint16_t left = policy->features; left; left--) {
         if (*index++ == EE_SCALED) {
-            *input++ = (clamp(observation[*index++], number[0], number[1]) - number[2]) * number[3];
+            const float clipped = ee_clamp(observation[*index++], number[0], number[1]);
+            *input++ = (clipped - number[2]) * number[3];
             number += 4;
             continue;
         }
@@ -38,7 +33,7 @@ static void sense(const ee_loaded *policy, const float *observation)
         for (ee_index axes = *index++; axes; axes--, index += 2, number += 2) {
             const float position = (observation[index[0]] - number[0]) * number[1];
             const float last = (float)(index[1] - 1);
-            const float inside = position > 0.0f ? clamp(position, 0.0f, last) : 0.0f;
+            const float inside = position > 0.0f ? ee_clamp(position, 0.0f, last) : 0.0f;
             *cell = *cell * index[1] + (unsigned)inside;
         }
         cell++;
@@ -73,30 +68,47 @@ static void act(const ee_loaded *policy, const float *observation, const float *
         action->choice = choose(policy, observation, output);
         return;
     }
-    for (uint16_t index = 0; index < policy->outputs; index++, number += 5) {
+    for (uint16_t index = 0; index < policy->outputs; index++, number += policy->command_numbers) {
         action[index].command =
-            output ? clamp(number[2] + number[3] * output[index], number[0], number[1]) : number[4];
+            output ? ee_clamp(number[2] + number[3] * output[index], number[0], number[1])
+                   : number[4];
     }
+}
+
+/* Gives the outputs. */
+static const float *think(const ee_loaded *policy, float *state, const float *signals)
+{
+    float *node = policy->values + policy->inputs, *memory = node + policy->nodes;
+
+    for (uint16_t index = 0; index < policy->remembered; index++) {
+        memory[index] = state[index];
+    }
+    sense(policy, signals);
+    ee_run_tables(policy->layout, policy->weights, policy->cells, policy->values, node);
+    for (uint16_t index = 0; index < policy->remembered; index++) {
+        state[index] = node[policy->remembered_nodes[index]];
+    }
+    return memory - policy->outputs;
 }
 
 bool ee_loaded_step(const ee_loaded *policy, uint8_t slot, bool first, const float *observation,
                     ee_action *action)
 {
-    float *state = policy->states + (size_t)slot * policy->remembered;
-    float *node = policy->values + policy->inputs, *memory = node + policy->nodes;
+    float *state = policy->states + slot * (size_t)policy->state;
+    float *path = state + policy->remembered;
+    const bool fault = !all_finite(observation, policy->shape.observations) ||
+                       ee_path_absurd(policy, observation);
 
-    for (uint16_t index = 0; index < policy->remembered; index++) {
-        memory[index] = state[index] = first ? 0.0f : state[index];
+    for (size_t index = 0; first && index < policy->state; index++) {
+        state[index] = 0.0f;
     }
-    if (!all_finite(observation, policy->shape.observations)) {
-        act(policy, observation, NULL, action);
-        return true;
+    if (policy->has_path && !fault) {
+        ee_path_derive(policy, path, observation);
+        observation = policy->observation;
     }
-    sense(policy, observation);
-    ee_run_tables(policy->layout, policy->weights, policy->cells, policy->values, node);
-    for (uint16_t index = 0; index < policy->remembered; index++) {
-        state[index] = node[policy->remembered_nodes[index]];
+    act(policy, observation, fault ? NULL : think(policy, state, observation), action);
+    if (policy->has_path) {
+        ee_path_carry(policy, path, fault, action);
     }
-    act(policy, observation, memory - policy->outputs, action);
-    return false;
+    return fault;
 }

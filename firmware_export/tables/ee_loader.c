@@ -2,7 +2,8 @@
  * finite actions within its own bounds. */
 #include "ee_loader.h"
 
-#define FORMAT 1u
+#define PLAIN_FORMAT 1u
+#define PATH_FORMAT 2u
 #define HEADER_BYTES 24u
 #define LARGEST 1e12f            /* of weights and node values, so that no sum overflows */
 #define LARGEST_INPUT 2e12f      /* the same, with room for rounding */
@@ -10,7 +11,7 @@
 #define EXACT_INTEGERS 16777216.0f
 
 /* The header's 16-bit fields, by their place. Format, stage and hash come before them. */
-enum { OBSERVATIONS = 5, FEATURES, NODES, OUTPUTS, REMEMBERED, INDICES };
+enum { OBSERVATIONS = 5, FEATURES, NODES, OUTPUTS, REMEMBERED, INDICES, DERIVED };
 
 /* Reads the two lists. After the first fault it gives only zeros, which end every loop. */
 typedef struct {
@@ -37,7 +38,7 @@ static ee_index next_index(reader *from)
     return from->fault ? 0 : *from->index++;
 }
 
-static void indices_below(reader *from, uint16_t count, uint16_t limit)
+static void indices_below(reader *from, uint16_t count, uint32_t limit)
 {
     while (count-- && !from->fault) {
         require(from, next_index(from) < limit);
@@ -56,9 +57,33 @@ static float next_number(reader *from, float low, float high)
     return from->fault ? 0.0f : *from->number++;
 }
 
+static uint32_t signals(const ee_loaded *policy)
+{
+    return (uint32_t)policy->shape.observations + policy->derived;
+}
+
+/* Within these bounds no signal outgrows 2^40, which is all that the path takes of a reading. */
+static void read_path(reader *from, ee_loaded *policy)
+{
+    for (uint32_t signal = policy->shape.observations; signal < signals(policy) && !from->fault;
+         signal++) {
+        const ee_index kind = next_index(from);
+        refuse_unless(from, kind <= EE_ACTED, EE_UNKNOWN_FEATURE);
+        indices_below(from, 1, kind == EE_ACTED ? policy->shape.actions : signal);
+        const ee_index keeps = next_index(from);
+        require(from, kind == EE_DELAYED ? keeps > 0
+                                         : keeps == (kind == EE_CHANGE || kind == EE_SMOOTHED));
+        policy->state += keeps;
+        for (int left = EE_DERIVED_NUMBERS; left; left--) {
+            next_number(from, kind == EE_CLIPPED ? -LARGEST : 0.0f,
+                        kind == EE_SMOOTHED ? 1.0f : LARGEST);
+        }
+    }
+}
+
 static void read_scaled(reader *from, ee_loaded *policy)
 {
-    indices_below(from, 1, policy->shape.observations);
+    indices_below(from, 1, signals(policy));
     const float low = next_number(from, -FINITE, FINITE), high = next_number(from, low, FINITE);
     const float centre = next_number(from, -FINITE, FINITE);
     const float gain = next_number(from, -FINITE, FINITE);
@@ -72,7 +97,7 @@ static void read_grid(reader *from, ee_loaded *policy)
     uint32_t width = 1;
 
     for (ee_index axes = next_index(from); axes && !from->fault; axes--) {
-        indices_below(from, 1, policy->shape.observations);
+        indices_below(from, 1, signals(policy));
         width *= next_index(from);
         require(from, width >= 1 && width <= UINT16_MAX);
         next_number(from, -FINITE, FINITE);
@@ -103,10 +128,14 @@ static void read_action(reader *from, const ee_loaded *policy)
     }
     require(from, policy->stage == 0);
     for (uint16_t left = policy->outputs; left && !from->fault; left--) {
-        const float low = next_number(from, -FINITE, FINITE), high = next_number(from, low, FINITE);
+        const float most = policy->has_path ? LARGEST : FINITE;
+        const float low = next_number(from, -most, most), high = next_number(from, low, most);
         next_number(from, -FINITE, FINITE);
         next_number(from, -LARGEST, LARGEST);
         next_number(from, low, high);
+        if (policy->has_path) {
+            next_number(from, 0.0f, LARGEST);
+        }
     }
 }
 
@@ -153,14 +182,14 @@ static void read_network(reader *from, const ee_loaded *policy)
 static bool share_out(ee_bank *bank, size_t used, ee_loaded *policy)
 {
     const uint32_t words = EE_UPLOAD_BYTES / 4u;
-    const uint32_t values = (uint32_t)used + policy->shape.observations;
+    const uint32_t values = (uint32_t)used + signals(policy);
     const uint32_t cells = values + policy->inputs + policy->nodes + policy->remembered;
     const uint32_t states = cells + policy->grids;
     uint32_t end = states;
 
-    while (policy->shape.slots < EE_SLOTS && end + policy->remembered <= words) {
+    while (policy->shape.slots < EE_SLOTS && end + policy->state <= words) {
         policy->shape.slots++;
-        end += policy->remembered;
+        end += policy->state;
     }
     if (policy->shape.slots == 0) {
         return false;
@@ -182,7 +211,9 @@ static uint8_t validate(ee_bank *bank, size_t length, ee_loaded *policy)
     if (length < HEADER_BYTES || length % 4u) {
         return EE_BAD_POLICY;
     }
-    if (bank->bytes[0] != FORMAT || bank->bytes[1] > (EE_CHOICE | EE_LOWEST | EE_MASKED)) {
+    policy->has_path = bank->bytes[0] == PATH_FORMAT;
+    if ((bank->bytes[0] != PLAIN_FORMAT && !policy->has_path) ||
+        bank->bytes[1] > (EE_CHOICE | EE_LOWEST | EE_MASKED)) {
         return EE_UNKNOWN_FEATURE;
     }
     policy->stage = bank->bytes[1];
@@ -194,6 +225,13 @@ static uint8_t validate(ee_bank *bank, size_t length, ee_loaded *policy)
     policy->shape.observations = header[OBSERVATIONS];
     policy->shape.discrete = policy->stage & EE_CHOICE;
     policy->shape.actions = policy->shape.discrete ? 1 : policy->outputs;
+    policy->state = policy->remembered;
+    policy->command_numbers = 5;
+    if (policy->has_path) {
+        policy->derived = header[DERIVED];
+        policy->state += 1u + (uint32_t)policy->shape.actions;
+        policy->command_numbers++; /* the rate limit */
+    }
 
     const uint32_t first_number = HEADER_BYTES / 4u + ((uint32_t)header[INDICES] + 1u) / 2u;
     if (first_number > length / 4u || !policy->shape.observations || !policy->outputs ||
@@ -204,6 +242,9 @@ static uint8_t validate(ee_bank *bank, size_t length, ee_loaded *policy)
     reader from = {indices, indices + header[INDICES], bank->numbers + first_number,
                    bank->numbers + length / 4u, 0};
 
+    policy->derived_indices = from.index;
+    policy->derived_numbers = from.number;
+    read_path(&from, policy);
     policy->feature_indices = from.index;
     policy->feature_numbers = from.number;
     read_features(&from, policy);

@@ -20,15 +20,22 @@ enum { EE_TOO_BIG = 6, EE_BAD_POLICY, EE_UNKNOWN_FEATURE };
 
 enum { EE_SCALED, EE_GRID };                           /* kinds of feature */
 enum { EE_CHOICE = 1, EE_LOWEST = 2, EE_MASKED = 4 };  /* flags of the action stage */
+enum { EE_CLIPPED, EE_WAVE, EE_CHANGE, EE_SMOOTHED, EE_DELAYED, EE_ACTED }; /* derived signals */
+
+#define EE_DERIVED_INDICES 3 /* kind, source, how many numbers it keeps */
+#define EE_DERIVED_NUMBERS 3
 
 /* Where the parts of a valid policy lie in its bank. */
 typedef struct {
     ee_shape shape;
-    uint8_t stage;
-    uint16_t features, inputs, grids, nodes, outputs, remembered;
-    const ee_index *feature_indices, *remembered_nodes, *mask, *layout;
-    const float *feature_numbers, *action_numbers, *weights;
-    float *observation, *values, *states;
+    uint8_t stage, command_numbers;
+    bool has_path;
+    uint16_t derived, features, inputs, grids, nodes, outputs, remembered;
+    uint32_t state; /* of a slot: the remembered nodes, then the signal path's */
+    const ee_index *derived_indices, *feature_indices, *remembered_nodes, *mask, *layout;
+    const float *derived_numbers, *feature_numbers, *action_numbers, *weights;
+    float *observation; /* with room for the derived signals after it */
+    float *values, *states;
     unsigned *cells;
 } ee_loaded;
 

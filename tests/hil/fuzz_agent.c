@@ -84,7 +84,7 @@ static void check_action(const ee_loaded *policy, const ee_action *action)
 {
     const float *bounds = policy->action_numbers;
 
-    for (size_t index = 0; index < policy->shape.actions; index++, bounds += 5) {
+    for (size_t index = 0; index < policy->shape.actions; index++, bounds += policy->command_numbers) {
         if (policy->shape.discrete) {
             const int32_t choice = action->choice - (int32_t)bounds[0];
             assert(choice >= 0 && choice < policy->outputs);
@@ -100,7 +100,7 @@ static void step_every_slot(const ee_loaded *policy, const uint8_t *seen)
     const ee_shape shape = policy->shape;
     ee_action *action = malloc(shape.actions * sizeof *action);
 
-    for (size_t turn = 0; turn < 2u * shape.slots; turn++) {
+    for (size_t turn = 0; turn < 4u * shape.slots; turn++) {
         for (size_t at = 0; at < 4u * shape.observations; at++) {
             ((uint8_t *)policy->observation)[at] = seen[(at + 4 * turn) % SEEN_BYTES];
         }

@@ -8,9 +8,11 @@ import msgspec
 import numpy as np
 import pytest
 from boards import in_int16, need
+from path_samples import passing_on, path_policy
 from samples import random_network, random_policy
 
 from edgeevo.core.activations import ACTIVATIONS
+from edgeevo.core.derived import Acted, Change, Delayed, Smoothed
 from edgeevo.core.network import Network, Node
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Choice, Scaled
@@ -37,6 +39,7 @@ def every_kind():
         yield random_policy(seed, action=action)
         yield random_policy(seed, action=action, recurrent=True, grids=True)
     yield random_policy(0, observations=140, hidden=1, action="commands")  # asked in parts
+    yield from map(path_policy, range(12))
     wiring, rng = random_policy(0, action="commands").wiring, np.random.default_rng(0)
     for name in ACTIVATIONS:
         yield Policy(wiring, random_network(rng, 4, 2, 2, activations=(name, name), fill=0.9))
@@ -78,7 +81,7 @@ SMALL = Policy(
 @pytest.mark.parametrize(
     ("edit", "complaint"),
     [
-        pytest.param(edited(0, "B", 2), "feature", id="a later format"),
+        pytest.param(edited(0, "B", 3), "feature", id="a later format"),
         pytest.param(edited(1, "B", 9), "feature", id="an unknown action stage"),
         pytest.param(edited(24, "<H", 2), "feature", id="an unknown feature"),
         pytest.param(edited(34, "<H", len(ACTIVATIONS)), "feature", id="an unknown activation"),
@@ -106,8 +109,46 @@ def test_a_bad_upload_is_refused_and_the_old_policy_runs_on(blank, policy, edit,
         assert (agent.step([0], False, [SEEN]).action == policy.act(SEEN, state)).all()
 
 
-def test_host_and_board_agree_on_what_fits_to_the_byte(wrong_steps):
-    policy = random_policy(1, hidden=6, action="masked", recurrent=True, grids=True)
+# Its derived signals' indices begin at byte 24, three for each, and their numbers at byte 64.
+FILTERING = passing_on([Acted(), Change(0, 2.0), Smoothed(2, 0.5), Delayed(3, 2)], most_change=1.0)
+
+
+@pytest.mark.parametrize(
+    ("edit", "complaint"),
+    [
+        pytest.param(edited(24, "<H", 6), "feature", id="an unknown kind"),
+        pytest.param(edited(26, "<H", 1), "malformed", id="no such action"),
+        pytest.param(edited(32, "<H", 2), "malformed", id="a signal reads itself"),
+        pytest.param(edited(34, "<H", 0), "malformed", id="a rate with nowhere to keep a reading"),
+        pytest.param(edited(46, "<H", 0), "malformed", id="a delay of no steps"),
+        pytest.param(edited(46, "<H", 65535), "no room", id="a delay longer than the bank"),
+        pytest.param(edited(88, "<f", 2.5), "malformed", id="a filter that runs away"),
+        pytest.param(edited(-12, "<f", -1), "malformed", id="a negative rate limit"),
+        pytest.param(edited(22, "<H", 65535), "malformed", id="more signals than it lists"),
+        pytest.param(edited(0, "B", 1), "feature", id="a path in the plain format"),
+    ],
+)
+def test_a_bad_signal_path_is_refused(blank, edit, complaint):
+    good = upload_image(FILTERING).content
+    with connect(blank.port) as board:
+        board.agent.send_image(good)
+        with pytest.raises(NotUploadableError, match=complaint):
+            board.agent.send_image(edit(good))
+
+
+def test_a_loader_that_knows_no_signal_path_refuses_one(edited_firmware):
+    older = edited_firmware(None, "stm32f4", "ee_loader.c", "PATH_FORMAT 2u", "PATH_FORMAT 255u")
+    with boot(older) as virtual, connect(virtual.port) as board:
+        board.agent.upload(SMALL)
+        with pytest.raises(NotUploadableError, match=r"signal path\. Flash it with this version"):
+            board.agent.upload(passing_on([], most_change=1.0))
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [random_policy(1, hidden=6, action="masked", recurrent=True, grids=True), path_policy(5)],
+)
+def test_host_and_board_agree_on_what_fits_to_the_byte(policy, wrong_steps):
     image = upload_image(policy)
     exact, short = (msgspec.structs.replace(STM32F4, upload_bytes=image.needs - n) for n in (0, 4))
     with boot(build_firmware(None, exact)) as virtual:
@@ -124,9 +165,9 @@ def test_host_and_board_agree_on_what_fits_to_the_byte(wrong_steps):
             board.agent.step([0], True, np.zeros((1, 0)))
 
 
-@pytest.mark.parametrize("grids", [False, True])
-def test_any_network_within_the_most_links_fits(grids):
-    wiring, rng, tightest = random_policy(0, grids=grids).wiring, np.random.default_rng(0), 0
+@pytest.mark.parametrize("like", [random_policy(0), random_policy(0, grids=True), path_policy(3)])
+def test_any_network_within_the_most_links_fits(like):
+    wiring, rng, tightest = like.wiring, np.random.default_rng(0), 0
     for _ in range(150):
         hidden, recurrent = int(rng.integers(12)), bool(rng.integers(2))
         network = random_network(
