@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from edgeevo.core import limits
 from edgeevo.core.batch import Networks
 from edgeevo.core.limits import require_within
 from edgeevo.core.stages import Wiring
@@ -33,16 +32,13 @@ class Cma(FixedShape):
 
     population: int = 32
     """Networks in a generation."""
-    episodes: int | None = None
-    """Episodes for each network and generation. By default few, and more when progress stalls."""
     noise: float | None = None
-    """The first deviation of the noise, in typical weights. By default 2, or 0.2 with --from."""
+    """The first deviation of the noise, in typical weights. By default 1, or 0.2 with --from."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_within("population", self.population, 4, 1024)
-        if self.episodes is not None:
-            require_within("episodes", self.episodes, 1, limits.EPISODES // self.population)
+        self.require_episodes(self.population)
         if self.noise is not None:
             require_within("noise", self.noise, 1e-6, 100)
 
@@ -61,10 +57,10 @@ class CmaLearner(FixedShapeLearner):
         settings = self.settings
         self.require_room(settings.population)
         kind = cmaes.CMA if self.space.size <= FULL_COVARIANCE else cmaes.SepCMA
-        noise = settings.noise or (0.2 if self.start else 2.0)
+        noise = settings.noise or (0.2 if self.start else 1.0)
         mean = self.first_point().astype(np.float64)
         self.optimiser = kind(mean, noise, population_size=settings.population)
-        self.episodes = settings.episodes or (FEWEST_EPISODES if self.task.is_random else 1)
+        self.episodes = settings.first_episodes(self.task, FEWEST_EPISODES)
         self.best = mean[None]  # of the last generation's members, best first
 
     def advance(self, evaluator: Evaluator) -> Generation:
@@ -80,8 +76,7 @@ class CmaLearner(FixedShapeLearner):
         players = np.arange(population, dtype=np.int32).repeat(self.episodes)
         everyones = np.tile(starts, population)
         played = evaluator.play(self.task, self.wiring, networks, players, everyones)
-        fitness = self.settings.fitness(played.returns, played.steps)
-        fitness = fitness.reshape(population, -1).mean(axis=1)
+        fitness = self.settings.fitness(played.returns, played.steps, population)
 
         with _one_blas_thread():
             self.optimiser.tell(list(zip(points, -fitness, strict=True)))

@@ -12,12 +12,12 @@ from edgeevo.core.batch import Networks
 from edgeevo.core.errors import InputError
 from edgeevo.core.limits import require_within
 from edgeevo.core.stages import Commands, Wiring
-from edgeevo.core.streams import Purpose, derive, seeds
+from edgeevo.core.streams import Purpose, derive
 from edgeevo.methods.adam import Adam, adam_step
 from edgeevo.methods.dense import Dense
 from edgeevo.methods.fixed_shape import SLOW_PLANT, FixedShape, FixedShapeLearner
 from edgeevo.methods.learner import Arrays, Generation
-from edgeevo.methods.mirrored import GROUP, Pairs
+from edgeevo.methods.mirrored import Pairs
 from edgeevo.methods.normaliser import Moments
 from edgeevo.methods.weight_space import WeightSpace
 from edgeevo.sim.evaluator import Evaluator
@@ -43,8 +43,6 @@ class Es(FixedShape):
 
     population: int | None = None
     """Networks in a generation, in mirrored pairs. By default 64, or 32 for a slow plant."""
-    episodes: int | None = None
-    """Episodes for each network and generation. By default few, and more when progress stalls."""
     noise: float | None = None
     """The deviation of the noise, in typical weights. By default 0.5, or 0.1 with --from."""
     rate: float | None = None
@@ -55,6 +53,8 @@ class Es(FixedShape):
     """Weights and hidden units are -1 or 1. Only the biases are real numbers."""
     raw_inputs: bool = False
     """Keep no running normalisation of the inputs. Binary nets and --from never have one."""
+    raw_returns: bool = False
+    """Follow the returns themselves at once. By default, their ranks while episodes are few."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -62,8 +62,7 @@ class Es(FixedShape):
         require_within("population", population, 2, limits.POPULATION)
         if population % 2:
             raise InputError(f"population must be even, to make pairs, not {population}.")
-        if self.episodes is not None:
-            require_within("episodes", self.episodes, 1, limits.EPISODES // population)
+        self.require_episodes(population)
         for name, most in (("noise", 100), ("rate", 10)):
             if getattr(self, name) is not None:
                 require_within(name, getattr(self, name), 1e-6, most)
@@ -96,7 +95,7 @@ class EsLearner(FixedShapeLearner):
         self.settings = settings
         fast, new = task.cost < SLOW_PLANT, settings.from_ is None
         self.population = settings.population or (POPULATION if fast else SMALL_POPULATION)
-        self._fewest = EPISODES if fast else 1
+        self._fewest = settings.first_episodes(task, EPISODES if fast else 1)
         self._noise = settings.noise or (0.5 if new else 0.1)
         self._rate = settings.rate or (0.3 if new else 0.04)
         super().__init__(settings, task, seed, wiring)
@@ -115,15 +114,20 @@ class EsLearner(FixedShapeLearner):
 
     @property
     def episodes(self) -> int:
-        usual = self._fewest * 2**self.refinements if self.task.is_random else 1
-        return self.settings.episodes or usual
+        grows = self.task.is_random and not self.settings.episodes
+        return self._fewest << self.refinements if grows else self._fewest
+
+    @property
+    def ranked(self) -> bool:
+        """Ranks are steady on few episodes, but would trade a rare disaster for a trifle."""
+        return self.episodes == self._fewest and not self.settings.raw_returns
 
     def advance(self, evaluator: Evaluator) -> Generation:
         population, pairs = self.population, self._pairs()
         answers = spread(evaluator, pairs, self.task, population // 2)
         returns = np.concatenate([answer.returns for answer in answers])
         steps = np.concatenate([answer.steps for answer in answers])
-        fitness = self.settings.fitness(returns, steps).reshape(population, -1).mean(axis=1)
+        fitness = self.settings.fitness(returns, steps, population)
 
         rate = self._rate * self.fineness
         self.centre = self.centre * np.float32(1 - rate * self.settings.weight_decay)
@@ -139,8 +143,7 @@ class EsLearner(FixedShapeLearner):
         return Generation(returns, int(steps.sum()), effort)
 
     def _pairs(self) -> Pairs:
-        settings, groups = self.settings, -(-self.population // (2 * GROUP))
-        key = derive(self.seed, Purpose.TRAINING, self.generation)
+        settings = self.settings
         normalises = not (settings.raw_inputs or settings.binary or self.start)
         due = self.age < WATCH_EVERY or self.age % WATCH_EVERY == 0
         return Pairs(
@@ -150,8 +153,10 @@ class EsLearner(FixedShapeLearner):
             self.centre,
             self._noise * self.fineness,
             self.noise_key(),
-            seeds(key, groups * self.episodes).reshape(groups, -1),
+            derive(self.seed, Purpose.TRAINING, self.generation),
+            self.episodes,
             watched=WATCHED_PAIRS if normalises and due else 0,
+            ranked=self.ranked,
         )
 
     def promising(self, most: int) -> Networks:

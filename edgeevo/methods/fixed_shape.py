@@ -18,23 +18,26 @@ from edgeevo.methods.dense import Activation, Dense, checked_layers
 from edgeevo.methods.learner import Arrays
 from edgeevo.methods.starting import Starting, restored, stored
 from edgeevo.methods.weight_space import WeightSpace
+from edgeevo.methods.worst import Cautious, mean_of_worst
 from edgeevo.sim.survey import wiring_for
 from edgeevo.sim.task import Task
 
-FIRST_SPREAD = 2.0  # a new net's numbers are uniform within this
-OUTPUT_GAIN = 0.05  # a new net hardly prefers an action, so that its noise tries them all
+FIRST_SPREAD = 4.0  # a new net's numbers are uniform within this
+OUTPUT_GAIN = 0.025  # a new net hardly prefers an action, so that its noise tries them all
 SLOW_PLANT = 100  # the cost of a step from which episodes must be spared
 ASIDE = "aside_"  # in a snapshot, before the names of the search that a scout stands in for
 
 
 @dataclass(frozen=True, kw_only=True)
-class FixedShape(Starting):
+class FixedShape(Cautious, Starting):
     usual_hidden: ClassVar[tuple[int, ...]]
 
     hidden: tuple[int, ...] | None = None
     """Units in each hidden layer, or 0 for a linear policy. By default, one small layer."""
     activation: Activation | None = None
     """Of the hidden layers. By default, tanh."""
+    episodes: int | None = None
+    """Episodes for each network and generation. By default few, and more when progress stalls."""
     alive_bonus: float = 0.0
     """What the task pays for a step merely survived. The search ignores it, but scores do not."""
 
@@ -43,9 +46,18 @@ class FixedShape(Starting):
         if self.hidden is not None:
             object.__setattr__(self, "hidden", hidden or (0,))
         require_within("alive_bonus", self.alive_bonus, -limits.LARGEST, limits.LARGEST)
-        super().__post_init__()
+        Starting.__post_init__(self)
+        Cautious.__post_init__(self)
         if self.from_ is not None and (self.hidden is not None or self.activation):
             raise InputError("--from keeps its policy's shape: drop --hidden and --activation.")
+
+    def require_episodes(self, population: int) -> None:
+        if self.episodes is not None:
+            name = "episodes" if self.worst == 1 else f"With --worst {self.worst:g}, episodes"
+            require_within(name, self.episodes, self.enough(1), limits.EPISODES // population)
+
+    def first_episodes(self, task: Task, usual: int) -> int:
+        return self.episodes or (self.enough(usual) if task.is_random else 1)
 
     def layout(self, wiring: Wiring) -> Dense:
         hidden = self.usual_hidden if self.hidden is None else tuple(filter(None, self.hidden))
@@ -57,9 +69,10 @@ class FixedShape(Starting):
     def space(self, wiring: Wiring) -> WeightSpace:
         return WeightSpace.dense(self.layout(wiring))
 
-    def fitness(self, returns: Doubles, steps: Ints) -> Doubles:
-        """What the search ranks episodes by."""
-        return returns - self.alive_bonus * steps
+    def fitness(self, returns: Doubles, steps: Ints, population: int) -> Doubles:
+        """What the search ranks members by, from their episodes end to end."""
+        earned = returns - self.alive_bonus * steps
+        return mean_of_worst(earned.reshape(population, -1), self.worst)
 
 
 class FixedShapeLearner(ABC):

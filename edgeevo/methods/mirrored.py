@@ -11,13 +11,15 @@ import numpy as np
 from edgeevo.core.arrays import Doubles, Ints, Seeds, Singles
 from edgeevo.core.jit import compiled, kernel
 from edgeevo.core.stages import Wiring
-from edgeevo.core.streams import open_stream, seeds
+from edgeevo.core.streams import open_stream, seeds, seeds_at
 from edgeevo.methods.normaliser import Moments, Normalisation
 from edgeevo.methods.weight_space import WeightSpace
 from edgeevo.sim.evaluator import Episodes, Evaluator
+from edgeevo.sim.study import with_signals
 from edgeevo.sim.task import Task
 
-GROUP = 8  # pairs that meet the same starts
+GROUP = 8  # pairs that meet the same starts, where their members are ranked together
+RANK_LEAD = 6**-0.5  # the deviation of the difference of two random ranks
 
 
 class Answer(NamedTuple):
@@ -38,8 +40,10 @@ class Pairs:
     centre: Singles
     noise: float
     key: int
-    starts: Seeds  # [group, episode]
+    starts_key: int
+    episodes: int  # for each member
     watched: int  # the pairs below this number report their inputs' moments
+    ranked: bool = True  # or else each pair counts by the difference of its members' returns
 
     def __call__(self, evaluator: Evaluator, task: Task, pairs: Ints) -> Answer:
         watched, rest = pairs[pairs < self.watched], pairs[pairs >= self.watched]
@@ -48,7 +52,8 @@ class Pairs:
             played.append(self._play(evaluator, task, watched, record=True))
             assert played[0].transitions
             rows = (played[0].steps + 1).reshape(len(watched), -1).sum(axis=1)
-            seen = np.split(played[0].transitions.observations, rows.cumsum()[:-1])
+            signals = with_signals(self.wiring, played[0].transitions).observations
+            seen = np.split(signals, rows.cumsum()[:-1])
             moments = [Moments.of(self.wiring, each) for each in seen]
         if len(rest):
             played.append(self._play(evaluator, task, rest))
@@ -58,27 +63,37 @@ class Pairs:
     def points(self, pairs: Ints) -> Singles:
         """`[2 * pair, parameter]`"""
         points = np.empty((2 * len(pairs), len(self.centre)), np.float32)
-        _mirror(self.centre, np.float32(self.noise), self._keys(pairs), points)
+        _mirror(self.centre, np.float32(self.noise), seeds_at(self.key, pairs), points)
         return points
 
     def gradient(self, fitness: Doubles) -> Singles:
-        """The direction in which the ranks of `fitness[member]` rise."""
-        # A start that is hard for a whole group says nothing about its members.
-        group = np.arange(len(fitness)) // (2 * GROUP)
-        ranks = centred_ranks(fitness - (np.bincount(group, fitness) / np.bincount(group))[group])
-        leads = ((ranks[::2] - ranks[1::2]) / len(ranks)).astype(np.float32)
-        return _weighted_noise(self._keys(np.arange(len(leads))), leads, len(self.centre))
-
-    def _keys(self, pairs: Ints) -> Seeds:
-        return seeds(self.key, int(pairs.max()) + 1)[pairs]
+        """The direction in which `fitness[member]` rises, or its ranks."""
+        leads = (_leads_in_rank if self.ranked else _leads_in_return)(fitness).astype(np.float32)
+        return _weighted_noise(seeds(self.key, len(leads)), leads, len(self.centre))
 
     def _play(
         self, evaluator: Evaluator, task: Task, pairs: Ints, record: bool = False
     ) -> Episodes:
         networks = self.space.networks(self.points(pairs), self.normalisation)
-        starts = self.starts[pairs.repeat(2) // GROUP]
-        players = np.arange(networks.size, dtype=np.int32).repeat(starts.shape[1])
-        return evaluator.play(task, self.wiring, networks, players, starts.ravel(), record=record)
+        group = pairs.repeat(2) // (GROUP if self.ranked else 1)
+        numbers = group[:, None] * self.episodes + np.arange(self.episodes)
+        starts = seeds_at(self.starts_key, numbers.ravel())
+        players = np.arange(networks.size, dtype=np.int32).repeat(self.episodes)
+        return evaluator.play(task, self.wiring, networks, players, starts, record=record)
+
+
+def _leads_in_rank(fitness: Doubles) -> Doubles:
+    # A start that is hard for a whole group says nothing about its members.
+    group = np.arange(len(fitness)) // (2 * GROUP)
+    ranks = centred_ranks(fitness - (np.bincount(group, fitness) / np.bincount(group))[group])
+    return (ranks[::2] - ranks[1::2]) / len(ranks)
+
+
+def _leads_in_return(fitness: Doubles) -> Doubles:
+    """As in Augmented Random Search (Mania et al. 2018), but scaled to the size of ranks' leads."""
+    leads = fitness[::2] - fitness[1::2]
+    typical = np.sqrt(np.mean(leads**2)) or 1.0
+    return leads * (RANK_LEAD / typical / len(fitness))  # type: ignore[no-any-return]
 
 
 def centred_ranks(values: Doubles) -> Doubles:

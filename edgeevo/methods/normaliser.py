@@ -42,13 +42,13 @@ class Moments(NamedTuple):
         return cls(zeros, zeros, zeros, endless, -endless)
 
     @classmethod
-    def of(cls, wiring: Wiring, observations: Singles) -> Self:
-        """From the raw `observations[step, observation]`."""
+    def of(cls, wiring: Wiring, signals: Singles) -> Self:
+        """From the raw `signals[step, signal]`."""
         columns, first = np.zeros((5, wiring.inputs)), 0
-        columns[0] = len(observations)
+        columns[0] = len(signals)
         for feature in wiring.features:
             if isinstance(feature, Scaled):
-                raw = observations[:, feature.observation].astype(np.float64)
+                raw = signals[:, feature.observation].astype(np.float64)
                 seen = (raw.clip(feature.low, feature.high) - feature.centre) * feature.gain
                 columns[1:, first] = seen.sum(), (seen * seen).sum(), seen.min(), seen.max()
             first += feature.width

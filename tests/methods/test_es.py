@@ -10,6 +10,7 @@ from scipy import stats
 import edgeevo as ee
 from edgeevo.core.network import Node
 from edgeevo.core.stages import Axis, Grid, Label, Scaled, Wiring
+from edgeevo.core.streams import Purpose, Stream, derive, seeds
 from edgeevo.methods.dense import Dense
 from edgeevo.methods.mirrored import Pairs, centred_ranks
 from edgeevo.methods.normaliser import Moments, Normalisation
@@ -19,13 +20,24 @@ from edgeevo.training import race, search
 
 BOTH = pytest.mark.parametrize("method", [ee.Es, ee.Cma])
 
+DRIFT = ee.Task(
+    lambda p, random: (5.0, random.uniform(-1, 1)),
+    lambda s, guess, p, random: ((s[0] + 0.1 * s[1], s[1]), -abs(guess - s[1]), False),
+    observe=lambda state, p: state[0],
+    observations=["position"],
+    inputs=[ee.Rate("position")],
+    action=ee.Continuous(-1, 1),
+    dt=0.1,
+    max_steps=20,
+)
+
 
 def plain_wiring(count):
     return Wiring((Label("x"),) * count, tuple(map(Scaled, range(count))), ee.Discrete(2).stage())
 
 
-def pairs_around(centre, noise=0.1):
-    return Pairs(None, None, None, np.float32(centre), noise, key=7, starts=None, watched=0)
+def pairs_around(centre, noise=0.1, ranked=True):
+    return Pairs(None, None, None, np.float32(centre), noise, 7, 8, 1, watched=0, ranked=ranked)
 
 
 class Sliced:
@@ -53,17 +65,19 @@ def test_noise_is_mirrored_normal_and_independent():
 def test_ranks_are_scipys_with_ties_shared():
     values = np.random.default_rng(0).integers(0, 9, 40).astype(float)
     assert centred_ranks(values) == pytest.approx((stats.rankdata(values) - 1) / 39 - 0.5)
-    assert not pairs_around(np.zeros(5)).gradient(np.full(20, -200.0)).any()
+    for ranked in True, False:
+        assert not pairs_around(np.zeros(5), ranked=ranked).gradient(np.full(20, -200.0)).any()
 
 
-def test_the_gradient_matches_finite_differences_however_hard_each_groups_start_is():
+@pytest.mark.parametrize("ranked", [True, False])
+def test_the_gradient_matches_finite_differences_however_hard_each_groups_start_is(ranked):
     def height(x):
         return np.sin(x).sum(axis=-1) - (x[..., 0] * x[..., 1]) ** 2
 
     random = np.random.default_rng(0)
     centre, nudges = random.normal(size=10), 1e-5 * np.eye(10)
     slope = (height(centre + nudges) - height(centre - nudges)) / 2e-5
-    pairs, luck = pairs_around(centre, 0.01), 100 * random.normal(size=500).repeat(16)
+    pairs, luck = pairs_around(centre, 0.01, ranked), 100 * random.normal(size=500).repeat(16)
     gradient = pairs.gradient(height(pairs.points(np.arange(4000)).astype(float)) + luck)
     assert gradient @ slope > 0.995 * np.linalg.norm(gradient) * np.linalg.norm(slope)
 
@@ -167,6 +181,58 @@ def test_ignoring_the_alive_bonus_changes_the_search_but_not_the_score(method):
     assert episodes[0] > 100 and 8 < episodes[1] < 15
 
 
+GAMBLE = ee.Task(  # a stake wins 1 in four episodes of five, and else loses `loss`
+    lambda p, random: random.random() < 0.2,
+    lambda unlucky, stake, p, random: (unlucky, stake * (-p.loss if unlucky else 1.0), False),
+    observe=lambda unlucky, p: 0.0,
+    action=ee.Continuous(0, 1),
+    parameters={"loss": 2.0},
+    max_steps=1,
+)
+
+
+def stake_after(method, task):
+    learner = method.learner(task, seed=0)
+    with ee.Lanes(1) as lanes:
+        for _ in range(25):
+            learner.advance(lanes)
+    return ee.Policy(learner.wiring, learner.candidates(1).network(0)).act([0.0])[0]
+
+
+@BOTH
+def test_ranking_by_the_worst_episodes_picks_the_safe_arm(method):
+    assert stake_after(method(hidden=(), episodes=32), GAMBLE) > 0.9
+    assert stake_after(method(hidden=(), episodes=32, worst=0.25), GAMBLE) < 0.1
+    assert method(worst=0.05).learner(GAMBLE, seed=0).episodes == 20
+
+
+def test_ranks_overlook_a_rare_disaster_so_a_closer_look_follows_the_returns():
+    task, few = GAMBLE.with_parameters(loss=20), {"hidden": (), "population": 512, "episodes": 1}
+    assert stake_after(ee.Es(**few), task) > 0.9
+    assert stake_after(ee.Es(**few, raw_returns=True), task) < 0.1
+    learner = ee.Es().learner(task, seed=0)
+    assert learner.ranked and learner.look_closer(0.0) and not learner.ranked
+
+
+@pytest.mark.parametrize("method", [ee.Es(), ee.Es(binary=True), ee.Cma(hidden=(2,))])
+def test_it_learns_from_a_signal_path(method):
+    """A position shows nothing of the speed to be matched, but its rate does."""
+    run = ee.train(DRIFT, method, generations=40, threads=1)
+    assert run.score.mean > -5  # blind, each of the 20 steps loses 0.5
+
+
+def test_the_normaliser_sees_the_derived_signals():
+    learner = ee.Es().learner(DRIFT, seed=0)
+    with ee.Lanes(1) as lanes:
+        learner.advance(lanes)
+    starts = seeds(derive(0, Purpose.TRAINING, 0), learner.episodes).tolist()
+    speeds, (feature,) = [Stream(start).uniform(-1, 1) for start in starts], learner.wiring.features
+    rates = np.outer(speeds, np.arange(21) > 0)  # an episode's first rate is 0
+    mean, gain = learner.moments.normalisation()
+    assert mean[0] / feature.gain + feature.centre == pytest.approx(rates.mean(), abs=1e-4)
+    assert gain[0] * feature.gain == pytest.approx(1 / rates.std(), rel=1e-3)
+
+
 def recurrent_policy(task):
     nodes = [Node("tanh", 0.1, (0, 2, 5), (0.5, -1.0, 0.3)), Node("identity", 0.0, (1, 3), (2, 1))]
     return ee.Policy(wiring_for(task), ee.Network.from_nodes(3, 1, nodes))
@@ -253,6 +319,7 @@ def test_a_runs_settings_repeat_it(method, tmp_path, capsys):
         ("es pendulum --from start.json --binary", "drop --from"),
         ("cma pendulum --from start.json --hidden 8", "drop --hidden"),
         ("cma cartpole --from start.json", "takes 3 observations"),
+        ("es pendulum --worst 0.25 --episodes 3", "With --worst 0.25"),
         ("cma pendulum --population 3", "population"),
     ],
 )
