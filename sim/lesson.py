@@ -38,7 +38,7 @@ class Lesson(NamedTuple):
 class Learned(NamedTuple):
     """Networks as they were after each episode: their biases, then their links' weights.
 
-    With `Rule.lookup`, only the last episode of each course has an entry.
+    With `Rule.lookup`, only the last episode of each course has an entry, and none is recorded.
     """
 
     first: Ints  # [episode + 1]

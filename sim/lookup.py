@@ -13,10 +13,10 @@ from edgeevo.core.block import Block, new_block
 from edgeevo.core.forward import choose, grid_cell
 from edgeevo.core.jit import inline, kernel
 from edgeevo.core.signal_path import derive
-from edgeevo.core.vectors import LANES, new_rows, store
+from edgeevo.core.vectors import new_rows, store
 from edgeevo.sim import td
 from edgeevo.sim.plant_template import RUNNING, STATUS
-from edgeevo.sim.practice import EPISODE, Practice, act, begin, plan
+from edgeevo.sim.practice import Practice, act, begin, for_kernel, plan
 from edgeevo.sim.rollout import STOP, new_words, record, take_number
 
 FADED = 1e-3  # a smaller trace is dropped
@@ -34,12 +34,16 @@ class Slate(NamedTuple):
     traced: Ints  # the weights whose trace is alive
 
 
-@kernel
 def practise_lookups(job: Practice, unlinked: Networks) -> None:
     """`unlinked` is one network of the same outputs and no links: its block holds the values."""
+    _practise_lookups(for_kernel(job), unlinked)
+
+
+@kernel
+def _practise_lookups(job: Practice, unlinked: Networks) -> None:
     lesson, networks = job.lesson, job.networks
     block = new_block(job.stages, unlinked, np.zeros(1, np.int32))
-    words, seats = new_words(job.plant), np.zeros((2, LANES), np.int64)
+    words = new_words(job.plant)
     grids, size = len(job.stages.grids), networks.inputs * block.outputs
     rows = new_rows(td.FACTS), new_rows(grids), new_rows(grids)
     slate = Slate(
@@ -55,20 +59,19 @@ def practise_lookups(job: Practice, unlinked: Networks) -> None:
         for index in range(size):
             table[index] = networks.weight[first + index]
         for episode in range(lesson.first[course], lesson.first[course + 1]):
-            seats[EPISODE, 0] = episode
-            play(job, slate, words, seats, table)
+            play(job, slate, words, episode, table)
 
 
 @inline
-def play(job: Practice, slate: Slate, words: Words, seats: Ints, table: Singles) -> None:
+def play(job: Practice, slate: Slate, words: Words, episode: int, table: Singles) -> None:
     block, ahead, facts, cells, next_cells, trace, traced = slate
     stages, alive = job.stages, 0
-    begin(job, block, facts, words, 0, seats[EPISODE, 0])
+    begin(job, block, facts, words, 0, episode)
     locate(stages, block, cells)
     while np.int64(words[STATUS, 0]) == RUNNING and not job.signals[STOP]:
         look_up(stages, block, table, cells)
         store(block.action, 0, choose(stages, block)[0] + stages.start)
-        act(job, block, facts, words, seats, 1)
+        act(job, block, facts, words, 1)
         locate(stages, block, next_cells)
         look_up(stages, ahead, table, next_cells)
         plan(job, ahead, facts, words, 1)
@@ -87,7 +90,7 @@ def play(job: Practice, slate: Slate, words: Words, seats: Ints, table: Singles)
             table[index] -= step * trace[index]
         cells, next_cells = next_cells, cells
     fade(trace, traced, alive, 0.0)
-    record(job.plant, block, words, 0, job.played, seats[EPISODE, 0])
+    record(job.plant, block, words, 0, job.played, episode)
 
 
 @inline

@@ -8,51 +8,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgeevo.core.arrays import Indices, Ints, Singles, Words
+from edgeevo.core.arrays import Ints, Singles, Words
 from edgeevo.core.batch import Networks, Stages
 from edgeevo.core.block import Block, copy_lane, new_block
 from edgeevo.core.forward import choose, decide, propagate, remember, sense
 from edgeevo.core.jit import inline, kernel
 from edgeevo.core.maths import from_bits
 from edgeevo.core.signal_path import carry, derive
-from edgeevo.core.stages import Wiring
 from edgeevo.core.vectors import LANES, store
 from edgeevo.sim import plant_template, td
 from edgeevo.sim.compiled_plant import PlantHandle, call_advance
-from edgeevo.sim.evaluator import Episodes, Transitions
+from edgeevo.sim.evaluator import Episodes
 from edgeevo.sim.exploration import exploration_draw, explore
 from edgeevo.sim.holdings import Folding, copy_in, copy_out, fold, follow
 from edgeevo.sim.lesson import Learned, Lesson
+from edgeevo.sim.logbook import Log as Log
+from edgeevo.sim.logbook import Page, enlarged, is_full, note_observation, note_outcomes
 from edgeevo.sim.plant_template import AGE, RUNNING, SEED, STATUS, TERMINATED
 from edgeevo.sim.rollout import STOP, move_lane, new_words, record, take_number
 from edgeevo.sim.rollout import begin as begin_episode
 from edgeevo.sim.td import DECAY, EXPLORATION, NEXT_ACTION, ONWARD, RATE, REWARD, Pupils
 
-
-class Log(NamedTuple):
-    """`Transitions` with room for the longest episode in each. It has no episodes if unwanted."""
-
-    observations: Singles  # [episode, step + 1, observation]
-    actions: Singles  # [episode, step + 1, number]
-    rewards: Singles  # [episode, step + 1]
-    status: Indices  # [episode, step + 1]
-
-
-def new_log(wiring: Wiring, episodes: int, max_steps: int) -> Log:
-    """Untouched pages of zeros cost no memory, so short episodes pay only for their own steps."""
-    shape = episodes, max_steps + 1
-    return Log(
-        np.zeros((*shape, len(wiring.observations)), np.float32),
-        np.zeros((*shape, wiring.action.size), np.float32),
-        np.zeros(shape, np.float32),
-        np.zeros(shape, np.int32),
-    )
-
-
-def transitions_in(log: Log, steps: Ints) -> Transitions:
-    episode = np.arange(len(steps)).repeat(steps + 1)
-    age = np.arange(len(episode)) - ((steps + 1).cumsum() - (steps + 1))[episode]
-    return Transitions._make(column[episode, age] for column in log)
+new_log, transitions_in = Log, Log.transitions
 
 
 class Practice(NamedTuple):
@@ -67,7 +44,11 @@ class Practice(NamedTuple):
     signals: Ints
     played: Episodes
     learned: Learned  # has no episodes if nothing learns
-    log: Log
+    log: Log  # for Python only
+
+
+def for_kernel(job: Practice) -> Practice:
+    return job._replace(log=None)  # type: ignore[arg-type]
 
 
 COURSE, EPISODE = range(2)  # rows of `seats`
@@ -75,61 +56,80 @@ COURSE, EPISODE = range(2)  # rows of `seats`
 
 def practise_blocks(job: Practice) -> None:
     lesson, learning = job.lesson, len(job.learned.weights) > 0
-    if job.networks.size == len(lesson.players) == 1 and (learning or len(lesson.seeds) > 1):
+    alone = job.networks.size == len(lesson.players) == 1 and (learning or len(lesson.seeds) > 1)
+    if alone and not job.log.wanted:
         from edgeevo.sim.solo import practise_solo  # it takes its steps from this module
 
         practise_solo(job)
         return
     # A trace goes on changing the weights of cells that a lane has left.
     stages, networks, folding = fold(job.stages, job.networks, learning and lesson.rule.trace == 0)
-    _practise_blocks(job._replace(stages=stages, networks=networks), folding)
+    folded = for_kernel(job._replace(stages=stages, networks=networks))
+    job.log.pages.append(_practise_blocks(folded, folding, job.log.new_page()))
 
 
 @kernel
-def _practise_blocks(job: Practice, folding: Folding) -> None:
+def _practise_blocks(job: Practice, folding: Folding, page: Page) -> Page:
     words, seats = new_words(job.plant), np.zeros((2, LANES), np.int64)
     while not job.signals[STOP]:
-        first = take_number(job.signals) * job.block_size
-        last = min(first + job.block_size, len(job.lesson.players))
-        if first >= last:
-            return
-        players = job.lesson.players[first:last]
+        waiting = take_number(job.signals) * job.block_size
+        players = job.lesson.players[waiting : waiting + job.block_size]
+        if not len(players):
+            break
         block = new_block(job.stages, job.networks, players)
         pupils = td.new_pupils(block, job.lesson.rule, folding, job.networks, players)
-        practise_block(job, block, pupils, words, seats, first, last)
+        busy, last = 0, waiting + len(players)
+        while (busy or waiting < last) and not job.signals[STOP]:
+            if is_full(page):
+                page = enlarged(page)
+            while busy < LANES and waiting < last:
+                copy_in(block, pupils.own, busy, folding, job.networks, job.lesson.players[waiting])
+                seats[COURSE, busy], seats[EPISODE, busy] = waiting, job.lesson.first[waiting]
+                begin(job, block, pupils.facts, words, busy, job.lesson.first[waiting])
+                busy, waiting = busy + 1, waiting + 1
+            busy = practise(job, block, pupils, words, seats, page, busy, waiting < last)
+    return page
 
 
 @inline
-def practise_block(
-    job: Practice, block: Block, pupils: Pupils, words: Words, seats: Ints, waiting: int, last: int
-) -> None:
-    lesson, learning, busy, ended = job.lesson, len(job.learned.weights) > 0, 0, 1
-    while not job.signals[STOP]:
-        while busy < LANES and waiting < last:
-            copy_in(block, pupils.own, busy, pupils.folding, job.networks, lesson.players[waiting])
-            seats[COURSE, busy], seats[EPISODE, busy] = waiting, lesson.first[waiting]
-            begin(job, block, pupils.facts, words, busy, lesson.first[waiting])
-            busy, waiting = busy + 1, waiting + 1
-        if not busy:
-            return
+def practise(
+    job: Practice,
+    block: Block,
+    pupils: Pupils,
+    words: Words,
+    seats: Ints,
+    page: Page,
+    busy: int,
+    others_wait: bool,
+) -> int:
+    """Step until the page is full or a lane is wanted, and return how many lanes are then busy."""
+    ended, fewest = 1, LANES if others_wait else 1
+    while busy >= fewest and not is_full(page) and not job.signals[STOP]:
         if ended and len(pupils.own.held):  # new episodes must take up their cells
             derive(job.stages, block)
             follow(pupils.folding.stages, block, pupils.own, busy)
         decide(job.stages, block)
         remember(block)
-        ended = act(job, block, pupils.facts, words, seats, busy)
-        if learning:
+        recorded = busy if len(page.place) else 0
+        for lane in range(recorded):
+            note_observation(page, block, words, lane, seats[EPISODE, lane])
+        ended = act(job, block, pupils.facts, words, busy)
+        note_outcomes(page, block, pupils.facts[REWARD], recorded)
+        if len(job.learned.weights):
             sense(job.stages, pupils.ahead)
             follow(pupils.folding.stages, pupils.ahead, pupils.own, busy)
             propagate(pupils.ahead)
             plan(job, pupils.ahead, pupils.facts, words, busy)
-            td.learn(job.stages, block, pupils, lesson.rule)
+            td.learn(job.stages, block, pupils, job.lesson.rule)
         lane = busy
         for _ in range(ended):
             lane -= 1
             while np.int64(words[STATUS, lane]) == RUNNING:
                 lane -= 1
+            if recorded:
+                note_observation(page, block, words, lane, seats[EPISODE, lane])
             busy = finish(job, block, pupils, words, seats, lane, busy)
+    return busy
 
 
 @inline
@@ -139,13 +139,10 @@ def begin(
     begin_episode(job.plant, block, words, lane, job.lesson.seeds[episode])
     facts[RATE, lane] = job.lesson.rate[episode]
     facts[EXPLORATION, lane] = job.lesson.exploration[episode]
-    if len(job.log.rewards):
-        for index in range(len(block.observation)):
-            job.log.observations[episode, 0, index] = block.observation[index, lane]
 
 
 @inline
-def act(job: Practice, block: Block, facts: Singles, words: Words, seats: Ints, busy: int) -> int:
+def act(job: Practice, block: Block, facts: Singles, words: Words, busy: int) -> int:
     """Explore, step the plant and note what came of it. Returns how many episodes ended."""
     rule = job.lesson.rule
     for lane in range(busy if job.explores or rule.sarsa or rule.trace > 0 else 0):
@@ -168,14 +165,6 @@ def act(job: Practice, block: Block, facts: Singles, words: Words, seats: Ints, 
     for lane in range(busy):
         # A time limit is no terminal state: the value beyond it still counts.
         facts[ONWARD, lane] = 0.0 if np.int64(words[STATUS, lane]) == TERMINATED else rule.discount
-    for lane in range(busy if len(job.log.rewards) else 0):
-        episode, age = seats[EPISODE, lane], np.int64(words[AGE, lane])
-        job.log.rewards[episode, age - 1] = facts[REWARD, lane]
-        job.log.status[episode, age] = words[STATUS, lane]
-        for index in range(len(block.action)):
-            job.log.actions[episode, age - 1, index] = block.action[index, lane]
-        for index in range(len(block.observation)):
-            job.log.observations[episode, age, index] = block.observation[index, lane]
     return ended
 
 

@@ -19,7 +19,7 @@ from edgeevo.core.vectors import LANES, load, new_rows, spread, store
 from edgeevo.sim import td
 from edgeevo.sim.holdings import ABSENT
 from edgeevo.sim.plant_template import RUNNING, STATUS
-from edgeevo.sim.practice import EPISODE, Practice, act, begin, plan
+from edgeevo.sim.practice import Practice, act, begin, for_kernel, plan
 from edgeevo.sim.rollout import STOP, new_words, record
 
 
@@ -52,10 +52,10 @@ class Slate(NamedTuple):
 
 
 def practise_solo(job: Practice) -> None:
-    """For one course, of the only network."""
+    """For one course, of the only network, that is not recorded."""
     networks = job.networks
     genes = np.concatenate([networks.bias, networks.weight]) + np.float32(0)  # never ABSENT
-    _practise_solo(job, tiers_of(networks), genes)
+    _practise_solo(for_kernel(job), tiers_of(networks), genes)
 
 
 def tiers_of(networks: Networks) -> Tiers:
@@ -86,7 +86,7 @@ def tiers_of(networks: Networks) -> Tiers:
 @kernel
 def _practise_solo(job: Practice, tiers: Tiers, genes: Singles) -> None:
     block = new_block(job.stages, job.networks, job.lesson.players[:0])
-    words, seats = new_words(job.plant), np.zeros((2, LANES), np.int64)
+    words = new_words(job.plant)
     links, rows = len(tiers.source), tiers.input_rows + len(tiers.width)
     weight, trace = new_rows(links), new_rows(links if job.lesson.rule.trace > 0 else 0)
     values = new_rows(rows), new_rows(rows), new_rows(rows)
@@ -98,23 +98,22 @@ def _practise_solo(job: Practice, tiers: Tiers, genes: Singles) -> None:
     for episode in range(len(job.lesson.seeds)):
         if job.signals[STOP]:
             return
-        seats[EPISODE, 0] = episode
-        play(job, tiers, slate, words, seats)
+        play(job, tiers, slate, words, episode)
         learned = job.learned.weights[job.learned.first[episode] : job.learned.first[episode + 1]]
         for gene in range(len(learned)):
             learned[gene] = weight.flat[tiers.genes[gene]]
 
 
 @inline
-def play(job: Practice, tiers: Tiers, slate: Slate, words: Words, seats: Ints) -> None:
+def play(job: Practice, tiers: Tiers, slate: Slate, words: Words, episode: int) -> None:
     block, ahead, facts, weight, _, value, next_value, _ = slate
     stages, rule = job.stages, job.lesson.rule
-    begin(job, block, facts, words, 0, seats[EPISODE, 0])
+    begin(job, block, facts, words, 0, episode)
     look(stages, block, value)
     while np.int64(words[STATUS, 0]) == RUNNING and not job.signals[STOP]:
         evaluate(tiers, weight, value, block)
         store(block.action, 0, choose(stages, block)[0] + stages.start)
-        act(job, block, facts, words, seats, 1)
+        act(job, block, facts, words, 1)
         look(stages, ahead, next_value)
         if len(job.learned.weights) or rule.sarsa:
             evaluate(tiers, weight, next_value, ahead)
@@ -122,7 +121,7 @@ def play(job: Practice, tiers: Tiers, slate: Slate, words: Words, seats: Ints) -
             store(facts, td.DESCENT, td.descent(stages, block, ahead, facts, rule))
             backpropagate(tiers, slate, value, int(block.action[0, 0]) - stages.start)
         value, next_value = next_value, value
-    record(job.plant, block, words, 0, job.played, seats[EPISODE, 0])
+    record(job.plant, block, words, 0, job.played, episode)
 
 
 @inline

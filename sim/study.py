@@ -20,6 +20,12 @@ from edgeevo.sim.plant_template import RUNNING, TERMINATED
 from edgeevo.sim.rollout import STOP, take_number
 
 
+def of_like_length(lengths: Ints) -> list[Ints]:
+    """Groups in which padding to the longest at most doubles the work."""
+    sizes = np.frexp(lengths)[1]
+    return [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
+
+
 def with_signals(wiring: Wiring, saved: Transitions) -> Transitions:
     """Whole episodes, with all of the wiring's signals in place of their observations."""
     if not wiring.derived:
@@ -27,9 +33,8 @@ def with_signals(wiring: Wiring, saved: Transitions) -> Transitions:
     ends = np.flatnonzero(saved.status != RUNNING) + 1
     lengths = np.diff(ends, prepend=0)
     signals = np.empty((len(saved.status), len(wiring.signals)), np.float32)
-    sizes = np.frexp(lengths)[1]  # episodes are padded to the longest of their own size
-    for size in np.unique(sizes):
-        end, length = ends[sizes == size, None], lengths[sizes == size, None]
+    for episodes in of_like_length(lengths):
+        end, length = ends[episodes, None], lengths[episodes, None]
         rows = end - length + np.arange(length.max())
         padded = np.minimum(rows, end - 1)
         followed = signals_over(wiring, saved.observations[padded], saved.actions[padded])
@@ -38,7 +43,7 @@ def with_signals(wiring: Wiring, saved: Transitions) -> Transitions:
 
 
 class Study(NamedTuple):
-    """Every one of the `players` learns from the same rows, in the same order.
+    """The `players` learn from rows of the transitions, in the order given.
 
     The rows need not follow one another. So the rule has no traces and is not Sarsa, and the stages
     have no signal path: the transitions hold its signals.
@@ -49,15 +54,17 @@ class Study(NamedTuple):
     players: Indices
     rule: Rule
     transitions: Transitions
-    rows: Ints
-    rate: Singles  # for each of the rows
+    rows: Ints  # [position] for all players alike, or [position, player]
+    rate: Singles  # likewise
     signals: Ints
     learned: Learned  # an entry for each player
 
 
 def study_blocks(job: Study) -> None:
+    rows, rate = (np.ascontiguousarray(np.atleast_2d(each.T).T) for each in (job.rows, job.rate))
     # No grid is folded, since every lane would change its cell with every row.
-    _study_blocks(job, fold(job.stages, job.networks, wanted=False)[2])
+    folding = fold(job.stages, job.networks, wanted=False)[2]
+    _study_blocks(job._replace(rows=rows, rate=rate), folding)
 
 
 @kernel
@@ -71,28 +78,39 @@ def _study_blocks(job: Study, folding: Folding) -> None:
         pupils = td.new_pupils(block, job.rule, folding, job.networks, players)
         for lane, player in enumerate(players):
             copy_in(block, pupils.own, lane, folding, job.networks, player)
-        study_block(job, block, pupils)
+        study_block(job, block, pupils, first if job.rows.shape[1] > 1 else 0)
         for lane, player in enumerate(players):
             into = job.learned.weights[job.learned.first[first + lane] :]
             copy_out(block, pupils.own, lane, job.networks, player, into)
 
 
 @inline
-def study_block(job: Study, block: Block, pupils: td.Pupils) -> None:
-    saved = job.transitions
+def study_block(job: Study, block: Block, pupils: td.Pupils, first: int) -> None:
+    saved, facts = job.transitions, pupils.facts
     for position in range(len(job.rows)):
         if job.signals[STOP]:
             return
-        row = job.rows[position]
+        rows, rate = job.rows[position][first : first + LANES], job.rate[position][first:]
         for offset in range(2):
             looking = pupils.ahead if offset else block
             for index in range(job.stages.observations):
-                store(block.observation, index, spread(saved.observations[row + offset, index]))
+                deal(block.observation, index, saved.observations[offset:, index], rows)
             sense(job.stages, looking)
             propagate(looking)
-        store(block.action, 0, spread(saved.actions[row, 0]))
-        store(pupils.facts, td.RATE, spread(job.rate[position]))
-        store(pupils.facts, td.REWARD, spread(saved.rewards[row]))
-        onward = job.rule.discount * (saved.status[row + 1] != TERMINATED)
-        store(pupils.facts, td.ONWARD, spread(onward))
+        for lane, row in enumerate(rows):
+            block.action[0, lane] = saved.actions[row, 0]
+            facts[td.RATE, lane], facts[td.REWARD, lane] = rate[lane], saved.rewards[row]
+            facts[td.ONWARD, lane] = job.rule.discount * (saved.status[row + 1] != TERMINATED)
+        if len(rows) == 1:
+            store(block.action, 0, spread(block.action[0, 0]))
+            for fact in (td.RATE, td.REWARD, td.ONWARD):
+                store(facts, fact, spread(facts[fact, 0]))
         td.learn(job.stages, block, pupils, job.rule)
+
+
+@inline
+def deal(into: Singles, index: int, column: Singles, rows: Ints) -> None:
+    """A single row is for every lane."""
+    store(into, index, spread(column[rows[0]]))
+    for lane in range(1, len(rows)):
+        into[index, lane] = column[rows[lane]]

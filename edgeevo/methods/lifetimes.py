@@ -15,7 +15,7 @@ from edgeevo.methods.values import Learning
 from edgeevo.sim.evaluator import Episodes, Evaluator, Transitions
 from edgeevo.sim.lanes import Lanes
 from edgeevo.sim.lesson import DIVERGED, Learned, Lesson, Rule, Tutor
-from edgeevo.sim.study import with_signals
+from edgeevo.sim.study import of_like_length, with_signals
 from edgeevo.sim.task import Task
 
 
@@ -89,14 +89,17 @@ class Lifetimes:
     def _learn_from(self, played: Episodes, who: Indices, rate: Singles) -> Learned:
         """Each network from its own episode, last step first, which carries rewards back."""
         assert played.transitions
-        networks, parts = self._networks(self._latest), []
-        saved = with_signals(self._wiring, played.transitions)
-        for episode, end in enumerate((played.steps + 1).cumsum()):
-            rows = end - 2 - np.arange(played.steps[episode])
-            rates, player = np.full(len(rows), rate[episode]), who[episode : episode + 1]
-            job = self._studying, networks, player, self._rule, saved, rows, rates
-            parts.append(self._host.study(*job).weights)
-        return Learned(np.cumsum([0, *map(len, parts)]), np.concatenate(parts))
+        networks, ends = self._networks(self._latest), (played.steps + 1).cumsum()
+        saved, sizes = with_signals(self._wiring, played.transitions), np.diff(self._first)[who]
+        learned = Learned(np.append(0, sizes.cumsum()), np.empty(sizes.sum(), np.float32))
+        for episodes in of_like_length(played.steps):
+            steps = played.steps[episodes]
+            back = np.arange(steps.max())[:, None]
+            rows, rates = ends[episodes] - 2 - back % steps, rate[episodes] * (back < steps)
+            job = self._studying, networks, who[episodes], self._rule, saved, rows, rates
+            into = ragged(learned.first[episodes], sizes[episodes])
+            learned.weights[into] = self._host.study(*job).weights
+        return learned
 
     def study(self, who: Indices, saved: Transitions, rows: Ints, rate: Singles) -> None:
         """Learn from what `transitions` gave in earlier generations, before any episode."""
@@ -127,13 +130,14 @@ class Lifetimes:
             self._copy(learned, last, who[last], weights)
         return self._networks(np.nan_to_num(weights).clip(-DIVERGED, DIVERGED))
 
-    def transitions(self, order: Ints) -> Transitions:
-        """Those of the episodes that count, in the order given, with all their signals."""
+    def transitions(self, order: Ints, most: int) -> Transitions:
+        """Of the last episodes in this order, enough for `most` rows, with all their signals."""
         (steps, first), rows = np.zeros((2, self._supplied), np.int64), 0
         for indices, played in self._met:
             steps[indices] = played.steps + 1
             first[indices] = rows + steps[indices].cumsum() - steps[indices]
             rows += int(steps[indices].sum())
+        order = order[steps[order].sum() - steps[order].cumsum() < most]
         everything = Transitions.join(
             [played.transitions for _, played in self._met if played.transitions]
         )

@@ -102,7 +102,7 @@ class NeatQLearner(NeatLearner):
         studied = self._replay(lives) if self._saved else 0
         outcome = self.play(lives.supply, evaluator)
         if settings.replay:
-            met = [*filter(None, [self._saved]), lives.transitions(outcome.order)]
+            met = [*filter(None, [self._saved]), lives.transitions(outcome.order, settings.memory)]
             self._saved = Transitions.join(met).rows(slice(-settings.memory, None))
         self._diverged = int(np.count_nonzero(np.isnan(outcome.fitness) & (outcome.played > 0)))
         learned = lives.networks_after(outcome.played)

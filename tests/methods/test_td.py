@@ -1,5 +1,7 @@
 """Learning in lanes, against a plain version of the algorithm for one network."""
 
+from dataclasses import replace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from samples import random_network
 
 import edgeevo as ee
 from edgeevo.core.batch import gather
+from edgeevo.core.network import Network, Node
 from edgeevo.core.stages import Axis, Grid, Wiring
 from edgeevo.core.streams import seeds
 from edgeevo.methods.dense import Dense
@@ -179,6 +182,31 @@ def test_recorded_transitions_are_the_episodes():
         observation, _, _, status = next(rows)
         assert np.array_equal(observation, step.observations[0])
         assert (status == TERMINATED) == step.terminated[0]
+
+
+def test_recording_takes_memory_for_the_steps_played_and_not_for_the_step_limit():
+    task, players = replace(WALK, max_steps=10**7), np.zeros(5000, np.int32)
+    leftward = Network.from_nodes(4, 3, [Node("identity", bias) for bias in (2.0, 1.0, 0.0)])
+    job = wiring_for(WALK), gather([leftward]), players, seeds(0, 5000)
+    played = ee.Lanes(2).play(task, *job, record=True)  # room for the limit would be 1.4 TB
+    saved = played.transitions
+    ends = np.flatnonzero(saved.status != RUNNING)
+    assert np.array_equal(np.diff(ends, prepend=-1), played.steps + 1)
+    earned = np.diff(saved.rewards.cumsum(dtype=float)[ends], prepend=0)
+    np.testing.assert_allclose(earned, played.returns, rtol=1e-5)
+
+
+def test_networks_that_study_their_own_rows_learn_as_each_would_alone():
+    wiring, rng, lanes = wiring_for(WALK), np.random.default_rng(0), ee.Lanes(1)
+    kinds, players = ("tanh", "identity"), np.arange(70, dtype=np.int32)
+    networks = gather([random_network(rng, 4, 3, 2, activations=kinds) for _ in players])
+    saved = lanes.play(WALK, wiring, networks, players, seeds(0, 70), record=True).transitions
+    rows = rng.choice(np.flatnonzero(saved.status == RUNNING), (9, 70))
+    rate, rule = rng.uniform(0, 0.1, rows.shape).astype(F), Rule(0.9)
+    together = lanes.study(wiring, networks, players, rule, saved, rows, rate)
+    for k in players:
+        alone = lanes.study(wiring, networks, players[[k]], rule, saved, rows[:, k], rate[:, k])
+        assert np.array_equal(together.after(k), alone.weights)
 
 
 def test_the_cliff_is_gymnasiums():
