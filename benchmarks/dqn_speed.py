@@ -7,6 +7,7 @@ steps, and one-step targets from a target network. The time is CPU time, without
 filling of the replay or any evaluation. Each figure is the best of three.
 """
 
+import contextlib
 import dataclasses
 import os
 import time
@@ -17,10 +18,25 @@ import edgeevo as ee
 
 REPEATS = 3
 SAME = ee.Dqn(replay=10_000, lookahead=1, double=False, longest_hold=1, target_every=128)
-PEERS = {
-    "rejax": ("dqn_rejax.py", 30_000, "rejax==0.1.3", "gymnax==1.1.0", "jax==0.10.2"),
-    "sb3": ("dqn_sb3.py", 4096, "stable-baselines3==2.9.2", "gymnasium==1.4.0", "torch==2.13.0"),
-}
+REJAX = "rejax==0.1.3", "gymnax==1.1.0", "jax==0.10.2"
+SB3 = "stable-baselines3==2.9.2", "gymnasium==1.4.0", "torch==2.13.0"
+
+
+@contextlib.contextmanager
+def one_core():
+    """Peers inherit it, so none of their threads waits for work on another core at their cost."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def print_rows(table):
+    print(f"{hardware()}\n")
+    for row in (table[0], ["---"] * len(table[0]), *table[1:]):
+        print("|", " | ".join(row), "|")
 
 
 def our_speed(method, steps=50_000):
@@ -36,20 +52,22 @@ def our_speed(method, steps=50_000):
     return max(speeds)
 
 
-def main():
-    pythons = {name: environment(name, *pins) for name, (_, _, *pins) in PEERS.items()}
-    # Peers inherit this, so none of their threads waits for work on another core at their cost.
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    ours = our_speed(SAME)
-    speeds = {"edgeevo": ours}
-    speeds["edgeevo with double-Q"] = our_speed(dataclasses.replace(SAME, double=True))
-    for name, (script, steps, pin, *_) in PEERS.items():
-        speeds[pin.replace("==", " ")] = max(run_peer(pythons[name], script, steps, REPEATS))
-    print(f"{hardware()}\n\n| DQN | steps a second | edgeevo's lead |\n|---|---|---|")
-    for name, speed in speeds.items():
-        lead = "" if name.startswith("edgeevo") else f"{ours / speed:.1f}x"
-        print(f"| {name} | {speed:,.0f} | {lead} |")
+def rows():
+    """The table, heading first."""
+    rejax, sb3 = environment("rejax", *REJAX), environment("sb3", *SB3)
+    with one_core():
+        ours, double = our_speed(SAME), our_speed(dataclasses.replace(SAME, double=True))
+        peers = {
+            REJAX[0]: max(run_peer(rejax, "rejax_side.py", "dqn", 30_000, REPEATS)),
+            SB3[0]: max(run_peer(sb3, "dqn_sb3.py", 4096, REPEATS)),
+        }
+    return [
+        ("DQN", "Steps a second", "edgeevo's lead"),
+        ("edgeevo", f"{ours:,.0f}", ""),
+        ("edgeevo with double-Q", f"{double:,.0f}", ""),
+        *((pin.replace("==", " "), f"{x:,.0f}", f"{ours / x:.1f}x") for pin, x in peers.items()),
+    ]
 
 
 if __name__ == "__main__":
-    main()
+    print_rows(rows())
