@@ -97,6 +97,7 @@ class NeatLearner:
         self._fewest = settings.episodes or (settings.enough(usual) if task.is_random else 1)
         self.episodes = self._fewest
         self._noise = math.nan  # of the last generation's returns, for on-line selection
+        self._astray = False  # the task says what success is, and the last episodes had none
         self._key = derive(seed, Purpose.TRAINING)
         self._selection_key = derive(seed, Purpose.SELECTION)
         self._begin(start)
@@ -112,6 +113,7 @@ class NeatLearner:
         def supply(counts: Ints) -> Supplied:
             players, _, starts = turns.take(counts)
             played = evaluator.play(self.task, self.wiring, networks, players, starts)
+            self._astray = self.task.success is not None and not played.succeeded.any()
             return Supplied(played.returns, played.steps, np.zeros(len(players), np.bool_))
 
         outcome = self.play(supply, evaluator)
@@ -150,7 +152,8 @@ class NeatLearner:
         return self.population.fittest(most)
 
     def look_closer(self, resolution: float) -> bool:
-        if self.settings.episodes or not 1 < self.episodes < MOST_EPISODES:
+        """Not where every network fails: that takes another idea, and no finer ranking."""
+        if self.settings.episodes or not 1 < self.episodes < MOST_EPISODES or self._astray:
             return False
         if self._ranking_noise() / self.episodes**0.5 < resolution:
             return False
