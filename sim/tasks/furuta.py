@@ -14,7 +14,7 @@ from edgeevo.sim.task import Parameters, Task
 
 COUNTS = 2048  # in a turn
 COUNT = math.tau / COUNTS  # rad
-GRAVITY = 9.81
+DT, GRAVITY = 0.005, 9.81
 ARM_LIMIT = math.radians(120)
 UPRIGHT_COSINE = -math.cos(math.radians(12))
 
@@ -58,7 +58,10 @@ def encoders(state: State, p: Parameters) -> tuple[float, float]:
 def reward(
     before: tuple[float, float], volts: float, after: tuple[float, float], p: Parameters
 ) -> float:
-    return (1 - math.cos(after[1] * COUNT)) / 2
+    """Half for height, and half for stillness at the top, since a whirling rod is often high."""
+    height = (1 - math.cos(after[1] * COUNT)) / 2
+    spin, off_centre = (after[1] - before[1]) * (COUNT / DT), after[0] * (COUNT / ARM_LIMIT)
+    return (height + height**4 / (1 + 0.02 * spin**2)) * (0.5 - 0.1 * off_centre**2)
 
 
 def is_up(state: State, p: Parameters) -> bool:
@@ -95,7 +98,8 @@ task = Task(
         delay=1,
         noise=1.0,
     ),
-    dt=0.005,
+    change_penalty=0.1,
+    dt=DT,
     max_steps=1200,
     success=is_up,
     hold=400,

@@ -145,3 +145,36 @@ def test_the_schedulers_score_as_published():
 def test_every_built_in_task_passes_its_check(name):
     result = ee.check(ee.load_task(name))
     assert result.deterministic and result.finite and result.vectorised and not result.advice
+
+
+def test_furuta_without_losses_keeps_its_energy_and_its_angular_momentum():
+    """Both are summed over points of the two rods, whose speeds come from geometry alone."""
+    task = ee.load_task("furuta").with_parameters(
+        arm_friction=0, pendulum_friction=0, motor_constant=0
+    )
+    p, along = task.p._replace(dt=1e-5), (np.arange(400) + 0.5) / 400
+
+    def points(arm, pendulum):
+        out = np.array([math.cos(arm), math.sin(arm), 0])
+        rod = math.sin(pendulum) * np.array([-out[1], out[0], 0]) - [0, 0, math.cos(pendulum)]
+        first, second = p.arm_length * out, p.pendulum_length * rod
+        return np.vstack([np.outer(along, first), first + np.outer(along, second)])
+
+    def invariants(state):
+        masses, place = np.repeat([p.arm_mass, p.pendulum_mass], 400) / 400, points(*state[:2])
+        speed = (points(*(np.array(state[:2]) + 1e-7 * np.array(state[2:]))) - place) / 1e-7
+        energy = masses @ ((speed**2).sum(axis=1) / 2 + 9.81 * place[:, 2])
+        return energy, masses @ np.cross(place, speed)[:, 2]
+
+    first = state = (0.3, 2.5, 4.0, -3.0)
+    for _ in range(30_000):
+        state = task.step(state, 0.0, p, None)[0]
+    assert abs(state[1] - first[1]) > 2
+    np.testing.assert_allclose(invariants(state), invariants(first), rtol=2e-3)
+
+
+def test_furuta_turns_at_the_speed_where_its_motor_and_friction_balance():
+    task, state = ee.load_task("furuta"), (0.0, 0.0, 0.0, 0.0)
+    for _ in range(4000):
+        state = task.step(state, 1.0, task.p, None)[0]
+    assert state[2] == pytest.approx(0.042 / 8.4 / (0.042**2 / 8.4 + 0.0005), rel=1e-3)
