@@ -148,10 +148,20 @@ def reason_to_stop(standing: Standing, task: Task, budget: Budget, judge: Judge)
         return "target"
     if budget.limited or not champion:
         return budget.spent(tally.steps, tally.seconds, tally.generations)
-    falls_short = target is not None or (task.success is not None and champion.success < RELIABLE)
+    falls_short = target is not None or (task.success is not None and _unreliable(standing))
     if not falls_short and (tally.restarts if task.success else tally.futile_restarts >= DOUBT):
         return "no progress"
     work = tally.effort * (PLANT_LINKS * task.cost + champion.network.links)
     used = max(work / DEFAULT_WORK, tally.generations / DEFAULT_GENERATIONS)
     allowed = PERSISTENCE if falls_short else POLISH if task.success else DOUBT
     return "default budget" if used >= allowed else None
+
+
+def _unreliable(standing: Standing) -> bool:
+    """A champion that still fails now and then is not let off while its search is gaining."""
+    tally, champion, leader = standing.tally, standing.champion, standing.leader
+    assert champion
+    gaining = (
+        leader and leader.score == champion.score and tally.generations < tally.gained + PATIENCE
+    )
+    return champion.success < (1 if gaining else RELIABLE)
