@@ -152,6 +152,7 @@ class EsLearner(FixedShapeLearner):
             self.moments.normalisation(),
             self.centre,
             self._noise * self.fineness,
+            self.population // 2,
             self.noise_key(),
             derive(self.seed, Purpose.TRAINING, self.generation),
             self.episodes,

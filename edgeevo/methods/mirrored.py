@@ -1,17 +1,18 @@
 """A generation of mirrored pairs: the job that ES sends to its workers, and the gradient.
 
-Noise is never sent or stored. Each side draws it from the generation's key and the pair's number.
+Noise is never sent. Each side draws it from the generation's key and the pair's number.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from edgeevo.core.arrays import Doubles, Ints, Seeds, Singles
-from edgeevo.core.jit import compiled, kernel
+from edgeevo.core.jit import kernel
 from edgeevo.core.stages import Wiring
-from edgeevo.core.streams import open_stream, seeds, seeds_at
+from edgeevo.core.streams import open_stream, seeds_at
 from edgeevo.methods.normaliser import Moments, Normalisation
 from edgeevo.methods.weight_space import WeightSpace
 from edgeevo.sim.evaluator import Episodes, Evaluator
@@ -39,6 +40,7 @@ class Pairs:
     normalisation: Normalisation
     centre: Singles
     noise: float
+    count: int
     key: int
     starts_key: int
     episodes: int  # for each member
@@ -46,35 +48,42 @@ class Pairs:
     ranked: bool = True  # or else each pair counts by the difference of its members' returns
 
     def __call__(self, evaluator: Evaluator, task: Task, pairs: Ints) -> Answer:
-        watched, rest = pairs[pairs < self.watched], pairs[pairs >= self.watched]
+        points, watched = self.points(pairs), int(np.searchsorted(pairs, self.watched))
         played, moments = [], []
-        if len(watched):
-            played.append(self._play(evaluator, task, watched, record=True))
+        if watched:
+            played.append(self._play(evaluator, task, pairs[:watched], points[: 2 * watched], True))
             assert played[0].transitions
-            rows = (played[0].steps + 1).reshape(len(watched), -1).sum(axis=1)
+            rows = (played[0].steps + 1).reshape(watched, -1).sum(axis=1)
             signals = with_signals(self.wiring, played[0].transitions).observations
             seen = np.split(signals, rows.cumsum()[:-1])
             moments = [Moments.of(self.wiring, each) for each in seen]
-        if len(rest):
-            played.append(self._play(evaluator, task, rest))
+        if watched < len(pairs):
+            played.append(self._play(evaluator, task, pairs[watched:], points[2 * watched :]))
         returns = np.concatenate([each.returns for each in played])
         return Answer(returns, np.concatenate([each.steps for each in played]), moments)
 
     def points(self, pairs: Ints) -> Singles:
         """`[2 * pair, parameter]`"""
-        points = np.empty((2 * len(pairs), len(self.centre)), np.float32)
-        _mirror(self.centre, np.float32(self.noise), seeds_at(self.key, pairs), points)
-        return points
+        normals = self._all_normals if len(pairs) == self.count else self._normals(pairs)
+        return _mirrored(self.centre, np.float32(self.noise), normals)
 
     def gradient(self, fitness: Doubles) -> Singles:
         """The direction in which `fitness[member]` rises, or its ranks."""
         leads = (_leads_in_rank if self.ranked else _leads_in_return)(fitness).astype(np.float32)
-        return _weighted_noise(seeds(self.key, len(leads)), leads, len(self.centre))
+        return _weighted_sum(self._all_normals, leads)
+
+    @cached_property
+    def _all_normals(self) -> Singles:
+        """Where there are no workers, one draw serves both the members and the gradient."""
+        return self._normals(np.arange(self.count))
+
+    def _normals(self, pairs: Ints) -> Singles:
+        return _draw(seeds_at(self.key, pairs), len(self.centre))
 
     def _play(
-        self, evaluator: Evaluator, task: Task, pairs: Ints, record: bool = False
+        self, evaluator: Evaluator, task: Task, pairs: Ints, points: Singles, record: bool = False
     ) -> Episodes:
-        networks = self.space.networks(self.points(pairs), self.normalisation)
+        networks = self.space.networks(points, self.normalisation)
         group = pairs.repeat(2) // (GROUP if self.ranked else 1)
         numbers = group[:, None] * self.episodes + np.arange(self.episodes)
         starts = seeds_at(self.starts_key, numbers.ravel())
@@ -103,28 +112,32 @@ def centred_ranks(values: Doubles) -> Doubles:
     return middle[place] / (len(values) - 1) - 0.5  # type: ignore[no-any-return]
 
 
-@compiled
-def _draw(key: int, into: Singles) -> None:
-    for parameter in range(len(into)):
-        into[parameter] = open_stream(key, parameter).normal()
+@kernel
+def _draw(keys: Seeds, size: int) -> Singles:
+    normals = np.empty((len(keys), size), np.float32)
+    for pair in range(len(keys)):
+        key, row = keys[pair], normals[pair]
+        for parameter in range(size):
+            row[parameter] = open_stream(key, parameter).normal()
+    return normals
 
 
 @kernel
-def _mirror(centre: Singles, noise: np.float32, keys: Seeds, into: Singles) -> None:
-    normal = np.empty(len(centre), np.float32)
-    for pair in range(len(keys)):
-        _draw(keys[pair], normal)
+def _mirrored(centre: Singles, noise: np.float32, normals: Singles) -> Singles:
+    points = np.empty((2 * len(normals), len(centre)), np.float32)
+    for pair in range(len(normals)):
         for parameter in range(len(centre)):
-            into[2 * pair, parameter] = centre[parameter] + noise * normal[parameter]
-            into[2 * pair + 1, parameter] = centre[parameter] - noise * normal[parameter]
+            step = noise * normals[pair, parameter]
+            points[2 * pair, parameter] = centre[parameter] + step
+            points[2 * pair + 1, parameter] = centre[parameter] - step
+    return points
 
 
 @kernel
-def _weighted_noise(keys: Seeds, weights: Singles, size: int) -> Singles:
-    normal, total = np.empty(size, np.float32), np.zeros(size, np.float32)
-    for pair in range(len(keys)):
-        if weights[pair]:
-            _draw(keys[pair], normal)
-            for parameter in range(size):
-                total[parameter] += weights[pair] * normal[parameter]
+def _weighted_sum(rows: Singles, weights: Singles) -> Singles:
+    """In one order, which a BLAS product does not promise."""
+    total = np.zeros(rows.shape[1], np.float32)
+    for row in range(len(rows)):
+        for column in range(len(total)):
+            total[column] += weights[row] * rows[row, column]
     return total

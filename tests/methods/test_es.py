@@ -36,8 +36,10 @@ def plain_wiring(count):
     return Wiring((Label("x"),) * count, tuple(map(Scaled, range(count))), ee.Discrete(2).stage())
 
 
-def pairs_around(centre, noise=0.1, ranked=True):
-    return Pairs(None, None, None, np.float32(centre), noise, 7, 8, 1, watched=0, ranked=ranked)
+def pairs_around(centre, count, noise=0.1, ranked=True):
+    return Pairs(
+        None, None, None, np.float32(centre), noise, count, 7, 8, 1, watched=0, ranked=ranked
+    )
 
 
 class Sliced:
@@ -54,7 +56,7 @@ class Sliced:
 
 
 def test_noise_is_mirrored_normal_and_independent():
-    points = pairs_around(np.full(300, 2.0), noise=0.5).points(np.arange(200))
+    points = pairs_around(np.full(300, 2.0), 200, noise=0.5).points(np.arange(200))
     assert points[::2] + points[1::2] == pytest.approx(4, abs=1e-6)
     noise = (points[::2] - 2) / 0.5
     assert stats.kstest(noise.ravel(), "norm").pvalue > 0.01
@@ -66,7 +68,7 @@ def test_ranks_are_scipys_with_ties_shared():
     values = np.random.default_rng(0).integers(0, 9, 40).astype(float)
     assert centred_ranks(values) == pytest.approx((stats.rankdata(values) - 1) / 39 - 0.5)
     for ranked in True, False:
-        assert not pairs_around(np.zeros(5), ranked=ranked).gradient(np.full(20, -200.0)).any()
+        assert not pairs_around(np.zeros(5), 10, ranked=ranked).gradient(np.full(20, -200.0)).any()
 
 
 @pytest.mark.parametrize("ranked", [True, False])
@@ -77,7 +79,7 @@ def test_the_gradient_matches_finite_differences_however_hard_each_groups_start_
     random = np.random.default_rng(0)
     centre, nudges = random.normal(size=10), 1e-5 * np.eye(10)
     slope = (height(centre + nudges) - height(centre - nudges)) / 2e-5
-    pairs, luck = pairs_around(centre, 0.01, ranked), 100 * random.normal(size=500).repeat(16)
+    pairs, luck = pairs_around(centre, 4000, 0.01, ranked), 100 * random.normal(size=500).repeat(16)
     gradient = pairs.gradient(height(pairs.points(np.arange(4000)).astype(float)) + luck)
     assert gradient @ slope > 0.995 * np.linalg.norm(gradient) * np.linalg.norm(slope)
 
