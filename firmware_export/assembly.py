@@ -27,6 +27,11 @@ _MEMORIES = _NODES + limits.NODES
 _COLUMNS = _MEMORIES + limits.NODES
 
 
+def _require_room(weights: int) -> None:
+    """Asked before they are made: a few small operators can describe terabytes."""
+    require_within("The number of its weights", weights, 0, limits.OPERATOR_NUMBERS)
+
+
 @dataclass(frozen=True)
 class Sums:
     """`weights @ columns + offset`, one row for each value."""
@@ -50,11 +55,13 @@ class Sums:
 
     @classmethod
     def join(cls, parts: Sequence["Sums"]) -> Self:
+        _require_room(sum(max(len(part), part.weights.nnz) for part in parts))
         weights = sparse.vstack([part.weights for part in parts], "csr")
         return cls(weights, np.concatenate([part.offset for part in parts]))
 
     def take(self, rows: ArrayLike) -> "Sums":
         picked = np.ravel(rows).astype(np.int64)
+        _require_room(np.diff(self.weights.indptr)[picked].sum(dtype=np.int64).item())
         return Sums(self.weights[picked], self.offset[picked])
 
     def plus(self, other: "Sums") -> "Sums":
@@ -99,6 +106,8 @@ class Assembly:
         """`matrix @ sums`"""
         # Folded into weights, a large mean would be subtracted only after float32 had rounded it.
         sums, matrix = self._sensed(sums), sparse.csr_array(matrix, dtype=np.float64)
+        terms = (matrix != 0) @ np.diff(sums.weights.indptr).astype(np.int64)
+        _require_room(int(np.minimum(terms, len(np.unique(sums.weights.indices))).sum()))
         return Sums(matrix @ sums.weights, matrix @ sums.offset)
 
     def activate(self, activation: str, sums: Sums) -> Sums:

@@ -128,6 +128,7 @@ def read_neat(path: Path) -> Foreign:
     inputs, outputs = file.topology.input_keys, file.topology.output_keys
     limits.require_within("The number of nodes", len(file.nodes) - len(inputs), 0, limits.NODES)
     limits.require_within("The number of outputs", len(outputs), 1, limits.NODES)
+    limits.require_within("The number of connections", len(file.connections), 0, limits.LINKS)
     nodes = _nodes(file, recurrent, path)
 
     assembly = Assembly(len(inputs))

@@ -12,6 +12,7 @@ from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, nump
 from edgeevo.core import limits
 from edgeevo.core.arrays import Doubles, Singles
 from edgeevo.core.errors import InputError, suggest
+from edgeevo.core.files import read_bytes
 from edgeevo.firmware_export.assembly import Assembly, Foreign
 from edgeevo.firmware_export.onnx_check import session_for
 from edgeevo.firmware_export.onnx_operators import Interpreter, Ranking, Tensor, Value
@@ -28,6 +29,7 @@ def read_onnx(path: Path, output: str | None = None) -> Foreign:
     graph = model.graph
     chosen = _action_output(graph, output, path)
     nodes, needed = _behind(graph, chosen)
+    limits.require_within(f"The number of operators in {path}", len(nodes), 0, limits.OPERATORS)
     constants = {each.name: each for each in graph.initializer if each.name in needed}
     inputs = [each for each in graph.input if each.name in needed - constants.keys()]
     if len(inputs) != 1:
@@ -47,8 +49,9 @@ def read_onnx(path: Path, output: str | None = None) -> Foreign:
     for node in nodes:
         where = f"the operator {node.op_type} that gives {node.output[0]!r} in {path}"
         try:
-            for name in set(node.input) & constants.keys() - values.keys():
-                values[name] = numpy_helper.to_array(constants[name])
+            for name in node.input:
+                if name in constants and name not in values:
+                    values[name] = numpy_helper.to_array(constants[name])
             with np.errstate(all="ignore"):  # a weight that is not finite is refused by name
                 results = interpreter.apply(node, [values[name] for name in node.input])
         except InputError as error:
@@ -91,11 +94,7 @@ def read_onnx(path: Path, output: str | None = None) -> Foreign:
 
 def _load(path: Path) -> ModelProto:
     try:
-        if path.stat().st_size > limits.POLICY_FILE_BYTES:
-            raise InputError(f"{path} is past the limit of {limits.POLICY_FILE_BYTES >> 20} MiB.")
-        model = onnx.load(path, "protobuf", load_external_data=False)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        model = onnx.load_from_string(read_bytes(path, "model", limits.POLICY_FILE_BYTES))
     except DecodeError:
         model = ModelProto()
     if not model.graph.output:
@@ -103,7 +102,7 @@ def _load(path: Path) -> ModelProto:
             f"{path} is not an ONNX model, and only a name that ends in .json is read as "
             "neat-python's. Export the policy with torch.onnx.export or the like."
         )
-    numbers = sum(math.prod(each.dims) for each in model.graph.initializer)
+    numbers = sum(abs(math.prod(each.dims)) for each in model.graph.initializer)
     limits.require_within(f"The weights of {path}", numbers, 0, limits.POLICY_FILE_BYTES // 4)
     try:
         onnx.load_external_data_for_model(model, str(path.parent))

@@ -1,11 +1,11 @@
 """ONNX operators, applied to Sums in place of numbers. A constant is a numpy array."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper
+from onnx import NodeProto, TensorProto, defs, helper, numpy_helper, shape_inference
 from scipy import sparse
 
 from edgeevo.core import limits
@@ -51,7 +51,7 @@ _RESHAPING = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 _MOVING = _RESHAPING | {"Transpose", "Gather", "Slice", "Split", "Expand"}
 _RANKING = {"Softmax", "LogSoftmax", "ArgMax"}
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
-_MOST_ELEMENTS = 4 * limits.LINKS
+_SHAPE_NUMBERS = 128  # an input with more is no shape, count or padding
 
 
 class Interpreter:
@@ -59,9 +59,22 @@ class Interpreter:
 
     def __init__(self, assembly: Assembly, opset: int) -> None:
         self._assembly, self._opset = assembly, opset
+        self._numbers = 0
 
     def apply(self, node: NodeProto, inputs: list[Any]) -> list[Value]:
         """`inputs` has None where an optional one is left out."""
+        results = self._results(node, inputs)
+        for each in results:
+            if isinstance(each, Tensor):
+                self._numbers += max(len(each.sums), each.sums.weights.nnz)
+            elif isinstance(each, np.ndarray):
+                self._numbers += each.size
+        limits.require_within(
+            "the size of all results so far", self._numbers, 0, limits.MODEL_NUMBERS
+        )
+        return results
+
+    def _results(self, node: NodeProto, inputs: list[Any]) -> list[Value]:
         operator = node.op_type
         options = {each.name: helper.get_attribute_value(each) for each in node.attribute}
         varying = [each for each in inputs if isinstance(each, Tensor | Ranking | Normaliser)]
@@ -108,9 +121,9 @@ class Interpreter:
 
         if node.op_type in ("Loop", "Scan", "If") or node.op_type.startswith("Random"):
             raise InputError("a Policy neither branches nor samples. Export the mean or the mode")
-        if node.op_type in ("ConstantOfShape", "Expand"):
-            limits.require_within("its size", math.prod(inputs[-1].tolist()), 0, _MOST_ELEMENTS)
         feed = {name: value for name, value in zip(node.input, inputs, strict=True) if name}
+        for shape in self._shapes(node, feed):
+            _require_size(shape)
         graph = helper.make_graph(
             [node],
             "constant",
@@ -120,12 +133,30 @@ class Interpreter:
         results = ReferenceEvaluator(graph, opsets={"": self._opset}).run(None, feed)
         return [np.asarray(result) for result in results]
 
+    def _shapes(self, node: NodeProto, feed: dict[str, np.ndarray]) -> list[list[int]]:
+        """Those of its results, before they are computed. An axis that is unknown counts as 0."""
+        types, small = {}, {}
+        for name, value in feed.items():
+            kind = helper.np_dtype_to_tensor_dtype(value.dtype)
+            types[name] = helper.make_tensor_type_proto(kind, value.shape)
+            if value.size <= _SHAPE_NUMBERS:
+                small[name] = numpy_helper.from_array(value, name)
+        schema = defs.get_schema(node.op_type, self._opset)
+        opsets = [helper.make_opsetid("", self._opset)]
+        found = shape_inference.infer_node_outputs(schema, node, types, small, opset_imports=opsets)
+        return [[axis.dim_value for axis in each.tensor_type.shape.dim] for each in found.values()]
+
+
+def _require_size(shape: Sequence[int]) -> None:
+    limits.require_within("its size", math.prod(shape), 0, limits.OPERATOR_NUMBERS)
+
 
 def as_tensor(value: Tensor | np.ndarray) -> Tensor:
     return value if isinstance(value, Tensor) else Tensor(Sums.constant(value), np.shape(value))
 
 
 def _concatenate(inputs: list[Any], axis: int) -> Tensor:
+    _require_size([sum(math.prod(each.shape) for each in inputs)])
     parts = [as_tensor(each) for each in inputs]
     starts = np.cumsum([0, *(len(part.sums) for part in parts)])
     places = [start + part.places for start, part in zip(starts, parts, strict=False)]
@@ -137,7 +168,7 @@ def _spread(*values: Any) -> list[Tensor]:
     """Broadcast against each other."""
     tensors = [as_tensor(value) for value in values]
     shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
-    limits.require_within("its size", math.prod(shape), 0, _MOST_ELEMENTS)
+    _require_size(shape)
     return [tensor.rearranged(np.broadcast_to(tensor.places, shape)) for tensor in tensors]
 
 
@@ -174,6 +205,7 @@ def _matrix_product(assembly: Assembly, a: Any, b: Any) -> Tensor:
     layer = sparse.csr_array(b.reshape(len(b), -1).T.astype(np.float64))
     rows = math.prod(a.shape[:-1])
     limits.require_within("its links", rows * layer.nnz, 0, limits.LINKS)
+    _require_size([rows, layer.shape[0]])
     matrix = sparse.block_diag([layer] * rows, "csr")
     return Tensor(assembly.mix(matrix, a.sums), (*a.shape[:-1], *b.shape[1:]))
 

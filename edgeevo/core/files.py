@@ -1,19 +1,28 @@
 """Reading and writing users' files so that errors name the file and nothing is half written."""
 
+import io
 import os
 from pathlib import Path
 
 from edgeevo.core.errors import InputError
 
 
-def read_text(path: Path, kind: str, limit: int) -> str:
-    """The text of a UTF-8 file of at most `limit` bytes. `kind` says what it should be."""
+def read_bytes(path: Path, kind: str, limit: int) -> bytes:
+    """The content of a file of at most `limit` bytes. `kind` says what it should be."""
     try:
-        if path.stat().st_size > limit:
-            raise InputError(f"{path} is larger than a {kind} can be ({limit >> 20} MiB).")
-        return path.read_text(encoding="utf-8-sig")
+        with path.open("rb") as file:
+            content = file.read(limit + 1)  # a pipe or a device has no size to ask for
     except OSError as error:
         raise InputError(f"Cannot read the {kind} {path}: {error.strerror}.") from None
+    if len(content) > limit:
+        raise InputError(f"{path} is larger than a {kind} can be ({limit >> 20} MiB).")
+    return content
+
+
+def read_text(path: Path, kind: str, limit: int) -> str:
+    """As `read_bytes`, for UTF-8 with any line ends."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path, kind, limit)), "utf-8-sig").read()
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save the {kind} as UTF-8.") from None
 

@@ -22,6 +22,9 @@ POPULATION = 1_000_000
 GENES = 200_000_000  # of a first generation
 EPISODES = 10_000_000
 SEED = 2**63 - 1
+OPERATORS = 20_000  # behind the action of an ONNX model
+OPERATOR_NUMBERS = 4 * LINKS  # in one's result, the weights of its sums included
+MODEL_NUMBERS = 32 * LINKS  # in the results of all
 POLICY_FILE_BYTES = 128 << 20
 SETTINGS_FILE_BYTES = 1 << 20
 

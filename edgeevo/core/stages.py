@@ -83,6 +83,12 @@ class Grid(Record, frozen=True, tag="grid", tag_field="kind"):
     def __post_init__(self) -> None:
         if not self.axes:
             raise InputError("A grid needs at least one axis.")
+        require_within("A grid's axes", len(self.axes), 1, OBSERVATIONS + DERIVED)
+        if self.width > INPUTS:
+            raise InputError(
+                f"A grid over {len(self.axes)} signals has more than the {INPUTS:,} cells that a "
+                "network can take. Use fewer bins, or fewer signals."
+            )
 
     @property
     def width(self) -> int:

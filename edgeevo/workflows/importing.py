@@ -14,8 +14,8 @@ from edgeevo.core.policy import Origin, Policy
 from edgeevo.core.stages import ActionStage, Actuator, Choice, Commands, Label, Scaled, Wiring
 from edgeevo.firmware_export.assembly import Foreign, Sums
 from edgeevo.firmware_export.neat_import import read_neat
-from edgeevo.sim.compiled_plant import compile_plant
 from edgeevo.sim.loading import origin_of
+from edgeevo.sim.path_plan import PathPlan
 from edgeevo.sim.spaces import Continuous, Discrete
 from edgeevo.sim.task import Task
 
@@ -54,7 +54,7 @@ def import_policy(
     """Read a dense ONNX policy, or neat-python's JSON if the name ends in `.json`.
 
     Args:
-        task: Gives the observations' names and the action stage.
+        task: Gives the observations' names, the signal path and the action stage.
         action: The action stage, without a task. With neither, the raw outputs are the action,
             unless the model itself ends in a softmax or an argmax.
         mapping: How outputs become commands. By default `symmetric` if they come from a tanh or a
@@ -89,10 +89,12 @@ def import_policy(
 
     features, network = foreign.assembly.finish(outputs)
     origin = origin_of(task, "import") if task else Origin(method="import")
-    policy = Policy(Wiring(_labels(task, count), features, stage), network, origin)
-    error = _check(policy, foreign, tolerance)
+    labels = tuple(Label(f"observation {index}") for index in range(count))
+    wiring = Wiring(labels, features, stage)
+    fitted, remarks = _fitted(wiring, task) if task else (wiring, ())
+    error = _check(Policy(wiring, network), foreign, tolerance)
     evidence = f"within {error:.1e} of the outputs' range, against {foreign.runner}"
-    return Import(policy, error, evidence, (*foreign.notes, how))
+    return Import(Policy(fitted, network, origin), error, evidence, (*foreign.notes, *remarks, how))
 
 
 def _read(path: Path, output: str | None) -> Foreign:
@@ -105,16 +107,28 @@ def _read(path: Path, output: str | None) -> Foreign:
     return read_neat(path)
 
 
-def _labels(task: Task | None, count: int) -> tuple[Label, ...]:
-    if task is None:
-        return tuple(Label(f"observation {index}") for index in range(count))
-    signals = compile_plant(task).signals
-    if len(signals) != count:
-        raise InputError(
-            f"The model takes {count} observations, but the task gives {len(signals)}. Name the "
-            "task that it was trained on."
+def _fitted(model: Wiring, task: Task) -> tuple[Wiring, tuple[str, ...]]:
+    """The model behind the task's signal path and within its rate limits, with any note on that."""
+    plan, count, replaced = PathPlan(task), len(model.observations), msgspec.structs.replace
+    path, stage = plan.wiring(), model.action
+    if isinstance(stage, Commands) and isinstance(path.action, Commands):
+        pairs = zip(stage.actuators, path.action.actuators, strict=True)
+        stage = Commands(tuple(replaced(a, most_change=its.most_change) for a, its in pairs))
+    if task.inputs and count == len(plan.taps):
+        features = tuple(
+            replaced(f, observation=plan.taps[f.reads[0]].number) for f in model.features
         )
-    return tuple(Label(signal.name, signal.unit) for signal in signals)
+        names = ", ".join(path.signals[tap.number].name for tap in plan.taps)
+        note = f"the model takes the task's inputs, unscaled: {names}"
+        return replaced(path, features=features, action=stage), (note,)
+    if count != len(path.observations):
+        inputs = f", and {len(plan.taps)} inputs" if task.inputs else ""
+        raise InputError(
+            f"The model takes {count} observations, but the task gives {len(path.observations)}"
+            f"{inputs}. Name the task that it was trained on."
+        )
+    notes = ("the model takes the raw observations, not the task's inputs",) if task.inputs else ()
+    return Wiring(path.observations, model.features, stage), notes
 
 
 def _stage(space: Discrete | Continuous | str | None, outputs: int, chooses: bool) -> ActionStage:

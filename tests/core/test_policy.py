@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import edgeevo as ee
 from edgeevo.core.batch import gather
 from edgeevo.core.controllers import Controllers
 from edgeevo.core.network import Network, Node
-from edgeevo.core.stages import Actuator, Choice, Commands, Label, Scaled, Wiring
+from edgeevo.core.stages import Actuator, Axis, Choice, Commands, Grid, Label, Scaled, Wiring
 
 KINDS = [
     {"action": action, "recurrent": recurrent, "grids": grids}
@@ -155,3 +156,15 @@ def test_what_is_no_policy_at_all_is_refused(tmp_path, content):
     (tmp_path / "policy.json").write_bytes(content)
     with pytest.raises(ee.InputError, match=r"policy\.json"):
         ee.load_policy(tmp_path)
+
+
+def test_a_grid_of_very_many_axes_is_refused():
+    for axes in (2000, 100_000):
+        with pytest.raises(ee.InputError, match="grid"):
+            Grid((Axis(0, 0.0, 1.0, 65_536),) * axes)
+
+
+@pytest.mark.skipif(not Path("/dev/zero").exists(), reason="needs an endless file")
+def test_an_endless_file_is_refused():
+    with pytest.raises(ee.InputError, match="larger than a policy file can be"):
+        ee.load_policy("/dev/zero")

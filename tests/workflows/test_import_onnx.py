@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
+from path_samples import SERVO
 
 import edgeevo as ee
 from edgeevo.cli import main
@@ -185,6 +186,71 @@ def test_the_command_takes_the_stage_from_a_task_or_flags(model, tmp_path, capsy
     assert ee.load_policy(out).wiring.action.size == 2
     assert main([*command, "--task", "acrobot"]) == 2
     assert "has 2 outputs, but the action needs 3" in capsys.readouterr().err
+
+
+def test_a_model_of_a_tasks_inputs_gets_its_signal_path_and_rate_limit(model):
+    path = model(HIDDEN, "h = Tanh(z) y = MatMul(h, u)")
+    policy = ee.import_policy(path, SERVO).policy
+    first = policy.step([[512.0]])
+    second = policy.step([[512.0]], first.next_state)
+    seen = np.array([[1, 0, 0, 0], [1, 0, 0, first.action.item()]])
+    expected = original(path, seen)
+    assert np.vstack([first.values, second.values]) == pytest.approx(expected, abs=1e-5)
+    assert abs(expected[0, 0]) > 1 and abs(first.action.item()) == 1  # 50 V/s for 20 ms
+
+
+def test_a_model_of_the_raw_observations_gets_only_the_rate_limit(model):
+    result = ee.import_policy(model("y = Mul(x, high)", inputs="float[N, 1] x"), SERVO)
+    assert result.policy.step([[0.25], [9]]).action.tolist() == [[0.5], [1]]
+    assert "raw observations" in result.notes[0]
+
+
+def constant(name, *numbers):
+    return f"{name} = Constant<value = int64[{len(numbers)}] {{{', '.join(map(str, numbers))}}}>()"
+
+
+@pytest.mark.parametrize(
+    ("lines", "reason"),
+    [
+        ([constant("n", 10**12), "t = Tile(b, n) y = Add(z, t)"], "Tile .* its size"),
+        ([constant("n", 10**6, 10**6, 6), "y = Expand(z, n)"], "Expand .* its size"),
+        ([constant("n", 0, 10**12), "t = Pad(b, n) y = Add(z, t)"], "Pad .* its size"),
+        (
+            [
+                constant("m", 10**6, 1),
+                constant("n", 1, 10**6),
+                "p = ConstantOfShape(m) q = ConstantOfShape(n) t = Add(p, q) y = Add(z, t)",
+            ],
+            "Add .* its size",
+        ),
+        ([constant("n", 500_000, 6), "y = Expand(z, n)"], "Expand .* weights"),
+        (
+            [
+                "t0 = Relu(z)",
+                *(f"t{n + 1} = Concat<axis=1>(t{n}, t{n})" for n in range(40)),
+                "y = Relu(t40)",
+            ],
+            "Concat",
+        ),
+        (
+            [
+                constant("n", 3_000_000),
+                "t0 = ConstantOfShape(n)",
+                *(f"t{n + 1} = Neg(t{n})" for n in range(20)),
+                "y = Add(z, t20)",
+            ],
+            "all results so far",
+        ),
+        (
+            ["t0 = Neg(z)", *(f"t{n + 1} = Neg(t{n})" for n in range(20_000)), "y = Neg(t20000)"],
+            "number of operators",
+        ),
+    ],
+    ids=["tile", "expand", "pad", "broadcast", "weights", "doubling", "total", "operators"],
+)
+def test_a_small_file_that_describes_too_much_is_refused(lines, reason, model):
+    with pytest.raises(ee.InputError, match=reason):
+        ee.import_policy(model(HIDDEN, *lines))
 
 
 def test_the_model_is_never_overwritten(model):
