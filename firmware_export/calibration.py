@@ -115,18 +115,19 @@ def read_recording(path: Path, policy: Policy) -> Doubles:
 
     With a header that has all the observations' names, those pick the columns.
     """
-    lines = read_text(path, "recording", _RECORDING_BYTES).strip().splitlines() or [""]
-    names = [label.name for label in policy.wiring.observations]
-    header = [cell.strip() for cell in next(csv.reader(lines), [])]
-    titled = any(cell[:1].isalpha() for cell in header)
-    named = len(set(names) & set(header)) == len(names)
-    if len(lines) <= titled + 1:
-        raise InputError(f"The recording {path} needs two rows of numbers or more.")
+    lines = read_text(path, "recording", _RECORDING_BYTES).strip().splitlines(keepends=True)
+    names = [label.name.strip() for label in policy.wiring.observations]
     try:
+        table = csv.reader(lines)
+        header = [cell.strip() for cell in next(table, [])]
+        named = len(set(names) & set(header)) == len(names)
+        rows = lines[table.line_num :] if named or any(c[:1].isalpha() for c in header) else lines
         columns = [header.index(name) for name in names] if named else None
-        return np.loadtxt(lines[titled:], delimiter=",", quotechar='"', usecols=columns, ndmin=2)
-    except ValueError as error:
+        if len(rows) > 1:
+            return np.loadtxt(rows, delimiter=",", quotechar='"', usecols=columns, ndmin=2)
+    except (ValueError, csv.Error) as error:
         raise InputError(f"{path} must be rows of numbers with commas between: {error}") from None
+    raise InputError(f"The recording {path} needs two rows of numbers or more.")
 
 
 def _from_recording(policy: Policy, rows: ArrayLike) -> tuple[FixedPolicy, Loss]:

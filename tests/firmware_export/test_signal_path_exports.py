@@ -1,6 +1,8 @@
 """The signal path in C, int16 and ONNX, and built into firmware."""
 
+import csv
 import ctypes
+import dataclasses
 import math
 import subprocess
 
@@ -14,8 +16,10 @@ import edgeevo as ee
 from edgeevo.core.derived import Acted, Change, Delayed, Smoothed, Wave
 from edgeevo.firmware_export.c_check import compile_policies, load_files
 from edgeevo.firmware_export.c_export import c_files
+from edgeevo.firmware_export.calibration import read_recording
 from edgeevo.firmware_export.onnx_check import OnnxPolicy
 from edgeevo.firmware_export.onnx_export import onnx_model
+from edgeevo.firmware_export.rig_firmware import starter
 from edgeevo.firmware_export.toolchain import COMPILERS, write_sources
 from edgeevo.firmware_export.trials import trials
 from edgeevo.sim.survey import wiring_for
@@ -149,6 +153,30 @@ def test_any_integers_are_safe_and_a_counter_may_roll_over(pairs, tmp_path):
     step = 3 << rolling.observation_bits[0]
     state = rolling.step_int([[2**31 - 1]]).next_state
     assert rolling.step_int([[-(2**31) - 1 + step]], state).values == pytest.approx(3, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["*/ oops {0} {x}", "oops *\\\n/ ??/", '=oops("a", 1)\n#error', "oops" + "*" * 196 + "/"],
+)
+def test_names_and_units_stay_text(text, tmp_path):
+    task = dataclasses.replace(
+        SERVO,
+        observations=[ee.Signal(text, text, turn=2048)],
+        inputs=[ee.Sin(text), ee.History(ee.Rate(text, 0.1), 2), ee.LastAction(text)],
+        action=ee.Continuous(-2, 2, name=text, unit=text),
+    )
+    policy = ee.Policy(wiring_for(task), random_network(np.random.default_rng(0), 4, 1, 0, fill=1))
+    write_sources(c_files(policy) | {"rig.h": "", "mine.c": starter(task)}, tmp_path)
+    for file in ("policy.c", "mine.c"):
+        assert "oops" in (tmp_path / file).read_text()
+        assert b"oops" not in subprocess.check_output(
+            ["gcc", "-std=c99", *WARNINGS, "-E", file], cwd=tmp_path
+        )
+
+    with (tmp_path / "log.csv").open("w", newline="") as log:
+        csv.writer(log).writerows([["1", text], [7, 1], [8, 2]])
+    assert read_recording(tmp_path / "log.csv", policy).tolist() == [[1], [2]]
 
 
 EVERYTHING = passing_on(
