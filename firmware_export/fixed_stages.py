@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.core.arrays import Singles
+from edgeevo.core.derived import Wave
 from edgeevo.core.errors import InputError
 from edgeevo.core.stages import Actuator, Axis, Scaled, Wiring
 from edgeevo.firmware_export.fixed import (
@@ -57,9 +58,15 @@ def input_stage(wiring: Wiring, recorded: Singles, limit: int) -> InputStage:
     """Features whose values stay within `limit`, for `recorded[step, signal]`."""
     ranges = {}
     needs = []
+    derived = enumerate(wiring.derived, len(wiring.observations))
+    # 16 bits hold all of a sine, so a narrower range would only saturate sooner.
+    waves = {
+        signal: np.array([-1, 1], np.float32) for signal, each in derived if isinstance(each, Wave)
+    }
     for number, feature in enumerate(wiring.features):
         if isinstance(feature, Scaled):
-            ranges[number] = each = _range(feature, recorded[:, feature.observation])
+            seen = waves.get(feature.observation, recorded[:, feature.observation])
+            ranges[number] = each = _range(feature, seen)
             needs.append(Need(feature.observation, each.low, each.high, each.reach))
         else:
             needs += [
