@@ -1,12 +1,20 @@
 """Boards that take uploads, against the lanes of the host."""
 
+import dataclasses
+
+import numpy as np
 import pytest
 from boards import assert_same_episodes, job_for, need_board
+from path_samples import SERVO
+from samples import random_network
 
+from edgeevo.core.batch import gather
 from edgeevo.core.errors import CheckError, InputError
 from edgeevo.hil.virtual import boot, virtual_board
 from edgeevo.sim.lanes import Lanes
 from edgeevo.sim.loading import load_task
+from edgeevo.sim.scoring import scoring_seeds
+from edgeevo.sim.survey import wiring_for
 from edgeevo.workflows.boards import open_boards
 
 
@@ -28,6 +36,19 @@ def test_every_board_takes_uploads(board):
     with Lanes(1) as lanes, open_boards(board) as boards:
         assert_same_episodes(boards.play(*job, record=True), lanes.play(*job, record=True))
         assert boards.devices[0].tally.uploads == len(set(job[3]))
+
+
+@pytest.mark.parametrize("board", ["stm32f4", "uno"])
+def test_an_uploaded_signal_path_plays_as_in_lanes(board):
+    need_board(board)
+    task = dataclasses.replace(SERVO, max_steps=25)
+    wiring, rng = wiring_for(task), np.random.default_rng(0)
+    networks = [
+        random_network(rng, 4, 1, 1, activations=("tanh", "identity"), fill=1) for _ in "ab"
+    ]
+    job = task, wiring, gather(networks), np.int32([0, 1, 0, 1]), scoring_seeds(1, 4)
+    with Lanes(1) as lanes, open_boards(board) as boards:
+        assert_same_episodes(boards.play(*job, record=True), lanes.play(*job, record=True))
 
 
 @pytest.mark.parametrize("networks", [1, 9])

@@ -11,14 +11,17 @@ import threading
 import numpy as np
 import pytest
 from boards import need_board
+from path_samples import path_policy
 from samples import random_policy
 
 from edgeevo.core.policy import Policy
 from edgeevo.firmware_export.firmware import build_firmware
 from edgeevo.firmware_export.onnx_export import onnx_model
+from edgeevo.firmware_export.trials import trials
 from edgeevo.hil import runner
 from edgeevo.hil.device import connect
-from edgeevo.hil.frames import Decoder, Frame, Kind, Reason
+from edgeevo.hil.frames import Decoder, Frame, Identity, Kind, Reason
+from edgeevo.hil.referee import Referee, Round, Tally
 from edgeevo.hil.virtual import boot
 from edgeevo.sim.spaces import Continuous, Discrete
 from edgeevo.sim.task import Task
@@ -183,3 +186,21 @@ def test_the_runner_follows_the_protocols_rules(policy, tmp_path):
     for answer in (both, both[len(third) :], third):
         found = np.frombuffer(answer[1:9], "<f4")
         np.testing.assert_allclose(found, policy.act(seen, state), atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", [5, 3])
+def test_the_runner_follows_a_signal_path_through_faults(seed, tmp_path):
+    policy = path_policy(seed)
+    assert policy.wiring.watched
+    agent = runner.Agent(runner.Controller(write_model(tmp_path / "policy.onnx", policy)))
+    identity = Identity.decode(agent.reply_to(Frame(Kind.HELLO, 0, b"")).payload)
+    tally, slots = Tally(), np.arange(16)
+    referee, questions = Referee(policy, 16, tally, exact=False), np.zeros(16, identity.question)
+    for step, trial in enumerate(trials(policy, episodes=16)):
+        questions["slot"], questions["seen"] = slots, trial.observations
+        reply = agent.reply_to(Frame(Kind.STEP, step + 1, questions.tobytes()))
+        answers = np.frombuffer(reply.payload, identity.answer)
+        found = answers["action"], answers["fault"] != 0, answers["state"]
+        referee.note(Round(slots, np.full(16, step == 0), trial.observations, *found))
+    referee.catch_up()
+    assert (tally.steps, tally.first_mismatch) == (256, "")

@@ -18,6 +18,15 @@ def test_there_is_a_run_of_each_first_method():
     assert {run.name for run in RUNS if run.parent.name == "1"} == names
 
 
+def test_a_stored_signal_path_acts_as_it_did():
+    policy = ee.load_policy(HERE / "2" / "signal-path.json")
+    recorded, state = json.loads((HERE / "2" / "recorded.json").read_text()), policy.new_state()
+    assert policy.digest.hex() == recorded["digest"]
+    assert [policy.act(seen, state).tolist() for seen in recorded["observations"]] == recorded[
+        "actions"
+    ]
+
+
 @pytest.mark.parametrize("folder", RUNS, ids=lambda run: f"{run.parent.name}/{run.name}")
 def test_a_stored_run_scores_as_it_did_and_resumes(folder, tmp_path):
     recorded, policy = json.loads((folder / "summary.json").read_text()), ee.load_policy(folder)
