@@ -159,11 +159,15 @@ class Actuator(Record, frozen=True):
     safe: float
     centre: float = 0.0
     gain: float = 1.0
-    most_change: float = 0.0
+    most_change: float = 0
 
     def __post_init__(self) -> None:
-        self.round_to_float32("low", "high", "safe", "centre", "gain", "most_change")
-        if self.most_change:
+        self.round_to_float32("low", "high", "safe", "centre", "gain")
+        if not self.most_change:
+            # msgspec leaves a field out only if it is the very default, which no other 0.0 is.
+            msgspec.structs.force_setattr(self, "most_change", 0)
+        else:
+            self.round_to_float32("most_change")
             least = _FINEST_CHANGE * max(-self.low, self.high)
             require_within("A rate limit's change in one step", self.most_change, least, LARGEST)
         require_within("The safe action", self.safe, self.low, self.high)

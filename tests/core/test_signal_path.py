@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 
+import msgspec
 import numpy as np
 import pytest
 from path_samples import SERVO, passing_on, path_policy, play, walks
@@ -14,7 +15,7 @@ import edgeevo as ee
 from edgeevo.core.batch import gather
 from edgeevo.core.controllers import Controllers
 from edgeevo.core.derived import Acted, Change, Clipped, Delayed, Smoothed, Wave
-from edgeevo.core.stages import Grid
+from edgeevo.core.stages import Actuator, Grid, Label
 from edgeevo.core.tracing import signals_at, signals_over
 from edgeevo.sim.plant import Plant
 from edgeevo.sim.survey import surveyed, wiring_for
@@ -219,6 +220,11 @@ def test_a_wrong_declaration_is_explained(changes, message):
 def test_bad_numbers_are_refused(make):
     with pytest.raises(ee.InputError):
         make()
+
+
+def test_a_command_with_no_rate_limit_is_stored_as_it_always_was():
+    actuator = Actuator(Label("u"), -1, 1, 0, most_change=float("0"))
+    assert b"most_change" not in msgspec.json.encode(actuator)
 
 
 def test_only_a_policy_with_a_path_needs_the_newer_file_version(tmp_path):
