@@ -140,6 +140,8 @@ def build_without_policy(policy: Controller, board: Board, toolchain: Toolchain)
 def _require_room(policy: Controller, board: Board, what: str, needed: int, has: Memory) -> None:
     if 0 < has.size < needed:
         narrow = "" if isinstance(policy, FixedPolicy) else "Try --precision int16. "
+        if has is board.ram and (kept := 4 * policy.wiring.state_size) > needed - has.size:
+            narrow = f"Shorten its histories: the signal path keeps {kept:,} bytes. "
         raise TooBigError(
             f"The firmware needs {needed:,} bytes of {what}; {board.name} has {has.size:,}. "
             f"{narrow}A smaller network than this one of {policy.network.links:,} links, or a "

@@ -17,6 +17,7 @@ from edgeevo.core.derived import Acted, Change, Delayed, Smoothed, Wave
 from edgeevo.firmware_export.c_check import compile_policies, load_files
 from edgeevo.firmware_export.c_export import c_files
 from edgeevo.firmware_export.calibration import read_recording
+from edgeevo.firmware_export.firmware import build_firmware
 from edgeevo.firmware_export.onnx_check import OnnxPolicy
 from edgeevo.firmware_export.onnx_export import onnx_model
 from edgeevo.firmware_export.rig_firmware import starter
@@ -177,6 +178,11 @@ def test_names_and_units_stay_text(text, tmp_path):
     with (tmp_path / "log.csv").open("w", newline="") as log:
         csv.writer(log).writerows([["1", text], [7, 1], [8, 2]])
     assert read_recording(tmp_path / "log.csv", policy).tolist() == [[1], [2]]
+
+
+def test_a_history_that_outgrows_a_boards_ram_is_named():
+    with pytest.raises(ee.InputError, match="Shorten its histories"):
+        build_firmware(passing_on([Delayed(0, 4096)]), need_board("microbit"))
 
 
 EVERYTHING = passing_on(
