@@ -22,6 +22,7 @@ def report(
     beside: Path | None = None,
     task: str | None = None,
     episodes: int | None = None,
+    stress: Annotated[bool, Parameter(negative="--no-stress")] = True,
     threads: int | None = None,
     json: Json = False,
 ) -> None:
@@ -37,17 +38,21 @@ def report(
         The plant, if not the one that the policy was trained on.
     episodes
         For the policy and each baseline. By default, as many as are quick.
+    stress
+        Run the stress test, which is most of the time that a page takes.
     threads
         By default, one for each core.
     """
     plant = load_task(task) if task else None
-    page = write_report(policy, out, task=plant, beside=beside, episodes=episodes, threads=threads)
+    page = write_report(
+        policy, out, task=plant, beside=beside, episodes=episodes, stress=stress, threads=threads
+    )
     show(json, {"report": page}, report_rows(page))
 
 
-def report_of(policy: Path, task: Task, threads: int | None = None) -> Path:
+def report_of(policy: Path, task: Task, threads: int | None = None, stress: bool = True) -> Path:
     with console(stderr=True).status("Writing the report"):
-        return write_report(policy, task=task, threads=threads)
+        return write_report(policy, task=task, stress=stress, threads=threads)
 
 
 def report_rows(page: Path | None) -> list[tuple[str, str]]:

@@ -31,6 +31,8 @@ class RunOptions(Options):
     """What the C is built for."""
     report: Annotated[bool, Parameter(negative="--no-report")] = True
     """Write report.html in the run folder."""
+    stress: bool = False
+    """Put a stress test in the report, which takes some seconds more."""
     numbers: Precision = FLOAT32
 
 
@@ -56,7 +58,9 @@ def run(*tokens: Token, method: str = "neat") -> None:
             seed=options.seed,
         )
     keep_board_test(trained.folder, deployed.loop)
-    page = report_of(trained.folder, request.task, options.threads) if options.report else None
+    page = None
+    if options.report:
+        page = report_of(trained.folder, request.task, options.threads, options.stress)
     facts = {
         **loop_facts(deployed.loop),
         **run_facts(trained),

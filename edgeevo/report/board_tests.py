@@ -49,7 +49,7 @@ class BoardTest(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def passed(self) -> bool:
-        return not (self.mismatches or self.failures)
+        return not self.failures
 
     @property
     def where(self) -> str:

@@ -29,6 +29,7 @@ class Scale(NamedTuple):
     start: float
     end: float
     least_ticks: int = 3
+    labels: Sequence[Tick] = ()  # in place of round numbers
 
     @classmethod
     def across(cls, *values: ArrayLike, margin: float = 0.0, least_ticks: int = 3) -> Self:
@@ -51,13 +52,17 @@ class Scale(NamedTuple):
     @property
     def ticks(self) -> list[Tick]:
         """The roundest numbers of which there are enough."""
+        if self.labels:
+            return list(self.labels)
         low, high = sorted((self.start, self.end))
         decade = 10.0 ** math.ceil(math.log10(high - low))
         for step in decade / np.array([1, 2, 5, 10, 20, 50, 100]):
-            values = step * np.arange(math.ceil(low / step), math.floor(high / step) + 1)
-            if len(values) >= self.least_ticks:
+            multiples = range(math.ceil(low / step), math.floor(high / step) + 1)
+            if len(multiples) >= self.least_ticks:
                 break
-        return [Tick(self.at(value), short(value)) for value in values.tolist()]
+        crowded = len(multiples) >= 2 * self.least_ticks
+        values = [float(step * each) for each in multiples if not (crowded and each % 2)]
+        return [Tick(self.at(value), short(value)) for value in values]
 
 
 class Path(NamedTuple):
@@ -81,7 +86,7 @@ class Chart:
     x_label: str = ""
     paths: list[Path] = field(default_factory=list)
     dots: list[Dot] = field(default_factory=list)
-    levels: list[Tick] = field(default_factory=list)  # dashed lines across
+    levels: list[float] = field(default_factory=list)  # dashed lines across
     events: list[float] = field(default_factory=list)  # dashed lines upright
     legend: dict[str, str] = field(default_factory=dict)  # colours by name
 
@@ -110,9 +115,9 @@ class Chart:
         if math.isfinite(x) and math.isfinite(y):
             self.dots.append(Dot(self.x.at(x), self.y.at(y), colour, title))
 
-    def level(self, y: float, name: str = "") -> None:
+    def level(self, y: float) -> None:
         if 0 <= self.y.at(y) <= 100:
-            self.levels.append(Tick(self.y.at(y), name))
+            self.levels.append(self.y.at(y))
 
     def _add(self, kind: str, colour: str, name: str, x: Doubles, y: Doubles) -> None:
         if not len(x):

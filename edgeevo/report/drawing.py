@@ -4,6 +4,7 @@ A drawing has room for only so much. A column that is too long keeps its most st
 nodes, and one box stands for the others. Of the links that then remain, the strongest are drawn.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -39,7 +40,7 @@ class Mark(NamedTuple):
 class Arc(NamedTuple):
     source: Mark
     outline: str  # empty from a mark to itself
-    strength: float  # a share of the strongest arc's
+    strength: float  # up to 1; by its root, or one large weight would leave the rest unseen
     positive: bool
     delayed: bool  # it carries the last step's value
     title: str
@@ -82,18 +83,18 @@ def draw_network(policy: Policy) -> Drawing:
 
 
 def _inputs(wiring: Wiring) -> list[Part]:
-    """All the cells of the grids over the same observations are one part."""
-    parts, first = [], 0
+    """All the cells of the grids over the same signals are one part."""
+    parts, first, signals = [], 0, wiring.signals
     cells: defaultdict[tuple[int, ...], list[int]] = defaultdict(list)
     for feature in wiring.features:
         if isinstance(feature, Grid):
             cells[feature.reads] += range(first, first + feature.width)
         else:
-            label = wiring.observations[feature.observation]
+            label = signals[feature.observation]
             parts.append(Part([first], label.name, label.unit))
         first += feature.width
     for reads, rows in cells.items():
-        names = ", ".join(wiring.observations[index].name for index in reads)
+        names = ", ".join(signals[index].name for index in reads)
         parts.append(Part(rows, f"{len(rows):,} cells of {names}"))
     return parts
 
@@ -118,7 +119,7 @@ def _outputs(policy: Policy) -> list[Part]:
     if isinstance(action, Choice):
         names = [f"{action.label.name} = {action.start + n}" for n in range(action.count)]
     else:
-        names = [actuator.label.name for actuator in action.actuators]
+        names = [label.name for label in action.labels]
     return [_node(network, network.hidden + index, name) for index, name in enumerate(names)]
 
 
@@ -153,7 +154,7 @@ def _arcs(
             what = f"{count[index]:,} links of mean size {size[index]:.4g}"
         title = f"{marks[start].part.name} to {marks[end].part.name}{', a step later' * late}"
         outline = _outline(marks[start], marks[end]) if start != end else ""
-        strength, positive = float(size[index] / size.max()), total[index] > 0
+        strength, positive = math.sqrt(size[index] / size.max()), total[index] > 0
         arcs.append(Arc(marks[start], outline, strength, positive, bool(late), f"{title}: {what}"))
     return arcs
 

@@ -128,4 +128,5 @@ def sizes_chart(path: Path, links: int) -> Chart:
         text = f"{size:.0f} links, {hidden:.0f} hidden: {score:.6g}"
         text += "" if math.isnan(success) else f", {success:.1%} succeed"
         chart.dot(size, score, "c0" if size == links else "muted", text)
+    chart.legend = {"the champion's size": "c0"} if links in sizes else {}
     return chart

@@ -1,8 +1,10 @@
 """A report as one HTML file, with its style sheet and scripts inside."""
 
 import base64
+import contextlib
 import hashlib
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
@@ -10,11 +12,13 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from edgeevo.core.errors import InputError
 from edgeevo.core.policy import Policy
 from edgeevo.report.board_tests import BoardTest
 from edgeevo.report.charts import GRID, Chart, Scale, short
 from edgeevo.report.drawing import draw_network
 from edgeevo.report.learning import Summary
+from edgeevo.report.margins import Margin, Stressed
 from edgeevo.report.replay import Take
 from edgeevo.report.rivals import Rival
 
@@ -39,7 +43,18 @@ class Page:
     takes: list[Take] = field(default_factory=list)
     player_data: str = ""
     animated: bool = False
+    stressed: list[Stressed] = field(default_factory=list)
+    stress_is_slow: bool = False  # which is then why there is none
+    margins: list[Margin] = field(default_factory=list)
     tests: list[BoardTest] = field(default_factory=list)
+
+    @contextlib.contextmanager
+    def noting(self, consequence: str) -> Iterator[None]:
+        """Bad input then becomes a notice, and the rest of the page is still made."""
+        try:
+            yield
+        except InputError as error:
+            self.notices.append(f"{consequence} {error}")
 
     def html(self) -> bytes:
         style, script = _source("page.css"), _source("scenes.js") + _source("replay.js")

@@ -1,19 +1,22 @@
 """Episodes to watch: their signals as charts, and the numbers that the page's player shows."""
 
+import itertools
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from edgeevo.core.arrays import Doubles
+from edgeevo.core.arrays import Doubles, Singles
 from edgeevo.core.controllers import Controllers
+from edgeevo.core.derived import Change, Smoothed, Wave
 from edgeevo.core.policy import Policy
-from edgeevo.core.stages import Choice, Label
+from edgeevo.core.stages import Choice, Label, Wiring
+from edgeevo.core.tracing import signals_over
 from edgeevo.report.charts import Chart, Scale
-from edgeevo.sim.plant import Plant
+from edgeevo.sim.plant import Plant, Step
 from edgeevo.sim.task import Task
 
-OBSERVATIONS, ACTIONS = 16, 8  # the first so many are shown
+SIGNALS, ACTIONS = 16, 8  # the first so many are shown
 STEPS, NUMBERS = 10_000, 60_000  # at most, of each episode
 
 SCENES = {  # the functions of scenes.js
@@ -46,46 +49,30 @@ class Strip(NamedTuple):
 
 
 class Take(NamedTuple):
-    """One episode. A frame has what was seen, what was then done, and what that earned."""
+    """One episode. A frame has the observations, the action, its reward, and derived signals."""
 
     title: str
     frames: Doubles  # [step + 1, column]; the last repeats the action and reward before it
     strips: list[Strip]
     total: float  # the return
     outcome: str  # to follow "in 200 steps"
-    left_out: int  # signals
+    left_out: int  # observations and actions
 
 
 def film(title: str, policy: Policy, task: Task, seed: int, most_steps: int) -> Take:
-    """Step by step, and not by an Evaluator, which could not stop an episode early."""
-    seen, done = _labels(policy)
-    plant, controller = Plant(task), Controllers(policy.wiring, policy.networks)
-    plant.start(seed, tag=0)
-    frames, limit = [], min(most_steps, STEPS, NUMBERS // (len(seen) + len(done) + 1))
-    for _ in range(max(1, limit)):
-        observations = plant.observations
-        action = controller(observations)
-        step = plant.step(action)
-        result = np.append(action[0, :ACTIONS], step.rewards)
-        frames.append(np.append(observations[0, :OBSERVATIONS], result))
-        if step.ended[0]:
-            break
-    frames.append(np.append(step.observations[0, :OBSERVATIONS], result))
-
-    if not step.ended[0]:
-        outcome = f" of up to {task.max_steps:,}, which is as far as the page shows"
-    else:
-        outcome = ", when the plant ended it" if step.terminated[0] else ""
-        if task.success:
-            outcome += ": a success" if step.succeeded[0] else ": a failure"
-    table, left_out = np.array(frames), observations.size + action.size - len(seen) - len(done)
-    strips = _strips(policy, task, table)
-    return Take(title, table, strips, float(step.returns[0]), outcome, left_out)
+    wiring, derived = policy.wiring, _derived(policy.wiring)
+    shown = min(len(wiring.observations), SIGNALS), min(wiring.action.size, ACTIONS)
+    limit = min(most_steps, STEPS, NUMBERS // (sum(shown) + 1 + len(derived)))
+    seen, done, rewards, last = _record(policy, task, seed, max(1, limit))
+    signals = signals_over(wiring, seen[None], done[None])[0]
+    frames = np.column_stack([seen[:, :SIGNALS], done[:, :ACTIONS], rewards, signals[:, derived]])
+    strips, left_out = _strips(wiring, task, frames), seen.shape[1] + done.shape[1] - sum(shown)
+    return Take(title, frames, strips, float(last.returns[0]), _outcome(task, last), left_out)
 
 
-def player_data(takes: list[Take], policy: Policy, task: Task) -> str:
+def player_data(takes: list[Take], wiring: Wiring, task: Task) -> str:
     """The JSON that replay.js reads. It holds none of the user's names."""
-    action, scene = policy.wiring.action, SCENES.get(task.source)
+    action, scene = wiring.action, SCENES.get(task.source)
     if isinstance(action, Choice):
         low, high = float(action.start), float(action.start + action.count - 1)
     else:
@@ -94,7 +81,7 @@ def player_data(takes: list[Take], policy: Policy, task: Task) -> str:
         "scene": scene,
         "parameters": dict(task.parameters) if scene else {},
         "dt": task.dt,
-        "action": {"column": len(_labels(policy)[0]), "low": low, "high": high},
+        "action": {"column": len(wiring.observations[:SIGNALS]), "low": low, "high": high},
         "takes": [[list(map(_rounded, frame)) for frame in take.frames.tolist()] for take in takes],
     }
     return msgspec.json.encode(data).decode()
@@ -105,33 +92,66 @@ def _rounded(value: float) -> float:
     return int(value) if abs(value) < 1e9 and value % 1 == 0 else float(f"{value:.5g}")
 
 
-def _labels(policy: Policy) -> tuple[list[Label], list[Label]]:
-    """Of the observations and the actions that are shown."""
-    action = policy.wiring.action
-    done = [action.label] if isinstance(action, Choice) else [a.label for a in action.actuators]
-    return list(policy.wiring.observations[:OBSERVATIONS]), done[:ACTIONS]
+def _record(
+    policy: Policy, task: Task, seed: int, limit: int
+) -> tuple[Singles, Singles, Doubles, Step]:
+    """Step by step, and not by an Evaluator, which could not stop an episode early."""
+    plant, controller = Plant(task), Controllers(policy.wiring, policy.networks)
+    plant.start(seed, tag=0)
+    seen, done, rewards = [plant.observations], [], []
+    while plant.tags and len(done) < limit:
+        done.append(controller(seen[-1]))
+        step = plant.step(done[-1])
+        seen.append(step.observations)
+        rewards.append(step.rewards)
+    return np.concat(seen), np.concat(done + done[-1:]), np.concat(rewards + rewards[-1:]), step
 
 
-def _strips(policy: Policy, task: Task, frames: Doubles) -> list[Strip]:
-    seen, done = _labels(policy)
+def _outcome(task: Task, last: Step) -> str:
+    if not last.ended[0]:
+        return f" of up to {task.max_steps:,}, which is as far as the page shows"
+    ending = ", when the plant ended it" if last.terminated[0] else ""
+    return (
+        f"{ending}: a {'success' if last.succeeded[0] else 'failure'}" if task.success else ending
+    )
+
+
+def _derived(wiring: Wiring) -> list[int]:
+    """The signals that the network reads and that repeat no other, as far as there is room."""
+    read, first = (
+        {n for feature in wiring.features for n in feature.reads},
+        len(wiring.observations),
+    )
+    new = (
+        number
+        for number, each in enumerate(wiring.derived, first)
+        if number in read and isinstance(each, Wave | Change | Smoothed)
+    )
+    return list(new)[: max(0, SIGNALS - first)]
+
+
+def _strips(wiring: Wiring, task: Task, frames: Doubles) -> list[Strip]:
     time = np.arange(len(frames)) * (task.dt or 1.0)
     across, unit = Scale.across(time, least_ticks=4), "seconds" if task.dt else "steps"
-    stage = policy.wiring.action
-    bounds = [] if isinstance(stage, Choice) else [(a.low, a.high) for a in stage.actuators]
-    reached = {len(seen) + index: pair for index, pair in enumerate(bounds[:ACTIONS])}
+    columns = itertools.count()
 
-    strips = []
-    for column, label in enumerate([*seen, *done, Label("reward")]):
-        values, observed = frames[:, column], column < len(seen)
-        chart = Chart(label.name, across, Scale.up(values, least_ticks=2), unit)
-        colour = "c0" if observed else "c1" if column < len(seen) + len(done) else "c2"
-        chart.line(time, values, colour, held=not observed)
-        for bound in reached.get(column, ()):
-            chart.level(bound)
-        strips.append(Strip(chart, label.unit, column))
+    def strip(label: Label, colour: str, *, held: bool = False) -> Strip:
+        column = next(columns)
+        chart = Chart(label.name, across, Scale.up(frames[:, column], least_ticks=2), unit)
+        chart.line(time, frames[:, column], colour, held=held)
+        return Strip(chart, label.unit, column)
+
+    seen = [strip(label, "c0") for label in wiring.observations[:SIGNALS]]
+    done = [strip(label, "c1", held=True) for label in wiring.action.labels[:ACTIONS]]
+    reward = strip(Label("reward"), "c2", held=True)
+    derived = [strip(wiring.signals[number], "c5") for number in _derived(wiring)]
+    if not isinstance(wiring.action, Choice):
+        for each, actuator in zip(done, wiring.action.actuators, strict=False):
+            each.chart.level(actuator.low)
+            each.chart.level(actuator.high)
     if task.source == "scheduling":
         jobs = frames[:, : len(seen)].reshape(-1, 4, 4).sum(axis=2).T  # [type, step]
         queue = Chart("jobs in the queue", across, Scale(jobs.sum(axis=0).max(), 0), unit)
         queue.stack(time, jobs, [f"type {kind}" for kind in (1, 2, 3, 4)])
-        strips[: len(seen)] = [Strip(queue)]
-    return strips
+        seen = [Strip(queue)]
+    return [*seen, *derived, *done, reward]

@@ -150,7 +150,8 @@ def run_in_the_loop(
         except (SilenceError, WrongPolicyError) as error:
             raise type(error)(f"{error} {_HOW_TO_FLASH}") from None
         # Testing a board takes no compiler, so without one only the sizes are missing.
-        with contextlib.suppress(*() if out else (MissingToolError, TooBigError)):
+        forgiven = () if out else (MissingToolError, TooBigError)
+        with contextlib.suppress(*forgiven):
             cost = Footprint.of(build(built_for)) if built_for else cost
 
     identity, tally, timing = device.identity, device.tally, device.timing

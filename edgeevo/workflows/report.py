@@ -1,34 +1,30 @@
 """The report: one HTML page from a run folder, or from a policy file alone."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
-from edgeevo.core.errors import InputError
 from edgeevo.core.files import write_whole
-from edgeevo.core.policy import Policy
+from edgeevo.core.limits import EPISODES, require_within
 from edgeevo.core.policy_file import POLICY_FILE, load_policy
-from edgeevo.report import learning, rivals
+from edgeevo.report import learning
 from edgeevo.report.board_tests import BoardTest, add_test, read_tests
 from edgeevo.report.page import SIGNATURE, Page
-from edgeevo.report.replay import SCENES, film, player_data
+from edgeevo.report.playing import Playing
 from edgeevo.sim.lanes import Lanes
 from edgeevo.sim.loading import at_pace_of, has_changed, task_from
-from edgeevo.sim.scoring import require_fit, scoring_seeds
+from edgeevo.sim.scoring import require_fit
 from edgeevo.sim.task import Task
-from edgeevo.training.folder import HISTORY, SETTINGS, SUMMARY
+from edgeevo.training.folder import HISTORY, SETTINGS, SIZES, SPECIES, SUMMARY
 from edgeevo.workflows.hil import LoopResult
 from edgeevo.workflows.overwriting import require_ours
-from edgeevo.workflows.verdict import Check
+from edgeevo.workflows.verdict import Check, Requirements
 
 REPORT, BOARD_TESTS = "report.html", "boards.json"
-OURS, IDLE = "this policy", "always the safe action"
 
 Location = str | PathLike[str]
 
@@ -66,6 +62,7 @@ def write_report(
     task: Task | None = None,
     beside: Location | None = None,
     episodes: int | None = None,
+    stress: bool = True,
     threads: int | None = None,
 ) -> Path:
     """Write the page of a run folder or a policy file, and return its path.
@@ -77,36 +74,47 @@ def write_report(
         task: The plant, if not the one that the policy names.
         beside: A second policy, to score, replay and stress on the same episodes.
         episodes: For the policy and each baseline. By default, as many as are quick.
+        stress: Run the stress test, which is most of the time that a page takes.
     """
     files, ours = Files.of(policy), load_policy(policy)
     path = files.page if out is None else Path(out)
     require_ours([path], SIGNATURE)
     others = {Files.of(beside).name: load_policy(beside)} if beside else {}
     if episodes is not None:
-        scoring_seeds(0, episodes)
+        require_within("episodes", episodes, 1, EPISODES)
     page = Page(ours, files.name, _title(task.source if task else ours.origin.task))
     if files.folder and ours.origin.method != "import":
         _add_training(page, files.folder)
-    with _noting(page, "Board tests are missing."):
+    with page.noting("Board tests are missing."):
         page.tests = read_tests(files.tests, ours.digest.hex())
-    if plant := _plant(page, task):
+    plant = _plant(page, task)
+    if plant and plant.herd and page.summary and page.summary.total_episodes and not episodes:
+        page.notices.append(
+            "The run was frugal with episodes, and a Gymnasium environment may drive a real "
+            "machine, so none was played for this page. `edgeevo report --episodes N` plays some."
+        )
+    elif plant:
         for other in others.values():
             require_fit(other, plant)
-        with Lanes(threads) as lanes, _noting(page, "Not every episode could be played."):
-            _add_episodes(page, plant, others, episodes, lanes)
+        with Lanes(threads) as lanes, page.noting("Not every episode could be played."):
+            Playing(page, plant, episodes, lanes).fill(others, stressed=stress)
     write_whole(path, page.html())
     return path
 
 
 def keep_board_test(policy: Location, result: LoopResult, checks: Sequence[Check] = ()) -> None:
-    """Keep what `run_in_the_loop` found beside the policy, so that its report shows it."""
+    """Keep what `run_in_the_loop` found beside the policy, so that its report shows it.
+
+    `checks` come from `Requirements.judge`. Without them, it is held to the default requirements.
+    """
+    judged = checks or Requirements().judge(result)
     facts = {**vars(result), **asdict(result.footprint), **asdict(result.score)}
     facts |= {
         "score": result.score.mean,
         "steps": result.steps,
         "task": _title(result.task),
         "period": result.real_time.period if result.real_time else None,
-        "failures": [check.message for check in checks if not check.passed],
+        "failures": [check.message for check in judged if not check.passed],
     }
     add_test(Files.of(policy).tests, msgspec.convert(facts, BoardTest))
 
@@ -116,14 +124,6 @@ def _title(source: str) -> str:
     return Path(source).name.removesuffix(":task") if ".py:" in source else source
 
 
-@contextlib.contextmanager
-def _noting(page: Page, consequence: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        page.notices.append(f"{consequence} {error}")
-
-
 def _add_training(page: Page, folder: Path) -> None:
     """A run that was interrupted has no summary, and only NEAT has species and sizes."""
     links = page.policy.network.links
@@ -131,11 +131,11 @@ def _add_training(page: Page, folder: Path) -> None:
         (SUMMARY, "summary", learning.read_summary),
         (SETTINGS, "settings", learning.read_method_settings),
         (HISTORY, "history", learning.history_charts),
-        ("species.csv", "species", learning.species_chart),
-        ("sizes.csv", "sizes", lambda path: learning.sizes_chart(path, links)),
+        (SPECIES, "species", learning.species_chart),
+        (SIZES, "sizes", lambda path: learning.sizes_chart(path, links)),
     ):
         if (folder / file).exists():
-            with _noting(page, "Part of the training is missing."):
+            with page.noting("Part of the training is missing."):
                 setattr(page, field, read(folder / file))
 
 
@@ -144,8 +144,13 @@ def _plant(page: Page, given: Task | None) -> Task | None:
     policy = page.policy
     if given:
         require_fit(policy, given)
+        if policy.origin.task not in ("", given.source):
+            page.notices.append(
+                f"This policy was trained on {_title(policy.origin.task)}. The replay, the "
+                f"baselines and the stress test are of {page.task or 'another plant'}."
+            )
         return at_pace_of(policy.origin, given)
-    with _noting(page, "There is no replay, no baseline and no stress test."):
+    with page.noting("There is no replay, no baseline and no stress test."):
         task = task_from(policy.origin)
         require_fit(policy, task)
         if has_changed(task, policy.origin):
@@ -155,34 +160,3 @@ def _plant(page: Page, given: Task | None) -> Task | None:
             )
         return task
     return None
-
-
-def _add_episodes(
-    page: Page, task: Task, others: dict[str, Policy], episodes: int | None, lanes: Lanes
-) -> None:
-    ours, both = page.policy, [page.policy, *others.values()]
-    count = episodes or min(rivals.affordable_episodes(each, task) for each in both)
-    seeds = scoring_seeds(ours.origin.seed or 0, max(1, count))
-    shown = {"An episode": 0}
-    if count:
-        policies = {OURS: (ours, "c0"), **{name: (each, "c1") for name, each in others.items()}}
-        compared = len(policies)
-        policies[IDLE] = rivals.idle_policy(ours, task), "muted"
-        page.rivals = rivals.rivals(policies, task, seeds, episodes or rivals.FEW, lanes)
-        if np.ptp(returns := page.rivals[0].returns):
-            order = np.argsort(returns, kind="stable").tolist()
-            shown = {"Median episode": order[count // 2], f"Worst of {count:,}": order[0]}
-            page.spread = rivals.spread_chart(page.rivals[:compared])
-    else:
-        page.notices.append(
-            "There is no baseline and no stress test, since this policy's episodes take long. "
-            "`edgeevo report --episodes N` plays them all the same."
-        )
-    first = next(iter(shown.values()))
-    wanted = [(title, ours, episode) for title, episode in shown.items()]
-    wanted += [(f"{name}, from the same start", each, first) for name, each in others.items()]
-    page.takes = [
-        film(title, each, task, int(seeds[episode]), rivals.affordable_steps(each, task))
-        for title, each, episode in wanted
-    ]
-    page.player_data, page.animated = player_data(page.takes, ours, task), task.source in SCENES

@@ -95,25 +95,28 @@ const scenes = {
     ];
   },
 
-  // The arm turns about an upright axis, and the pendulum about the arm. Seen from the front and above.
-  furuta(moment) {
-    const [arm, pendulum, radians] = [0.085, 0.129, (2 * PI) / 2048];
-    const view = (right, near, up) => [820 * (right + 0.25 * near), 12 + 820 * (0.92 * up - 0.35 * near)];
-    const onArm = (turn) => view(arm * sin(turn), arm * cos(turn), 0);
-    const tip = (seen) => {
-      const [turn, swing] = [radians * seen[0], radians * seen[1]];
-      const aside = pendulum * sin(swing);
-      return view(arm * sin(turn) + aside * cos(turn), arm * cos(turn) - aside * sin(turn), -pendulum * cos(swing));
+  // The arm turns about an upright axis, and the pendulum about the arm. Seen from above and aside.
+  furuta(moment, p) {
+    const scale = 118 / max(p.arm_length, p.pendulum_length);
+    const [arm, pendulum] = [scale * p.arm_length, scale * p.pendulum_length];
+    const radians = (counts) => (2 * PI * counts) / 2048;
+    const view = (turn, out, aside, up) => {
+      const [s, c] = [sin(turn + 0.8), cos(turn + 0.8)];
+      return [out * s + aside * c, 18 + 0.94 * up - 0.34 * (out * c - aside * s)];
     };
-    const [hub, hinge] = [view(0, 0, 0), onArm(radians * moment.seen[0])];
+    const ring = (radius, up, reach) => between(-reach, reach, 48).map((turn) => view(turn, radius, 0, up));
+    const tip = ([turn, swing]) =>
+      view(radians(turn), arm, pendulum * sin(radians(swing)), -pendulum * cos(radians(swing)));
+    const hinge = view(radians(moment.seen[0]), arm, 0, 0);
     return [
-      box("muted faint", [0, -48], 64, 100),
-      line("muted", 1, ...between((-2 * PI) / 3, (2 * PI) / 3, 40).map(onArm)),
+      polygon("muted faint", ...ring(70, -132, PI)),
+      box("muted", [0, -50], 26, 114),
+      line("muted", 1, ...ring(arm, 0, (2 * PI) / 3)),
       trail(moment, 60, tip),
-      line("ink", 6, [0, 2], hub, hinge),
+      line("ink", 7, [0, 8], [0, 18], hinge),
       line("c0", 7, hinge, tip(moment.seen)),
       disc("ink", hinge, 5),
-      push([0, -138], moment.effort),
+      arrow(...between(0, 1.3 * moment.effort, 12).map((turn) => view(turn - 0.8, 52, 0, -132))),
     ];
   },
 
