@@ -61,7 +61,8 @@ def reward(
     """Half for height, and half for stillness at the top, since a whirling rod is often high."""
     height = (1 - math.cos(after[1] * COUNT)) / 2
     spin, off_centre = (after[1] - before[1]) * (COUNT / DT), after[0] * (COUNT / ARM_LIMIT)
-    return (height + height**4 / (1 + 0.02 * spin**2)) * (0.5 - 0.1 * off_centre**2)
+    tidiness = 1 - 0.2 * off_centre**2 - 0.1 * (volts / 5) ** 2
+    return (height + height**4 / (1 + 0.02 * spin**2)) / 2 * tidiness
 
 
 def is_up(state: State, p: Parameters) -> bool:
