@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from edgeevo.core.arrays import Doubles, Ints
+from edgeevo.core.arrays import Bools, Doubles, Ints
 from edgeevo.core.network import Network
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Choice, Grid, Wiring
@@ -58,8 +59,8 @@ def draw_network(policy: Policy) -> Drawing:
     rows = network.inputs + network.size
     delayed = network.source >= rows
     source, target = network.source - delayed * network.size, network.target + network.inputs
-    sizes = np.abs(network.weight)
-    strength = np.bincount(source, sizes, rows) + np.bincount(target, sizes, rows)
+    weight = network.weight.astype(float)
+    strength = _sums(source, np.abs(weight), rows) + _sums(target, np.abs(weight), rows)
 
     columns = [_inputs(policy.wiring), *_hidden(network), _outputs(policy)]
     columns = [_shortened(column, strength) for column in columns]
@@ -69,17 +70,22 @@ def draw_network(policy: Policy) -> Drawing:
     for depth, column in enumerate(columns):
         kind = "input" if depth == 0 else "output" if depth == len(columns) - 1 else "hidden"
         if kind == "hidden":  # near what they read, so that fewer links cross
-            pull = np.bincount(target, heights[source], rows)
-            pull /= np.bincount(target, heights[source] > 0, rows).clip(1)
+            placed = _sums(target, np.sign(heights[source]), rows)
+            pull = _sums(target, heights[source], rows) / placed.clip(1)
             column.sort(key=lambda part: (len(part.rows) > 1, pull[part.rows[0]]))
         # Columns are staggered, or links that pass one would seem to end in it.
         shift = (0.2 if depth % 2 else -0.2) * (kind == "hidden")
         for row, part in enumerate(column):
             x, y = 100 * depth / (len(columns) - 1), height * (row + 0.5 + shift) / len(column)
             mark_of[part.rows], heights[part.rows] = len(marks), y
-            marks.append(Mark(round(x, 2), round(y), kind, part, strength[part.rows].any()))
-    arcs = _arcs(marks, mark_of[source], mark_of[target], delayed, network.weight.astype(float))
+            marks.append(Mark(round(x, 2), round(y), kind, part, bool(strength[part.rows].any())))
+    arcs = _arcs(marks, mark_of[source], mark_of[target], delayed, weight)
     return Drawing(height, marks, arcs, len(arcs) == network.links)
+
+
+def _sums(rows: ArrayLike, values: Doubles, count: int) -> Doubles:
+    """Of the values that belong to each of `count` rows."""
+    return np.bincount(np.asarray(rows), values, count).astype(float)
 
 
 def _inputs(wiring: Wiring) -> list[Part]:
@@ -137,7 +143,7 @@ def _shortened(column: list[Part], strength: Doubles) -> list[Part]:
 
 
 def _arcs(
-    marks: list[Mark], source: Ints, target: Ints, delayed: Ints, weight: Doubles
+    marks: list[Mark], source: Ints, target: Ints, delayed: Bools, weight: Doubles
 ) -> list[Arc]:
     """The links between the same two marks are one arc. The weakest come first, to lie behind."""
     shape = len(marks), len(marks), 2

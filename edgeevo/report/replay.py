@@ -98,7 +98,8 @@ def _record(
     """Step by step, and not by an Evaluator, which could not stop an episode early."""
     plant, controller = Plant(task), Controllers(policy.wiring, policy.networks)
     plant.start(seed, tag=0)
-    seen, done, rewards = [plant.observations], [], []
+    seen, rewards = [plant.observations], []
+    done: list[Singles] = []
     while plant.tags and len(done) < limit:
         done.append(controller(seen[-1]))
         step = plant.step(done[-1])
@@ -131,7 +132,7 @@ def _derived(wiring: Wiring) -> list[int]:
 
 
 def _strips(wiring: Wiring, task: Task, frames: Doubles) -> list[Strip]:
-    time = np.arange(len(frames)) * (task.dt or 1.0)
+    time = np.arange(len(frames), dtype=np.float64) * (task.dt or 1)
     across, unit = Scale.across(time, least_ticks=4), "seconds" if task.dt else "steps"
     columns = itertools.count()
 
