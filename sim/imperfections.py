@@ -15,6 +15,16 @@ Range = tuple[float, float]
 
 MOST_DELAY, MOST_SUBSTEPS = 1000, 16
 SENSOR_SWITCHES = "noise", "bias", "resolution"
+FORMS = {
+    "vary": "a share or a pair (low, high) for each parameter, by name",
+    **dict.fromkeys(SENSOR_SWITCHES, "a number, or one for each observation by name"),
+    "delay": "a whole number of control periods, or a pair (low, high)",
+    "lag": "a number of seconds, or a pair (low, high)",
+    "dead_zone": "a number, or a pair (low, high)",
+    "pushes": "a number for each state variable, by name",
+    "strength": "a number",
+    **dict.fromkeys(("push_every", "substeps", "phase_in"), "a whole number"),
+}
 
 
 class Imperfections(Record, frozen=True, kw_only=True):
@@ -52,14 +62,17 @@ class Imperfections(Record, frozen=True, kw_only=True):
 
     def changed(self, **changes: Any) -> Self:
         """With other values for some switches. Whatever their source, they are checked here."""
-        for name in changes.keys() - set(self.__struct_fields__):
-            hint = suggest(name, self.__struct_fields__)
-            raise InputError(f"There is no imperfection {name!r}. {hint}")
-        values = {name: getattr(self, name) for name in self.__struct_fields__} | changes
-        try:
-            checked = msgspec.convert(_plain(values), type(self), strict=False)
-        except msgspec.ValidationError as error:
-            raise InputError(f"An imperfection will not do: {error}.".replace("$.", "")) from None
+        kinds = {field.name: field.type for field in msgspec.structs.fields(self)}
+        values = msgspec.structs.asdict(self)
+        values |= {name.replace("-", "_"): value for name, value in changes.items()}
+        for name, value in values.items():
+            if name not in kinds:
+                raise InputError(f"There is no imperfection {name!r}. {suggest(name, kinds)}")
+            try:
+                values[name] = msgspec.convert(_plain(value), kinds[name], strict=False)
+            except msgspec.ValidationError:
+                raise InputError(f"{name} must be {FORMS[name]}, not {value!r}.") from None
+        checked = type(self)(**values)
         checked._require_sense()
         return checked
 

@@ -172,7 +172,6 @@ def assign(task: Task, assignments: Sequence[str]) -> Task:
 def _switched(task: Task, switch: str) -> Task:
     key, value = _split("--with", switch, "delay=1, delay=[0,2] or noise.angle=0.01")
     name, _, part = key.partition(".")
-    name = name.replace("-", "_")
     if part:
         others = getattr(task.imperfections, name, None)
         value = (others if isinstance(others, dict) else {}) | {part: value}

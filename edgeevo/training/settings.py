@@ -17,6 +17,7 @@ from edgeevo.core.limits import SETTINGS_FILE_BYTES
 from edgeevo.core.policy import Origin
 from edgeevo.methods.catalogue import METHODS
 from edgeevo.methods.learner import Method
+from edgeevo.sim.imperfections import IDEAL
 from edgeevo.training.budget import Budget
 
 GENERAL = {
@@ -87,6 +88,8 @@ def _unknown(name: str, value: Any, kinds: Mapping[str, Any], method: type[Metho
         return f"settings go at the top of the file, not under [{name}]. Delete that line."
     if owners := [other.name for other in METHODS.values() if name in _kinds(other)]:
         return f"{name!r} is a setting of {' and '.join(owners)}, not of {method.name}."
+    if name in IDEAL.__struct_fields__:
+        return f"{name!r} goes under [imperfections]."
     return (
         f"there is no setting {name!r}. {suggest(name.lower(), kinds)} "
         "The task's own go under [parameters] and [imperfections]."

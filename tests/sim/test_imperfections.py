@@ -7,6 +7,7 @@ from typing import NamedTuple
 import gymnasium
 import numpy as np
 import pytest
+from commands import facts, refusal
 from scipy import stats
 
 import edgeevo as ee
@@ -186,7 +187,7 @@ def test_training_phases_them_in(method):
     ("name", "switches", "message"),
     [
         ("swing-up", {"dealy": 1}, "'delay'"),
-        ("swing-up", {"delay": 1.5}, "int.*delay"),
+        ("swing-up", {"delay": 1.5}, "whole number of control periods"),
         ("swing-up", {"delay": (3, 1)}, "lower end first"),
         ("swing-up", {"delay": 10**6}, "between 0 and 1,000"),
         ("swing-up", {"lag": math.nan}, "lag must be between"),
@@ -214,3 +215,32 @@ def test_a_rig_charges_for_changes_as_the_simulation_does():
     readings = np.vstack([seen[:1, 0], seen[:, 0]])  # its reward reads only the later of each pair
     actions = np.append(COMMANDS[:10], 0)[:, None]
     np.testing.assert_allclose(rewarder(task)(readings, actions), rewards[:, 0], atol=1e-6)
+
+
+def test_flags_change_a_files_switches_and_the_run_folder_repeats_them(capsys, tmp_path):
+    config, first, second = tmp_path / "a.toml", tmp_path / "first", tmp_path / "second"
+    config.write_text("generations = 2\n[imperfections]\ndead-zone = 0.5\nnoise = {spin = 0.1}\n")
+    flags = "--with", "noise.cos angle=0.01", "--with", "delay=[0,2]", "--change-penalty", 0.1
+    trained = facts(capsys, "train", "neat", "swing-up", "--config", config, "--out", first, *flags)
+    origin = ee.load_policy(first).origin
+    noise = {"spin": 0.1, "cos angle": 0.01}
+    assert origin.imperfections == {"noise": noise, "delay": [0, 2], "dead_zone": 0.5}
+    assert origin.change_penalty == 0.1
+    assert facts(capsys, "evaluate", first)["score"] == trained["score"]
+    assert facts(capsys, "evaluate", first, "--ideal")["score"] != trained["score"]
+    facts(capsys, "train", "neat", "--config", first / "settings.toml", "--out", second)
+    assert (first / "policy.json").read_bytes() == (second / "policy.json").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("delay = 1", "under [imperfections]"),
+        ("[imperfections]\npopulation = 5", "goes above [imperfections]"),
+        ("[imperfections]\nvary = 0.2", "by name"),
+        ("[imperfections]\nlag = '10ms'", "seconds"),
+    ],
+)
+def test_a_misplaced_or_malformed_switch_is_explained(capsys, tmp_path, text, message):
+    (tmp_path / "a.toml").write_text(text)
+    assert message in refusal(capsys, "train", "neat", "swing-up", "--config", tmp_path / "a.toml")
