@@ -25,7 +25,7 @@ RIG_EPISODES = 10
 def trained(name, task, test, seed, threads):
     began = time.process_time()
     run = ee.train(task, seed=seed, threads=threads)
-    used = time.process_time() - began - run.compile_seconds
+    used = time.process_time() - began
     score = ee.evaluate(run.champion, test, episodes=1000, seed=seed)
     print(
         f"{name} {seed}: holds in {score.success:6.1%}, scores {score.mean:4.0f}, "
@@ -63,6 +63,7 @@ def main():
     parser.add_argument("--nominal", action=argparse.BooleanOptionalAction, default=True)
     chosen, task = parser.parse_args(), ee.load_task("furuta")
     print(hardware())
+    ee.train(task, generations=30)  # compiles
     seeds, nominal = range(chosen.seeds), dataclasses.replace(task.ideal(), change_penalty=0)
     results = [trained("robust", task, task, seed, chosen.threads) for seed in seeds]
     for seed in seeds if chosen.nominal else ():

@@ -171,11 +171,12 @@ def compare(
         for seed in range(first_seed, first_seed + seeds):
             calls.append(partial(run_trial, training, entrant.method, seed, budget, test))
     wiring_for(task)  # a plant's faults show here, and workers find it compiled
+    levels = baselines(task, seed=first_seed)  # first, so that a refusal costs no training
     if out is not None:
         _claim(Path(out), overwrite)
     done = _run(calls, threads, executor, on_trial)
     trials = {name: done[n * seeds : (n + 1) * seeds] for n, name in enumerate(entrants)}
-    comparison = Comparison(task, budget, trials, baselines(task, seed=first_seed))
+    comparison = Comparison(task, budget, trials, levels)
     for name, result in comparison.results.items():
         if result.steps > (steps or result.steps) or result.seconds > (seconds or result.seconds):
             warnings.warn(
