@@ -20,6 +20,7 @@ from edgeevo.hil.agent import Agent
 from edgeevo.hil.frames import BITS_PER_BYTE, OVERHEAD, Frame
 from edgeevo.hil.link import BAUD, Link, LinkError, RefusedError, SilenceError
 from edgeevo.hil.telemetry import Ending, RigEpisode, rewarder, rows_of, sample_type
+from edgeevo.sim.compiled_plant import compile_plant
 from edgeevo.sim.evaluator import Episodes, Transitions
 from edgeevo.sim.scoring import Score, scoring_seeds
 from edgeevo.sim.task import Task
@@ -168,7 +169,11 @@ class Rig:
         if not status:
             with contextlib.suppress(LinkError):
                 frames += self._link.listen()
-        seen, actions, received = rows_of(frames, self._spec, tag, status.steps if status else None)
+        steps, turns = (
+            status.steps if status else None,
+            [s.turn for s in compile_plant(task).signals],
+        )
+        seen, actions, received = rows_of(frames, self._spec, tag, steps, turns)
         ending, late = (Ending(status.ending), status.late) if status else (Ending.NOT_ENDED, 0)
         rewards = np.full(len(seen) - 1, np.nan)
         episode = RigEpisode(policy, ending, late, seen, actions, received, rewards)

@@ -2,13 +2,14 @@
 
 import enum
 import io
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from edgeevo.core.arrays import Bools, Doubles, Singles
+from edgeevo.core.arrays import Bools, Doubles, Ints, Singles
 from edgeevo.core.columns import leaves
 from edgeevo.core.errors import InputError, PlantError
 from edgeevo.core.policy import Policy
@@ -68,11 +69,12 @@ class RigEpisode:
 
 
 def rows_of(
-    frames: Sequence[Frame], spec: RigSpec, tag: int, steps: int | None
+    frames: Sequence[Frame], spec: RigSpec, tag: int, steps: int | None, turns: Sequence[float] = ()
 ) -> tuple[Singles, Singles, Bools]:
     """Observations, actions, and which were received. Without `steps`, up to the last sample.
 
-    A lost observation is interpolated, and a lost action is the one before it.
+    A lost observation is interpolated, and a lost action is the one before it. `turns` has each
+    observation's, or 0: an angle that wraps is interpolated the short way round.
     """
     kind = sample_type(spec)
     ours = [f for f in frames if f.kind == SAMPLE and len(f.payload) == kind.itemsize]
@@ -90,9 +92,17 @@ def rows_of(
         return seen, np.full((len(rows), len(spec.safe)), np.nan, np.float32), received
     held = samples[first[(numbers.searchsorted(rows, "right") - 1).clip(0)]]
     seen = held["seen"].copy()
-    for column, known in zip(seen.T, samples["seen"][first].T, strict=True):
-        column[~received] = np.interp(rows[~received], numbers, known)
+    for column, known, turn in itertools.zip_longest(seen.T, samples["seen"][first].T, turns):
+        column[~received] = _between(rows[~received], numbers, known, turn)
     return seen, held["action"].astype(np.float32), received
+
+
+def _between(lost: Ints, numbers: Ints, known: Singles, turn: float | None) -> Doubles:
+    if not turn or not np.ptp(known) <= turn:  # an angle that spans more than a turn does not wrap
+        return np.interp(lost, numbers, known)
+    unwrapped, before = np.unwrap(known, period=turn), (numbers.searchsorted(lost) - 1).clip(0)
+    filled: Doubles = np.interp(lost, numbers, unwrapped) + (known - unwrapped)[before]
+    return filled
 
 
 def rewarder(task: Task) -> Callable[[Singles, Singles], Doubles]:

@@ -265,6 +265,13 @@ def test_lost_repeated_and_stale_samples_and_numbers_that_wrap():
     assert actions[:6, 0].tolist() == [0, 1, 1, 1, 4, 4]
 
 
+def test_a_lost_angle_is_filled_in_the_short_way_round_only_if_it_wraps():
+    rows = {0: (340, 0), 1: (350, 200), 3: (4, 600)}
+    frames = [Frame(SAMPLE, step, struct.pack("<B3f", 0, *row, 0)) for step, row in rows.items()]
+    seen, _, _ = rows_of(frames, RigSpec.of(slider), 0, 3, turns=[360, 360])
+    assert seen[2].tolist() == [357, 400]
+
+
 def test_reward_gets_the_shapes_that_it_gets_in_simulation():
     task = ee.Task(
         lambda p, random: ((0.0, 0.0), 0.0),
