@@ -1,4 +1,4 @@
-"""NEAT+Q's learning steps a second on one core, and a run at the paper's budget on all cores.
+"""NEAT+Q's learning steps a second on one core, and the time of a run at the paper's budget.
 
 python benchmarks/learning_speed.py
 """
@@ -39,11 +39,21 @@ def learning_steps_a_second():
     return np.median(rates), len(networks.weight) / 64
 
 
+def run_seconds(name, threads=None):
+    """Of three seeds: CPU time on one thread, and else the time that passes."""
+    task, method = ee.load_task(name), ee.NeatQ(episodes=EPISODES)
+    clock = time.process_time if threads == 1 else time.perf_counter
+    ee.train(task, method, generations=1, threads=threads)  # compiles
+    for seed in range(3):
+        began = clock()
+        ee.train(task, method, seed=seed, generations=100, threads=threads)
+        yield f"{clock() - began:.1f} s"
+
+
 if __name__ == "__main__":
     print(hardware())
     rate, links = learning_steps_a_second()
     print(f"{rate / 1e6:.1f}M learning steps a second on one core, at {links:.0f} links")
     for name in (CAR, "scheduling"):
-        task, method = ee.load_task(name), ee.NeatQ(episodes=EPISODES)
-        runs = [ee.train(task, method, seed=seed, generations=100) for seed in range(3)]
-        print(f"{name}: {', '.join(f'{run.seconds:.1f} s' for run in runs)}")
+        print(f"{name} on one core:", ", ".join(run_seconds(name, threads=1)))
+        print(f"{name} on all cores:", ", ".join(run_seconds(name)))

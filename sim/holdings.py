@@ -48,7 +48,7 @@ def fold(stages: Stages, networks: Networks, wanted: bool) -> tuple[Stages, Netw
 class Holdings(NamedTuple):
     """Each lane has a stretch of entries: one for each of its links, sorted by `Folding.cell`."""
 
-    first: Places  # [lane, cell]: where its entries begin. Two more end the stretch.
+    first: Places  # [lane, cell]: where its entries begin. The cell after the last has none.
     link: Places  # [entry]: its number in its network
     row: Places  # [entry]: of the block's weights
     node: Places  # [entry]: of the block, that it leads to
@@ -108,7 +108,7 @@ def copy_in(
         block.bias[place(node, hidden, room), lane] = bias
     start, end = networks.first_link[network], networks.first_link[network + 1]
     first = own.first[lane]
-    first[1:] = 0
+    first[1:] = 0  # a counting sort, from the start of the lane's stretch
     for link in range(start, end):
         first[folding.cell[link]] += 1
     for cell in range(1, len(first)):
@@ -124,7 +124,7 @@ def copy_in(
         block.weight[row, lane] = ABSENT
     take_up(block, own, lane, block.inputs)
     for grid in range(len(own.held)):
-        own.held[grid, lane] = block.inputs + 1
+        own.held[grid, lane] = block.inputs + 1  # the cell with no entries
 
 
 @inline
@@ -135,7 +135,7 @@ def copy_out(
     hidden, room = hidden_count(networks, network), len(block.bias) - block.outputs
     for node in range(hidden + block.outputs):
         into[node] = block.bias[place(node, hidden, room), lane]
-    for grid in range(-1, len(own.held)):
+    for grid in range(-1, len(own.held)):  # first the links that come from no cell
         cell = block.inputs if grid < 0 else int(own.held[grid, lane])
         put_back(block, own, lane, cell)
         take_up(block, own, lane, cell)

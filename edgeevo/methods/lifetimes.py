@@ -54,13 +54,12 @@ class Lifetimes:
         players, turn, starts = self._turns.take(counts)
         rate = self._settings.annealed(turn) * np.float32(self._settings.rate)
         result = Supplied(np.zeros(len(turn)), np.zeros_like(turn), np.zeros(len(turn), np.bool_))
-        if self._tutor:
-            # Once a network has stopped learning, its episodes can run side by side.
-            batches = [rate > 0, rate == 0]
-        else:
-            position = turn - (self._turns.taken - counts)[players]
-            batches = [position == each for each in range(counts.max())]
-        for chosen in (np.flatnonzero(batch) for batch in batches if batch.any()):
+        # A tutor plays all learning episodes in one batch; else each waits for the one before.
+        # Once a network has stopped learning, its episodes can run side by side.
+        position = 0 if self._tutor else turn - (self._turns.taken - counts)[players]
+        batch = np.where(rate > 0, position, len(turn))
+        order = batch.argsort(kind="stable")
+        for chosen in np.split(order, np.flatnonzero(np.diff(batch[order])) + 1):
             who = players[chosen]
             played, learned = self._play(who, starts[chosen], rate[chosen])
             result.returns[chosen], result.steps[chosen] = played.returns, played.steps
