@@ -5,11 +5,12 @@
 Each champion is scored on 10,000 fresh episodes. Exits with status 1 if a median misses its mark.
 """
 
-import statistics
 import sys
 import time
+from statistics import median
+from typing import NamedTuple
 
-from peers import hardware
+from dqn_speed import print_rows
 
 import edgeevo as ee
 
@@ -22,32 +23,45 @@ ROWS = {
     "binary:cartpole": (ee.Es(binary=True), 475),
     "cma:pendulum": (ee.Cma(), -145),
 }
-SEEDS, EPISODES, SCORING_SEED = range(10), 10_000, 12345
+SEEDS, EPISODES = 10, 10_000
+MET = {True: "yes", False: "no"}
 
 
-def measure(task, method, seed):
-    began = time.process_time()
-    run = ee.train(task, method, seed=seed, threads=1)
-    seconds = time.process_time() - began
-    with ee.Lanes(threads=1) as lanes:
-        score = ee.evaluate(run.champion, task, episodes=EPISODES, seed=SCORING_SEED, on=lanes)
-    return score.mean, run.env_steps, seconds
+class Result(NamedTuple):
+    score: float
+    links: int
+    steps: int
+    seconds: float
 
 
-def main(rows):
-    print(f"{hardware()}\n\n| | mark | median | worst | seeds past the mark | steps | CPU s |")
-    print("|---" * 7 + "|")
-    passed = True
-    for row in rows:
-        (method, mark), task = ROWS[row], ee.load_task(row.partition(":")[2])
-        ee.train(task, method, generations=1, threads=1)  # compiles
-        scores, steps, seconds = zip(*(measure(task, method, s) for s in SEEDS), strict=True)
-        median, past = statistics.median(scores), sum(score >= mark for score in scores)
-        cost = f"{statistics.median(steps) / 1e6:.1f}M | {statistics.median(seconds):.1f}"
-        print(f"| {row} | {mark} | {median:.1f} | {min(scores):.1f} | {past} | {cost} |")
-        passed &= median >= mark
-    return 0 if passed else 1
+def measure(name, method, seeds, **budget):
+    """A Result for each seed, each scored on episodes of its own so that their luck evens out."""
+    task, results = ee.load_task(name), []
+    ee.train(task, method, generations=1, threads=1)  # compiles
+    for seed in range(seeds):
+        began = time.process_time()
+        run = ee.train(task, method, seed=seed, threads=1, **budget)
+        seconds = time.process_time() - began
+        with ee.Lanes(threads=1) as lanes:
+            score = ee.evaluate(run.champion, task, episodes=EPISODES, seed=seed, on=lanes)
+        results.append(Result(score.mean, run.champion.network.links, run.env_steps, seconds))
+        print(method.name, name, seed, results[-1], file=sys.stderr)
+    return results
+
+
+def row(name):
+    method, mark = ROWS[name]
+    scores, _, steps, seconds = zip(*measure(name.partition(":")[2], method, SEEDS), strict=True)
+    cost = f"{median(steps) / 1e6:.1f}M", f"{median(seconds):.1f}"
+    figures = str(mark), f"{median(scores):.1f}", f"{min(scores):.1f}"
+    return name, *figures, *cost, MET[median(scores) >= mark]
+
+
+def rows(names=ROWS):
+    """The table, heading first."""
+    return [("Run", "Mark", "Median", "Worst", "Steps", "CPU s", "Met"), *map(row, names)]
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:] or ROWS))
+    print_rows(table := rows(sys.argv[1:] or ROWS))
+    sys.exit(any(each[-1] == MET[False] for each in table))

@@ -19,11 +19,16 @@ import edgeevo as ee
 
 LINEAR = {"hidden": (0,), "episodes": 1}
 RUNS = {
-    "LunarLander-v3": (200, ee.Es(noise=0.25, rate=0.2)),
+    "LunarLander-v3": (
+        200,
+        ee.Es(hidden=(0,), population=64, noise=0.7, rate=0.3, weight_decay=0.04),
+    ),
     "HalfCheetah-v5": (2386, ee.Es(**LINEAR, population=16, noise=0.15, rate=0.08)),
     "Hopper-v5": (3403, ee.Es(**LINEAR, noise=0.15, rate=0.1, alive_bonus=0.8)),
     "Walker2d-v5": (None, ee.Es(**LINEAR, noise=0.15, rate=0.1, alive_bonus=0.8)),
 }
+# Hovering is dear and teaches nothing, so training cuts it short. Scoring does not.
+LANDER_STEPS, LANDER_MARGIN = 400, 30
 MOST_OVERHEAD = 0.15
 EPISODES, BOARD_EPISODES = 100, 20
 
@@ -40,9 +45,15 @@ def train(name, seed, minutes):
         if used > 60 * minutes:
             raise KeyboardInterrupt  # a run's own budget is of wall time, which others' load eats
 
+    trained_on, goal = task, target
+    if name == "LunarLander-v3":
+        trained_on, goal = (
+            task.with_parameters(max_episode_steps=LANDER_STEPS),
+            target + LANDER_MARGIN,
+        )
     with contextlib.suppress(KeyboardInterrupt):
         options = {"out": folder, "overwrite": True, "threads": 1, "watch": watch}
-        ee.train(task, method, seed=seed, target=target, steps=10**9, **options)
+        ee.train(trained_on, method, seed=seed, target=goal, steps=10**9, **options)
     seconds, champion = time.process_time() - began, ee.load_policy(folder)
     with ee.Lanes(threads=1) as lanes:
         score = ee.evaluate(champion, task, episodes=EPISODES, seed=seed, on=lanes)

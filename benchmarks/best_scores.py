@@ -1,0 +1,62 @@
+"""The best scores that a method's defaults reach on five tasks, beside the published ones.
+
+    python benchmarks/best_scores.py [TASK ...] [--seeds 10]
+
+The methods were chosen on seeds from 100 up, and are tested on seeds from 0. Any budget is in steps,
+so that a run repeats exactly, and takes under 30 s of one core. Each champion is scored on 10,000
+fresh episodes. Exits with status 1 if a median misses its target or a champion is too large.
+"""
+
+import argparse
+import sys
+from statistics import median
+from typing import NamedTuple
+
+from dqn_speed import print_rows
+from es_classic import MET, measure
+
+import edgeevo as ee
+
+
+class Contest(NamedTuple):
+    published: float  # the best in RL Baselines3 Zoo, or in Whiteson and Stone (2006)
+    target: float
+    method: object
+    steps: int | None = None  # by default, training stops when it sees fit
+
+
+CONTESTS = {
+    "mountain-car": Contest(-100.8, -99, ee.Es()),
+    "acrobot": Contest(-73.5, -66, ee.Es(), 250_000_000),
+    "pendulum": Contest(-151.3, -143, ee.Es()),
+    "mountain-car-random-start": Contest(-52.02, -50.5, ee.Neat()),
+    "scheduling": Contest(-7819, -7450, ee.Neat(), 150_000_000),
+}
+MOST_LINKS = 300
+
+
+def row(name, seeds):
+    published, target, method, steps = CONTESTS[name]
+    results = measure(name, method, seeds, steps=steps)
+    scores, links = [each.score for each in results], max(each.links for each in results)
+    met = median(scores) >= target and links <= MOST_LINKS
+    figures = (f"{x:,.5g}" for x in (published, target))
+    spread = (f"{x:,.1f}" for x in (median(scores), min(scores), max(scores)))
+    seconds = f"{max(each.seconds for each in results):.1f}"
+    return name, method.name, str(seeds), *figures, *spread, str(links), seconds, MET[met]
+
+
+def rows(names=CONTESTS, seeds=10):
+    """The table, heading first."""
+    scores = "Published", "Target", "Median", "Worst", "Best"
+    heading = "Task", "Method", "Seeds", *scores, "Most links", "Most CPU s", "Met"
+    return [heading, *(row(name, seeds) for name in names)]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("tasks", nargs="*", help=f"of: {', '.join(CONTESTS)}")
+    parser.add_argument("--seeds", type=int, default=10)
+    chosen = parser.parse_args()
+    print_rows(table := rows(chosen.tasks or CONTESTS, chosen.seeds))
+    sys.exit(any(each[-1] == MET[False] for each in table))
