@@ -15,12 +15,14 @@ from edgeevo.core.errors import InputError
 from edgeevo.core.files import read_text
 from edgeevo.core.limits import SETTINGS_FILE_BYTES
 from edgeevo.report.charts import Chart, Scale, spread_over
+from edgeevo.training.folder import HISTORY
 
 Columns = dict[str, Doubles]
 
 TABLE_BYTES = 256 << 20
 GENERATIONS = 250  # drawn in the stack of species
 SPECIES = 400  # the largest are drawn one by one, and the rest as one
+SIZES = 200  # dots
 RESTARTS = 40  # more would hide the curves
 EFFORT = ("generation", "env_steps", "episodes", "seconds", "restarts")
 SCORES = ("mean_return", "leader", "champion")
@@ -116,17 +118,19 @@ def species_chart(path: Path) -> Chart:
     return chart
 
 
-def sizes_chart(path: Path, links: int) -> Chart:
-    """`links` are the champion's."""
+def sizes_chart(path: Path) -> Chart:
+    """With the champion from the history, since a smaller policy may have displaced it."""
     table = read_columns(path, ("links", "hidden", "score", "success"))
+    history = read_columns(path.with_name(HISTORY), ("champion_links", "champion"))
+    links, best = (column[-1] for column in history.values())
     rows = np.array(list(table.values())).T[np.argsort(table["links"])]
     sizes, _, scores, _ = rows.T
-    title = "The best score at each size"
-    chart = Chart(title, Scale.across(0, sizes, margin=0.03), Scale.up(scores), "links")
+    across, up = Scale.across(0, sizes, links, margin=0.03), Scale.up(scores, best)
+    chart = Chart("The best score at each size", across, up, "links", legend={"champion": "c0"})
     chart.line(sizes, scores, "muted", held=True)
-    for size, hidden, score, success in rows[spread_over(len(rows), 200)].tolist():
+    chart.dot(links, best, "c0 large", f"the champion, {links:.0f} links: {best:.6g}")
+    for size, hidden, score, success in rows[spread_over(len(rows), SIZES)].tolist():
         text = f"{size:.0f} links, {hidden:.0f} hidden: {score:.6g}"
         text += "" if math.isnan(success) else f", {success:.1%} succeed"
-        chart.dot(size, score, "c0" if size == links else "muted", text)
-    chart.legend = {"the champion's size": "c0"} if links in sizes else {}
+        chart.dot(size, score, "muted", text)
     return chart

@@ -126,13 +126,12 @@ def _title(source: str) -> str:
 
 def _add_training(page: Page, folder: Path) -> None:
     """A run that was interrupted has no summary, and only NEAT has species and sizes."""
-    links = page.policy.network.links
     for file, field, read in (
         (SUMMARY, "summary", learning.read_summary),
         (SETTINGS, "settings", learning.read_method_settings),
         (HISTORY, "history", learning.history_charts),
         (SPECIES, "species", learning.species_chart),
-        (SIZES, "sizes", lambda path: learning.sizes_chart(path, links)),
+        (SIZES, "sizes", learning.sizes_chart),
     ):
         if (folder / file).exists():
             with page.noting("Part of the training is missing."):

@@ -101,7 +101,7 @@ const scenes = {
     const [arm, pendulum] = [scale * p.arm_length, scale * p.pendulum_length];
     const radians = (counts) => (2 * PI * counts) / 2048;
     const view = (turn, out, aside, up) => {
-      const [s, c] = [sin(turn + 0.8), cos(turn + 0.8)];
+      const [s, c] = [sin(turn + 0.45), cos(turn + 0.45)];
       return [out * s + aside * c, 18 + 0.94 * up - 0.34 * (out * c - aside * s)];
     };
     const ring = (radius, up, reach) => between(-reach, reach, 48).map((turn) => view(turn, radius, 0, up));
@@ -116,7 +116,7 @@ const scenes = {
       line("ink", 7, [0, 8], [0, 18], hinge),
       line("c0", 7, hinge, tip(moment.seen)),
       disc("ink", hinge, 5),
-      arrow(...between(0, 1.3 * moment.effort, 12).map((turn) => view(turn - 0.8, 52, 0, -132))),
+      arrow(...between(0, 1.3 * moment.effort, 12).map((turn) => view(turn - 0.45, 52, 0, -132))),
     ];
   },
 
