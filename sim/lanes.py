@@ -20,7 +20,7 @@ from edgeevo.sim.faults import explaining
 from edgeevo.sim.lesson import Learned, Lesson, Rule
 from edgeevo.sim.lookup import practise_lookups
 from edgeevo.sim.practice import Practice, new_log, practise_blocks, transitions_in
-from edgeevo.sim.rollout import STOP, Schedule, play_blocks
+from edgeevo.sim.rollout import STOP, Schedule, play_blocks, widest_first
 from edgeevo.sim.study import Study, study_blocks
 from edgeevo.sim.task import Task
 
@@ -63,10 +63,12 @@ class Lanes:
             return self.learn(task, wiring, networks, lesson, record)[0]
         plant, stages, played = compile_plant(task).handle, flatten(wiring), Episodes.blank(count)
         work = _work(task, networks, count)
-        schedule = Schedule(players, seeds, self._block_size(count, work), _signals())
+        size = self._block_size(count, work)
+        order = widest_first(networks, players) if count > size else np.arange(count)
+        schedule = Schedule(order, players[order], seeds[order], size, _signals())
         kernel = partial(play_blocks, plant, stages, networks, schedule, played)
         with explaining(task, wiring, networks, players, seeds, played):
-            self._run(kernel, schedule.signals, -(-count // schedule.block_size), work)
+            self._run(kernel, schedule.signals, -(-count // size), work)
         return played
 
     def learn(

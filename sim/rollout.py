@@ -27,10 +27,19 @@ STOP = 16  # where `signals` asks threads to stop: a cache line from its count o
 class Schedule(NamedTuple):
     """The episodes to play. Threads share it, and each takes the next block when it is free."""
 
-    players: Indices  # [episode]
-    seeds: Seeds  # [episode]
+    order: Ints  # [turn]: the episode that is played then
+    players: Indices  # [turn]
+    seeds: Seeds  # [turn]
     block_size: int  # episodes
     signals: Ints
+
+
+def widest_first(networks: Networks, players: Indices) -> Ints:
+    """An order in which a block's networks are alike, since all its lanes pay for the largest."""
+    nodes = (networks.first_node[:-1] - networks.first_node[1:]).astype(
+        np.int16
+    )  # sorts in one pass
+    return nodes[players].argsort(kind="stable")
 
 
 @intrinsic
@@ -87,7 +96,7 @@ def play_block(
         for lane in range(busy - 1, -1, -1):
             if words[STATUS, lane] == RUNNING:
                 continue
-            record(plant, block, words, lane, into, playing[lane])
+            record(plant, block, words, lane, into, schedule.order[playing[lane]])
             if waiting < last:
                 if schedule.players[waiting] != schedule.players[playing[lane]]:
                     clear_lane(block.bias, lane)

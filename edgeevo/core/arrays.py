@@ -11,6 +11,8 @@ Words = NDArray[np.uint64]
 Singles = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 
+unsigned = np.uint32  # in a kernel, it spares each use of an index the test for a negative one
+
 
 def ragged(first: Ints, lengths: Ints | Indices) -> Ints:
     """The indices of several stretches of a flat array, end to end."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgeevo.core.arrays import Indices, Singles
+from edgeevo.core.arrays import Indices, Singles, unsigned
 from edgeevo.core.batch import Networks, Stages
 from edgeevo.core.jit import compiled, inline
 from edgeevo.core.vectors import new_rows
@@ -41,6 +41,11 @@ def hidden_count(networks: Networks, network: int) -> int:
 
 
 @inline
+def links_of(networks: Networks, network: int) -> range:
+    return range(unsigned(networks.first_link[network]), unsigned(networks.first_link[network + 1]))
+
+
+@inline
 def place(node: int, hidden: int, room: int) -> int:
     """Where a node of a network with `hidden` hidden nodes stands in a block with `room`."""
     return node + (room - hidden) * (node >= hidden)
@@ -54,7 +59,8 @@ def place_link(networks: Networks, link: int, hidden: int, room: int) -> tuple[i
     node = source - networks.inputs
     # This step's outputs, and all after them, move up; last step's outputs move up again.
     moves = int(node >= hidden) + int(node >= 2 * hidden + outputs)
-    return place(networks.target[link], hidden, room), source + (room - hidden) * moves
+    target = place(networks.target[link], hidden, room)
+    return unsigned(target), unsigned(source + (room - hidden) * moves)  # type: ignore[return-value]
 
 
 @compiled
@@ -72,7 +78,7 @@ def new_block(stages: Stages, networks: Networks, members: Indices) -> Block:
         if network == previous:
             continue
         previous, hidden = network, hidden_count(networks, network)
-        for link in range(networks.first_link[network], networks.first_link[network + 1]):
+        for link in links_of(networks, network):
             node, row = place_link(networks, link, hidden, room)
             links += 1 - link_at[node, row]
             link_at[node, row] = 1
@@ -119,9 +125,9 @@ def seat(block: Block, lane: int, networks: Networks, network: int) -> None:
     first_node = networks.first_node[network]
     for node in range(hidden + block.outputs):
         block.bias[place(node, hidden, room), lane] = networks.bias[first_node + node]
-    for link in range(networks.first_link[network], networks.first_link[network + 1]):
+    for link in links_of(networks, network):
         node, row = place_link(networks, link, hidden, room)
-        block.weight[block.link_at[node, row], lane] = networks.weight[link]
+        block.weight[unsigned(block.link_at[node, row]), unsigned(lane)] = networks.weight[link]
 
 
 @inline

@@ -1,8 +1,7 @@
 """One decision in every lane of a block. With `signal_path`, all the host's policy arithmetic."""
 
-import numpy as np
-
 from edgeevo.core.activations import activate
+from edgeevo.core.arrays import unsigned
 from edgeevo.core.batch import Stages
 from edgeevo.core.block import Block
 from edgeevo.core.jit import inline
@@ -66,8 +65,7 @@ def grid_cell(stages: Stages, block: Block, grid: int) -> Vector:
 def propagate(block: Block) -> None:
     for node in range(len(block.bias)):
         total = load(block.bias, node)
-        # Unsigned, which spares each link a test for a negative index.
-        for link in range(np.uint32(block.first[node]), np.uint32(block.first[node + 1])):
+        for link in range(unsigned(block.first[node]), unsigned(block.first[node + 1])):
             total += load(block.weight, link) * load(block.value, block.source[link])
         store(block.value, block.inputs + node, activate(block.activation[node], total))
 

@@ -3,9 +3,10 @@
 No `fastmath` anywhere: it would fuse and reorder what must match a chip bit for bit.
 """
 
+# `signal` wraps this in conversions that cost more than a small kernel does.
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import functools
-import signal
 import threading
 import time
 import types
@@ -31,8 +32,13 @@ def compiled(function: Function, **options: object) -> Function:
     return cast(Function, dispatcher)
 
 
+def uncounted(function: Function) -> Function:
+    """For a step that is called often: it counts no references, and so cannot allocate."""
+    return compiled(function, _nrt=False)
+
+
 def inline(function: Function) -> Function:
-    """For a step of a hot loop: it is inlined, counts no references, and so cannot allocate."""
+    """For a step of a hot loop: it is `uncounted`, and inlined."""
     return compiled(function, forceinline=True, _nrt=False)
 
 
@@ -57,13 +63,13 @@ class Kernel(Generic[Arguments, Result]):
             self.dispatcher.compile(tuple(map(numba.typeof, args)))
         # numba runs Python code to hand back an array or a NamedTuple, and crashes if that raises.
         interrupts: list[object] = []
-        handler = signal.signal(signal.SIGINT, lambda *caught: interrupts.append(caught))
+        handler = _signal.signal(_signal.SIGINT, lambda *caught: interrupts.append(caught))
         try:
             return self.dispatcher(*args, **kwargs)  # type: ignore[no-any-return]
         finally:
-            signal.signal(signal.SIGINT, handler)
+            _signal.signal(_signal.SIGINT, handler)
             if interrupts:
-                signal.raise_signal(signal.SIGINT)
+                _signal.raise_signal(_signal.SIGINT)
 
     @functools.cached_property
     def dispatcher(self) -> Any:

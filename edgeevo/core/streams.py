@@ -42,6 +42,12 @@ def mix(word: Any) -> Any:
     return word ^ (word >> np.uint64(31))
 
 
+@inline
+def key_at(key: np.uint64, number: int) -> np.uint64:
+    """One of `seeds_at`, for a kernel."""
+    return mix(key + np.uint64(number + 1) * GOLDEN)  # type: ignore[no-any-return]
+
+
 def seeds(key: int, count: int, first: int = 0) -> Seeds:
     """Independent keys, numbered from `first`, under the given one."""
     return seeds_at(key, np.arange(first, first + count, dtype=np.uint64))

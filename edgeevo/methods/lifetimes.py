@@ -9,7 +9,7 @@ import numpy as np
 from edgeevo.core.arrays import Bools, Indices, Ints, Seeds, Singles, ragged
 from edgeevo.core.batch import Networks
 from edgeevo.core.stages import Wiring
-from edgeevo.methods.neat.learner import Turns
+from edgeevo.methods.neat.turns import Turns
 from edgeevo.methods.online import Supplied
 from edgeevo.methods.values import Learning
 from edgeevo.sim.evaluator import Episodes, Evaluator, Transitions

@@ -150,7 +150,8 @@ class Sitting:
     def judge_again(self) -> None:
         """Scores from another plant would never be beaten, or would be at once."""
         standing = self.whole.standing
-        self.judge.front = self.judge.front and ()
+        if self.judge.front:
+            self.judge.front = ()
         champion, leader = (
             self.judge.verdict(each.network)[0] if each else None
             for each in (standing.champion, standing.leader)

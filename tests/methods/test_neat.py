@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import edgeevo as ee
+from edgeevo.core.jit import Kernel
 from edgeevo.firmware_export.c_check import compile_policies
 from edgeevo.firmware_export.c_export import c_files
 from edgeevo.firmware_export.onnx_check import OnnxPolicy
@@ -66,12 +67,19 @@ def test_constant_fitness_and_short_stagnation_extinguish_nobody(size, fitness):
     assert len(population.ask()) == size
 
 
+def selected(fitness, species, generation, **settings):
+    order = np.argsort(-fitness, kind="stable")
+    return Kernel(select.py_func)(
+        fitness, order, species, generation, ee.Breeding(**settings).culling()
+    )[0]
+
+
 def test_a_stagnant_species_dies_unless_it_leads():
     fitness, home = np.array([9.0, 8, 7, 6, 5, 4]), np.array([0, 0, 1, 1, 2, 2])
     species = Species(home, np.arange(3), np.array([9.0, 7, 4]), np.zeros(3, np.int64))
     fitness, species = fitness.repeat(50), species._replace(of=home.repeat(50))
     for generation, alive in ((14, [True, True, True]), (15, [True, False, True])):
-        brood, _ = select(fitness, fitness, species, generation, ee.Breeding(stagnation=15))
+        brood = selected(fitness, species, generation, stagnation=15)
         assert (brood.children > 0).tolist() == alive  # the last has just improved
 
 
@@ -79,7 +87,7 @@ def test_a_species_earns_by_its_mean_and_not_by_its_size():
     home = np.repeat([0, 1], [90, 10])
     species = Species(home, np.arange(2), np.zeros(2), np.zeros(2, np.int64))
     fitness = np.concatenate([np.arange(90) / 90, (np.arange(10) + 0.5) / 10])  # alike in both
-    brood, _ = select(fitness, fitness, species, 0, ee.Breeding(population=100))
+    brood = selected(fitness, species, 0)
     assert brood.children.tolist() == pytest.approx([50, 50], abs=2)
     assert brood.parents.tolist() == [18, 2]
 
@@ -140,6 +148,28 @@ def test_networks_stay_small_where_size_earns_nothing():
         return len(population.networks.weight) / 150
 
     assert mean_links() < 10 and mean_links(parsimony=0, delete_link=0) > 30
+
+
+def test_large_genomes_are_expressed_gene_for_gene():
+    growing = {"add_node": 1, "crossover": 0, "parsimony": 0, "max_links": 1000}
+    population = drifted(250, population=4, recurrent=True, **growing)
+    genomes = population.genomes
+    for index in range(4):
+        genes = slice(*genomes.first[index : index + 2])
+        targets, sources = np.divmod(genomes.marking[genes][genomes.enabled[genes]], 1 << 32)
+        nodes = targets[sources == 0].tolist()
+        rows = [1, 2, 3, *nodes, *(node + (1 << 31) for node in nodes)]
+        expressed = population.networks.network(index)
+        assert expressed.source.tolist() == [rows.index(each) for each in sources if each]
+        assert expressed.hidden > 80
+
+
+def test_founders_share_out_the_links_that_the_limit_allows():
+    population = ee.Population(5000, 4, ee.Breeding(population=200, max_links=50))
+    networks = [population.networks.network(index) for index in range(200)]
+    assert {network.links for network in networks} == {50}
+    assert np.bincount(population.networks.target) == pytest.approx([2500] * 4, rel=0.05)
+    assert len(np.unique(population.networks.source)) > 4000
 
 
 def test_only_a_recurrent_population_has_memory():

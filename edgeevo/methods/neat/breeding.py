@@ -8,6 +8,7 @@ from edgeevo.core import limits
 from edgeevo.core.errors import InputError, suggest
 from edgeevo.core.limits import require_within
 from edgeevo.methods.neat.mutation import Rates
+from edgeevo.methods.neat.selection import Culling
 
 Activation = Literal["tanh", "sigmoid", "relu", "identity"]
 
@@ -92,6 +93,9 @@ class Breeding:
         require_within("weight_distance", self.weight_distance, 0, 10**6)
         for name in ("threshold", "initial_spread", "weight_power"):
             require_within(name, getattr(self, name), 1e-6, 10**6)
+
+    def culling(self) -> Culling:
+        return Culling(int(self.stagnation), float(self.survival), int(self.elites))
 
     def rates(self, inputs: int, outputs: int) -> Rates:
         return Rates(

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.core import limits
-from edgeevo.core.arrays import Bools, Indices, Ints, Singles, ragged
+from edgeevo.core.arrays import Bools, Indices, Ints, Singles, ragged, unsigned
 from edgeevo.core.batch import Networks
 from edgeevo.core.jit import inline, kernel
 from edgeevo.core.network import Network
@@ -23,6 +23,7 @@ BIAS = 0  # inputs follow, from 1
 FIRST_HIDDEN = limits.INPUTS + 1
 FIRST_OUTPUT = (1 << 31) - limits.NODES
 LAST_STEP = 1 << 31  # added to a source: its value in the last step
+HINTS = 4093  # a prime
 
 
 class Genomes(NamedTuple):
@@ -57,6 +58,11 @@ class Genomes(NamedTuple):
 
 
 @inline
+def genes_in(start: int, stop: int) -> range:
+    return range(unsigned(start), unsigned(stop))
+
+
+@inline
 def mark(target: int, source: int) -> int:
     return target << 32 | source
 
@@ -76,8 +82,15 @@ def lower_bound(rising: Ints, start: int, stop: int, value: int) -> int:
     """The first index in [start, stop) whose item is not below `value`, or `stop`."""
     while start < stop:
         middle = (start + stop) >> 1
-        start, stop = (middle + 1, stop) if rising[middle] < value else (start, middle)
+        start, stop = (middle + 1, stop) if rising[unsigned(middle)] < value else (start, middle)
     return start
+
+
+@inline
+def position(nodes: Ints, size: int, hints: Indices, node: int) -> int:
+    """Where a node is among the first `size`. Its hint is right unless another shares that."""
+    hint = int(hints[unsigned(node) % HINTS])
+    return hint if nodes[hint] == node else lower_bound(nodes, 0, size, node)
 
 
 @kernel
@@ -89,27 +102,29 @@ def express(
     first_node, first_link = np.zeros(count + 1, np.int32), np.zeros(count + 1, np.int32)
     bias, weight = np.empty(genes, np.float32), np.empty(genes, np.float32)
     target, source = np.empty(genes, np.int32), np.empty(genes, np.int32)
-    nodes = np.empty(limits.NODES, np.int64)
+    nodes, hints = np.empty(limits.NODES, np.int64), np.zeros(HINTS, np.int32)
     link = 0
     for genome in range(count):
         size = 0
-        for gene in range(genomes.first[genome], genomes.first[genome + 1]):
+        for gene in genes_in(genomes.first[genome], genomes.first[genome + 1]):
             if source_of(genomes.marking[gene]) == BIAS:
                 nodes[size] = target_of(genomes.marking[gene])
+                hints[unsigned(nodes[size]) % HINTS] = size
                 bias[first_node[genome] + size] = genomes.weight[gene] + np.float32(0)  # not -0.0
                 size += 1
         node = -1
-        for gene in range(genomes.first[genome], genomes.first[genome + 1]):
+        for gene in genes_in(genomes.first[genome], genomes.first[genome + 1]):
             origin = source_of(genomes.marking[gene])
             if origin == BIAS:
                 node += 1
             elif genomes.enabled[gene]:
-                target[link], weight[link] = node, genomes.weight[gene]
+                at = unsigned(link)
+                target[at], weight[at] = node, genomes.weight[gene]
                 if origin < FIRST_HIDDEN:
-                    source[link] = origin - 1
+                    source[at] = origin - 1
                 else:
-                    index = lower_bound(nodes, 0, size, origin & ~LAST_STEP)
-                    source[link] = inputs + index + size * (origin >= LAST_STEP)
+                    index = position(nodes, size, hints, origin & ~LAST_STEP)
+                    source[at] = inputs + index + size * (origin >= LAST_STEP)
                 link += 1
         first_node[genome + 1], first_link[genome + 1] = first_node[genome] + size, link
     used = first_node[count]

@@ -7,16 +7,17 @@ from typing import Any, ClassVar
 import numpy as np
 
 from edgeevo.core import limits
-from edgeevo.core.arrays import Doubles, Indices, Ints, Seeds
+from edgeevo.core.arrays import Doubles, Ints
 from edgeevo.core.batch import Networks
 from edgeevo.core.errors import InputError
 from edgeevo.core.limits import require_within
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Wiring
-from edgeevo.core.streams import Purpose, derive, seeds, seeds_at
+from edgeevo.core.streams import Purpose, derive, seeds
 from edgeevo.methods.learner import Arrays, Generation
 from edgeevo.methods.neat.breeding import Breeding
 from edgeevo.methods.neat.population import Population
+from edgeevo.methods.neat.turns import Turns
 from edgeevo.methods.online import (
     Outcome,
     Selecting,
@@ -70,21 +71,6 @@ class Neat(Cautious, Selecting, Breeding, Starting):
         return NeatLearner(self, task, seed, wiring, start)
 
 
-class Turns:
-    """Hands out the seeds of one generation's episodes: each network's first, second, and so on."""
-
-    def __init__(self, key: int, count: int, own_starts: bool) -> None:
-        self._key, self._stride = key, limits.EPISODES * own_starts
-        self.taken = np.zeros(count, np.int64)
-
-    def take(self, counts: Ints) -> tuple[Indices, Ints, Seeds]:
-        """For each episode: its network, how many that has played before it, and its seed."""
-        players = np.arange(len(counts)).repeat(counts)
-        turn = np.arange(len(players)) + (self.taken - counts.cumsum() + counts)[players]
-        self.taken = self.taken + counts
-        return players.astype(np.int32), turn, seeds_at(self._key, turn + self._stride * players)
-
-
 class NeatLearner:
     def __init__(
         self, settings: Neat, task: Task, seed: int, wiring: Wiring, start: Policy | None = None
@@ -124,8 +110,10 @@ class NeatLearner:
         return Generation(outcome.returns, outcome.steps)
 
     def turns(self) -> Turns:
-        key = int(seeds(self._key, 1, self.population.generation)[0])
-        return Turns(key, self.settings.population, self.settings.own_starts)
+        settings = self.settings
+        return Turns(
+            self._key, self.population.generation, settings.population, settings.own_starts
+        )
 
     def play(self, supply: Supply, evaluator: Evaluator) -> Outcome:
         count = self.settings.population

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgeevo.core.jit import compiled, inline
+from edgeevo.core.jit import inline, uncounted
 from edgeevo.core.maths import exp
 from edgeevo.core.streams import Stream, mix
 from edgeevo.methods.neat.genomes import (
@@ -14,6 +14,7 @@ from edgeevo.methods.neat.genomes import (
     FIRST_OUTPUT,
     LAST_STEP,
     Genomes,
+    genes_in,
     lower_bound,
     mark,
     source_of,
@@ -49,7 +50,7 @@ class Rates(NamedTuple):
     interspecies: float
 
 
-@compiled
+@inline
 def mutate(genes: Genomes, start: int, stop: int, rates: Rates, random: Stream) -> int:
     if random.random() < rates.mutate_weights:
         perturb(genes, start, stop, rates, random)
@@ -73,7 +74,7 @@ def mutate(genes: Genomes, start: int, stop: int, rates: Rates, random: Stream) 
 def perturb(genes: Genomes, start: int, stop: int, rates: Rates, random: Stream) -> None:
     # Each child has a step size of its own, so one population both explores and fine-tunes.
     power = rates.weight_power * exp(-rates.log_power_range * random.random())
-    for gene in range(start, stop):
+    for gene in genes_in(start, stop):
         noise = random.uniform(-1.0, 1.0)
         if random.random() < rates.replace_weight * power / rates.weight_power:
             weight = rates.initial_spread * noise
@@ -157,7 +158,7 @@ def delete_link(genes: Genomes, start: int, stop: int, random: Stream) -> int:
 @inline
 def is_stranded(genes: Genomes, start: int, stop: int, node: int) -> bool:
     fed, read = False, False
-    for gene in range(start, stop):
+    for gene in genes_in(start, stop):
         source, target = source_of(genes.marking[gene]) & ~LAST_STEP, target_of(genes.marking[gene])
         fed |= (target == node) & (source != BIAS) & (source != node)
         read |= (source == node) & (target != node)
@@ -168,7 +169,7 @@ def is_stranded(genes: Genomes, start: int, stop: int, node: int) -> bool:
 def census(genes: Genomes, start: int, stop: int) -> tuple[int, int]:
     """The numbers of nodes and of enabled links."""
     nodes, enabled = 0, 0
-    for gene in range(start, stop):
+    for gene in genes_in(start, stop):
         nodes += source_of(genes.marking[gene]) == BIAS
         enabled += genes.enabled[gene]
     return nodes, enabled - nodes
@@ -182,7 +183,7 @@ def nth_node(genes: Genomes, gene: int, position: int) -> int:
     return target_of(genes.marking[gene])
 
 
-@compiled
+@uncounted
 def any_link(genes: Genomes, start: int, stop: int, random: Stream) -> int:
     """A gene that is no bias, or -1."""
     for _ in range(ATTEMPTS):
@@ -198,7 +199,7 @@ def find(genes: Genomes, start: int, stop: int, marking: int) -> int:
     return gene if gene < stop and genes.marking[gene] == marking else -1
 
 
-@compiled
+@uncounted
 def insert(genes: Genomes, start: int, stop: int, marking: int, weight: float) -> int:
     gene = stop
     while gene > start and genes.marking[gene - 1] > marking:

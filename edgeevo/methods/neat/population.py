@@ -16,13 +16,13 @@ from edgeevo.core.limits import LARGEST, require_within
 from edgeevo.core.network import Network
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Actuator, Commands, Label, Scaled, Wiring
-from edgeevo.core.streams import Purpose, derive, seeds
+from edgeevo.core.streams import Purpose, derive
 from edgeevo.methods.learner import Arrays
 from edgeevo.methods.neat.breeding import Breeding
 from edgeevo.methods.neat.genomes import Genomes, express
-from edgeevo.methods.neat.reproduction import descend, found, reproduce
-from edgeevo.methods.neat.selection import select, standing
-from edgeevo.methods.neat.species import Likeness, Species, speciate
+from edgeevo.methods.neat.reproduction import found
+from edgeevo.methods.neat.selection import Culling, breed, standing
+from edgeevo.methods.neat.species import Likeness, Past, Species, speciate
 
 STEERING = 0.1  # the threshold moves by this power of the ratio of species to their target
 
@@ -46,7 +46,7 @@ class Population:
         self.settings = settings or Breeding()
         genes = self.settings.population * (inputs + 1) * outputs
         require_within("population x inputs x outputs", genes, 1, limits.GENES)
-        self._rates = self.settings.rates(inputs, outputs)
+        self._rates, self._culling = self.settings.rates(inputs, outputs), self.settings.culling()
         self._key = derive(seed, Purpose.SEARCH)
         self._hidden_codes = np.full(limits.NODES, CODES[self.settings.activation], np.int32)
         self._output_codes = np.full(outputs, CODES[self.settings.output_activation], np.int32)
@@ -72,14 +72,22 @@ class Population:
     def restart(self) -> None:
         """Start again from new networks with no hidden node, or from the ancestor."""
         self.threshold = float(self.settings.threshold)
-        key = derive(self._key, self.generation)
-        job = self.settings.population, self._rates, key
-        genomes = descend(self._ancestor, *job) if self._ancestor else found(*job)
+        genomes = self._founders()
         nobody = np.zeros(0, np.int64)
         self.species = Species(nobody, nobody, np.zeros(0), nobody)
         self._parents, self._lived_weight = genomes, genomes.weight
         self._merit = np.zeros(self.settings.population)
         self._admit(genomes, np.zeros(self.settings.population, np.int64), nobody)
+
+    def _founders(self) -> Genomes:
+        count = self.settings.population
+        if not self._ancestor:
+            return found(count, self._rates, derive(self._key, self.generation))
+        # One species whose only parent is its one elite: the ancestor unchanged, then its mutants.
+        zeros, tied = np.zeros(count, np.int64), np.zeros(count)
+        clan, culling = Species(zeros, zeros[:1], tied[:1], zeros[:1]), Culling(1, 0.0, 1)
+        rules = self.generation - 1, culling, self._rates, np.uint64(self._key)
+        return breed(self._ancestor, tied, zeros, clan, *rules)[0]
 
     def ask(self) -> Controllers:
         """This generation's networks: call them on inputs to get `[network, output]`."""
@@ -102,14 +110,17 @@ class Population:
         fitness = np.fmax(fitness, -np.inf)
         ends = self.networks.first_link + self.networks.first_node
         merit = standing(fitness, ends[1:] - ends[:-1], self.settings.parsimony)
-        brood, self.species = select(fitness, merit, self.species, self.generation, self.settings)
         lived = self.genomes.weighted_as(learned) if learned else self.genomes
         self._parents = lived if inherit else self.genomes
         self._lived_weight, self._merit = lived.weight, merit
+        order = (-merit).argsort(kind="stable")
+        rules = self.generation, self._culling, self._rates, np.uint64(self._key)
+        children, family, leaders, best, improved = breed(
+            self._parents, fitness, order, self.species, *rules
+        )
+        self.species = Species(self.species.of, self.species.number, best, improved)
         self.generation += 1
-        key = seeds(self._key, 1, self.generation)[0]
-        children, family = reproduce(self._parents, brood, self._rates, key)
-        self._admit(children, family, brood.ranked[brood.first])
+        self._admit(children, family, leaders)
 
     def best(self) -> Policy:
         """The fittest of the generation last told, as a Policy whose action is its outputs."""
@@ -140,16 +151,10 @@ class Population:
         target = min(self.settings.species, max(1, self.settings.population // 10))
         most = 1 if target == 1 else 3 * target
         likeness = Likeness(float(self.settings.weight_distance), self.threshold, most)
-        home, ancestor = speciate(genomes, family, self._parents, leaders, likeness)
-        old, new = ancestor[ancestor >= 0], np.count_nonzero(ancestor < 0)
-        self.species = Species(
-            home,
-            np.concatenate([self.species.number[old], self._species_made + np.arange(new)]),
-            np.concatenate([self.species.best[old], np.full(new, -np.inf)]),
-            np.concatenate([self.species.improved[old], np.full(new, self.generation)]),
-        )
-        self._species_made += int(new)
-        self.threshold = min(max(self.threshold * (len(ancestor) / target) ** STEERING, 1e-6), 1e6)
+        past = Past(self.species, self._parents, leaders, self._species_made, self.generation)
+        self.species, self._species_made = speciate(genomes, family, past, likeness)
+        steered = self.threshold * (len(self.species.number) / target) ** STEERING
+        self.threshold = min(max(steered, 1e-6), 1e6)
         self.genomes, self.networks = genomes, self.express(genomes)
 
     def snapshot(self) -> dict[str, Any]:

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgeevo.core.arrays import Ints
-from edgeevo.core.jit import inline, kernel
-from edgeevo.core.streams import Stream, fractions, open_stream
-from edgeevo.methods.neat.genomes import FIRST_OUTPUT, Genomes
+from edgeevo.core.arrays import Ints, unsigned
+from edgeevo.core.jit import compiled, inline
+from edgeevo.core.streams import Stream, derive, fractions, open_stream
+from edgeevo.methods.neat.genomes import BIAS, FIRST_OUTPUT, Genomes, genes_in
 from edgeevo.methods.neat.mutation import MOST_NEW_GENES, Rates, mutate
 
 
@@ -24,29 +24,22 @@ class Brood(NamedTuple):
 
 def found(count: int, rates: Rates, key: int) -> Genomes:
     """No hidden nodes, and every input linked to every output, or as many as the limit allows."""
-    sources = np.arange(rates.inputs + 1)
-    marking = ((FIRST_OUTPUT + np.arange(rates.outputs))[:, None] << 32 | sources).ravel()
-    draws = fractions(key, 2 * count * len(marking)).reshape(2, count, len(marking))
-    weight = (rates.initial_spread * (2 * draws[0] - 1)).astype(np.float32)
-    genes = min(len(marking), rates.outputs + rates.max_links)
-    draws[1, :, :: len(sources)] = -1  # biases always stay
-    kept = np.sort(np.argpartition(draws[1], genes - 1)[:, :genes])
+    every = rates.inputs * rates.outputs
+    links = min(every, rates.max_links)
+    genes = links + rates.outputs
+    # One link from each of as many equal stretches, which costs nothing for those left out.
+    edges = np.arange(links + 1) * every // links
+    draws = fractions(derive(key), count * links).reshape(count, links)
+    output, source = np.divmod(edges[:-1] + (draws * np.diff(edges)).astype(np.int64), rates.inputs)
+    biases = np.tile((FIRST_OUTPUT + np.arange(rates.outputs)) << 32 | BIAS, (count, 1))
+    marking = np.sort(np.hstack([biases, (FIRST_OUTPUT + output) << 32 | source + 1]))
+    weight = (rates.initial_spread * (2 * fractions(key, count * genes) - 1)).astype(np.float32)
     return Genomes(
-        np.arange(count + 1) * genes,
-        marking[kept].ravel(),
-        np.take_along_axis(weight, kept, axis=1).ravel(),
-        np.ones(count * genes, np.bool_),
+        np.arange(count + 1) * genes, marking.ravel(), weight, np.ones(weight.shape, bool)
     )
 
 
-def descend(ancestor: Genomes, count: int, rates: Rates, key: int) -> Genomes:
-    """One genome unchanged, and then its mutants."""
-    zeros, one = np.zeros(count, np.int64), np.ones(1, np.int64)
-    brood = Brood(zeros, zeros, first=0 * one, parents=one, elites=one, children=count * one)
-    return reproduce(ancestor, brood, rates, np.uint64(key))[0]
-
-
-@kernel
+@compiled
 def reproduce(parents: Genomes, brood: Brood, rates: Rates, key: np.uint64) -> tuple[Genomes, Ints]:
     """The next generation, and the species of each child's fitter parent."""
     count = len(brood.ranked)
@@ -113,9 +106,10 @@ def any_parent(brood: Brood, species: int, random: Stream) -> int:
 @inline
 def inherit(parents: Genomes, parent: int, genes: Genomes, to: int) -> int:
     """A child has its fitter parent's shape: that one's disjoint and excess genes, and no other."""
-    for gene in range(parents.first[parent], parents.first[parent + 1]):
-        genes.marking[to], genes.weight[to] = parents.marking[gene], parents.weight[gene]
-        genes.enabled[to] = parents.enabled[gene]
+    for gene in genes_in(parents.first[parent], parents.first[parent + 1]):
+        at = unsigned(to)
+        genes.marking[at], genes.weight[at] = parents.marking[gene], parents.weight[gene]
+        genes.enabled[at] = parents.enabled[gene]
         to += 1
     return to
 
@@ -127,9 +121,9 @@ def cross(
     """Where the markings match, take either parent's weight, or else the mean of both."""
     averaging = random.random() < rates.average
     theirs, end = parents.first[mate], parents.first[mate + 1]
-    for gene in range(start, stop):
-        while theirs < end and parents.marking[theirs] < genes.marking[gene]:
+    for gene in genes_in(start, stop):
+        while theirs < end and parents.marking[unsigned(theirs)] < genes.marking[gene]:
             theirs += 1
-        if theirs < end and parents.marking[theirs] == genes.marking[gene]:
+        if theirs < end and parents.marking[unsigned(theirs)] == genes.marking[gene]:
             share = 0.5 if averaging else np.floor(2 * random.random())
             genes.weight[gene] = share * parents.weight[theirs] + (1 - share) * genes.weight[gene]
