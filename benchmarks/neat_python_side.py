@@ -1,6 +1,11 @@
-"""neat-python's side of neat_speed.py: cart-pole in Gymnasium, with its XOR example's settings."""
+"""neat-python's side of neat_speed.py and breeding_speed.py, with its XOR example's settings.
+
+python neat_python_side.py play ENVIRONMENT GENERATIONS
+python neat_python_side.py breed POPULATION GENERATIONS
+"""
 
 import json
+import random
 import sys
 import tempfile
 import time
@@ -13,11 +18,11 @@ SETTINGS = """
 fitness_criterion = max
 fitness_threshold = 1e9
 no_fitness_termination = True
-pop_size = 150
+pop_size = {size}
 reset_on_extinction = False
 [DefaultGenome]
-num_inputs = 4
-num_outputs = 2
+num_inputs = {inputs}
+num_outputs = {outputs}
 num_hidden = 0
 feed_forward = True
 initial_connection = full_direct
@@ -68,31 +73,47 @@ NUMBERS = (
 )
 
 
-def main(generations):
+def new_population(size, inputs, outputs):
+    numbers = "".join(NUMBER.format(*each) for each in NUMBERS)
     with tempfile.NamedTemporaryFile("w") as file:
-        file.write(SETTINGS.format(numbers="".join(NUMBER.format(*each) for each in NUMBERS)))
+        file.write(SETTINGS.format(size=size, inputs=inputs, outputs=outputs, numbers=numbers))
         file.flush()
         parts = neat.DefaultReproduction, neat.DefaultSpeciesSet, neat.DefaultStagnation
-        config = neat.Config(neat.DefaultGenome, *parts, file.name)
-    environment, steps, links = gymnasium.make("CartPole-v1"), [], []
-    environment.reset(seed=0)
+        return neat.Population(neat.Config(neat.DefaultGenome, *parts, file.name), seed=0)
 
-    def play(genomes, config):
+
+def play(name, generations):
+    environment, steps, links = gymnasium.make(name), 0, []
+    environment.reset(seed=0)
+    shape = environment.observation_space.shape[0], environment.action_space.n
+
+    def score(genomes, config):
+        nonlocal steps
         for _, genome in genomes:
             network = neat.nn.FeedForwardNetwork.create(genome, config)
             observation, genome.fitness, over = environment.reset()[0], 0, False
             while not over:
-                left, right = network.activate(observation.tolist())
-                observation, _, fell, cut, _ = environment.step(int(right > left))
-                genome.fitness, over = genome.fitness + 1, fell or cut
-            steps.append(genome.fitness)
+                values = network.activate(observation.tolist())
+                observation, reward, ended, cut, _ = environment.step(values.index(max(values)))
+                genome.fitness, over, steps = genome.fitness + reward, ended or cut, steps + 1
             links.append(genome.size()[1])
 
-    began = time.process_time()
-    neat.Population(config, seed=0).run(play, generations)
-    rate = sum(steps) / (time.process_time() - began)
-    print(json.dumps({"steps_per_second": rate, "links": sum(links) / len(links)}))
+    population, began = new_population(150, *shape), time.process_time()
+    population.run(score, generations)
+    rate = steps / (time.process_time() - began)
+    return {"steps_per_second": rate, "links": sum(links) / len(links)}
+
+
+def breed(size, generations):
+    def score(genomes, config):
+        for _, genome in genomes:
+            genome.fitness = random.random()
+
+    population, began = new_population(int(size), 4, 2), time.process_time()
+    population.run(score, generations)
+    return (time.process_time() - began) / generations
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    job, subject, generations = sys.argv[1:]
+    print(json.dumps({"play": play, "breed": breed}[job](subject, int(generations))))

@@ -11,12 +11,12 @@ HERE = Path(__file__).parent
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-def environment(name, *requirements):
+def environment(name, *requirements, interpreter=sys.executable):
     """The Python of an environment under benchmarks/.peers that holds the requirements."""
     folder = HERE / ".peers" / name
     python, receipt = folder / "bin/python", folder / "requirements.txt"
     if not receipt.exists() or receipt.read_text().split() != list(requirements):
-        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+        subprocess.run([interpreter, "-m", "venv", "--clear", folder], check=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
         receipt.write_text("\n".join(requirements))
     return python
