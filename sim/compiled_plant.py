@@ -19,7 +19,7 @@ from edgeevo.core.errors import PlantError
 from edgeevo.core.fingerprint import fingerprint
 from edgeevo.core.jit import Kernel, intrinsic
 from edgeevo.core.specialise import Freezer, specialise
-from edgeevo.sim import herd, plant_template
+from edgeevo.sim import herd, plant_template, tuples  # noqa: F401 - it teaches numba
 from edgeevo.sim.rehearsal import shape_of
 from edgeevo.sim.spaces import Signal
 from edgeevo.sim.task import Task

@@ -37,7 +37,8 @@ class Score:
 
     def __str__(self) -> str:
         low, high = self.interval
-        text = f"{self.mean:.6g} (95% interval {low:.6g} to {high:.6g}, {self.episodes:,} episodes)"
+        spread = f"95% interval {low:.6g} to {high:.6g}, {self.episodes:,} episodes"
+        text = f"{self.mean:.6g} ({spread if self.episodes > 1 else 'one episode'})"
         return text if self.success is None else f"{text}; {self.success:.1%} succeed"
 
 

@@ -45,27 +45,31 @@ class Sweep:
 
     def __str__(self) -> str:
         (low, high), (breaks_below, breaks_above) = self.holds, self.breaks
-        untried = "" if breaks_above else ", the most that was tried"
-        if self.points[0].value < self.ideal:
-            least = f"{low:.3g}" if breaks_below else f"{low:.3g} or less"
-            return f"holds from {least} to {self._amount(high)}{untried}"
-        if high == self.ideal:
-            return f"breaks at once, with {self._amount(self.points[1].value)}"
-        return f"holds up to {self._amount(high)}{untried}"
+        if low == high:
+            start = [point.value for point in self.points].index(low)
+            near = [point.value for point in self.points[max(0, start - 1) : start + 2]]
+            *lower, last = (value for value in near if value != low)
+            return (
+                f"breaks at once, with {''.join(f'{x:g} or ' for x in lower)}{self._amount(last)}"
+            )
+        top = self._amount(high) + " or more" * (not breaks_above)
+        if self.points[0].value == self.ideal or not low:
+            return f"holds up to {top}"
+        return f"holds from {low:.4g}{' or less' * (not breaks_below)} to {top}"
 
     def _amount(self, value: float) -> str:
         unit = "step" if (value, self.unit) == (1, "steps") else self.unit
-        return f"{value:.3g} {unit}".strip()
+        return f"{value:.4g} {unit}".strip()
 
 
 @dataclass(frozen=True)
 class Stress:
     score: Score  # on the task as it is given
-    ideal: Score  # with no imperfections, which is where each sweep starts
+    ideal: Score  # where each sweep starts: with no imperfections, or those that `bar` names
     bar: str  # what holding means here, or why nothing was swept
     sweeps: tuple[Sweep, ...]
     chatter: float  # the mean change in a step: of a command over its range, of a choice 0 or 1
-    saturation: float | None  # the share of steps with a command at a bound; None for a choice
+    saturation: float | None  # the share of steps at a bound or a rate limit; None for a choice
 
 
 def stress(
@@ -86,17 +90,28 @@ def stress(
         enough = episodes_for(variant, EPISODES) if episodes is None else episodes
         return evaluate(policy, variant, episodes=enough, seed=seed, on=on)
 
-    clean = dataclasses.replace(task.ideal(), change_penalty=0.0)
-    given, ideal = score(task), score(clean)
+    unpenalised = dataclasses.replace(task, change_penalty=0.0)
+    clean, steady = unpenalised.ideal(), unpenalised.steady()
+    ideal, note = score(clean), ""
+    # A policy that has learned a long dead time is worse off without it.
+    if steady.imperfections.surround_plant and _relies_on(kept := score(steady), ideal):
+        clean, ideal = steady, kept
+        note = f" It relies on {steady.imperfections}, so its ideal plant has that."
     bar, holds = _bar(ideal, lambda: _untrained_score(policy, clean, count, seed, on))
     sweeps = [_sweep(each, ideal, score, holds) for each in stressors(task, clean)] if holds else []
     chatter, saturation = _wear(
         policy, task, min(count, max(2, WATCHED_STEPS // task.max_steps)), seed, on
     )
-    return Stress(given, ideal, bar, tuple(filter(None, sweeps)), chatter, saturation)
+    return Stress(score(task), ideal, bar + note, tuple(filter(None, sweeps)), chatter, saturation)
 
 
 Test = Callable[[Score], bool]
+
+
+def _relies_on(kept: Score, without: Score) -> bool:
+    if kept.success is not None and without.success is not None:
+        return without.success < KEPT * kept.success
+    return without.interval[1] < kept.interval[0]
 
 
 def _bar(ideal: Score, untrained: Callable[[], float]) -> tuple[str, Test | None]:
@@ -147,8 +162,10 @@ def _sweep(
                 return
             except InputError:  # an environment that refuses the value, or then has other spaces
                 return
-            yield Point(value, result.mean, result.success, holds(result))
-            failures = 0 if holds(result) else failures + 1
+            moved = abs(result.mean - ideal.mean) > (1 - KEPT) * abs(ideal.mean)
+            held = holds(result) and not (stressor.harmless and moved)
+            yield Point(value, result.mean, result.success, held)
+            failures = 0 if held else failures + 1
             if failures == PAST_BREAK:
                 return
 
@@ -177,11 +194,13 @@ def _wear(
     log = on.play(task, policy.wiring, policy.networks, players, starts, record=True).transitions
     assert log
     acted = log.status == RUNNING
-    changes = np.abs(np.diff(log.actions, axis=0))[acted[:-1] & acted[1:]]
-    steps = max(1, len(changes))
+    changes = np.abs(np.diff(log.actions, axis=0, prepend=0))
+    changes[~(acted & np.roll(acted, 1))] = 0  # an episode's first step follows none
+    steps = max(1, int(acted.sum()) - episodes)
     if isinstance(stage, Choice):
         return np.count_nonzero(changes) / steps, None
     low, high = np.array([(each.low, each.high) for each in stage.actuators], np.float32).T
-    at_bound = (log.actions[acted] <= low) | (log.actions[acted] >= high)
+    fastest = np.array([0.999 * each.most_change or np.inf for each in stage.actuators])
+    at_bound = ((log.actions <= low) | (log.actions >= high) | (changes >= fastest))[acted]
     chatter = changes.sum(axis=0, dtype=float) / steps / (high - low)
     return float(chatter.max()), float(at_bound.mean(axis=0).max())

@@ -30,22 +30,24 @@ class Stressor(NamedTuple):
     above: Sequence[float]  # the values to try, outward from the ideal
     below: Sequence[float] = ()
     ideal: float = 0.0
+    harmless: bool = False  # it should change nothing, so a gain is a break too
 
 
 def stressors(given: Task, clean: Task) -> Iterator[Stressor]:
-    """`clean` is the task `given` with no imperfections."""
+    """`clean` is the task `given` with no imperfections, or only with its steady ones."""
     yield from _parameters(clean)
     yield from _actuator(clean)
     yield from _sensors(clean)
     if not clean.herd:
         pushed = given.imperfections.pushes
         variables = state_variables(clean, compile_plant(clean).signals)
-        named = [v for v in variables if not pushed or {v.name, str(v.index)} & pushed.keys()]
+        named = [v for v in variables if {v.name, str(v.index)} & pushed.keys()]
+        named = named or [v for v in variables if v.moves]  # a setpoint is not pushed
         often = clean.with_imperfections(push_every=max(2, min(100, clean.max_steps // 4)))
-        yield from _each(often, "pushes", {v.name: (v.unit, v.spread) for v in named}, most=20)
+        yield from _each(often, "pushes", {v.name: (v.unit, v.spread) for v in named}, most=5)
     if can_substep(clean):
         finer = lambda count: clean.with_imperfections(substeps=count)  # noqa: E731
-        yield Stressor("finer physics", "sub-steps", finer, [4], ideal=1)
+        yield Stressor("finer physics", "sub-steps", finer, [4], ideal=1, harmless=True)
     if given.imperfections.surround_plant:
         stronger = lambda times: clean.with_imperfections(  # noqa: E731
             given.imperfections, strength=times * given.imperfections.strength
@@ -79,20 +81,24 @@ def _runs(scaled: Callable[[float], Task]) -> bool:
 
 
 def _actuator(task: Task) -> Iterator[Stressor]:
-    def switch(name: str) -> Callable[[float], Task]:
-        return lambda value: task.with_imperfections(**{name: value})
+    def around(switch: str, unit: str, extras: Sequence[float]) -> Stressor:
+        own = getattr(task.imperfections, switch)
+        above = [own + extra for extra in extras]
+        below = [*(own - extra for extra in extras if extra < own), 0] if own else []
+        variant = lambda value: task.with_imperfections(**{switch: value})  # noqa: E731
+        return Stressor(switch.replace("_", " "), unit, variant, above, below, ideal=own)
 
     stage, periods = task.action.stage(), [n for n in PERIODS if n < task.max_steps]
     if not getattr(stage, "mask", ()):
-        yield Stressor("delay", "steps", switch("delay"), periods)
+        yield around("delay", "steps", periods)
     if isinstance(stage, Choice):
         return
     if task.dt:
-        yield Stressor("lag", "s", switch("lag"), [task.dt * n for n in periods])
+        yield around("lag", "s", [task.dt * n for n in periods])
     narrowest = min(stage.actuators, key=lambda each: each.high - each.low)
     reach = max(narrowest.high - narrowest.safe, narrowest.safe - narrowest.low)
     sizes = [float(f"{reach * share:.2g}") for share in SHARES]
-    yield Stressor("dead zone", narrowest.label.unit, switch("dead_zone"), sizes)
+    yield around("dead_zone", narrowest.label.unit, sizes)
 
 
 def _sensors(task: Task) -> Iterator[Stressor]:

@@ -18,7 +18,7 @@ from edgeevo.core.columns import leaves
 from edgeevo.core.errors import InputError, suggest
 from edgeevo.core.limits import require_within
 from edgeevo.core.stages import Choice
-from edgeevo.sim.imperfections import IDEAL, Imperfections
+from edgeevo.sim.imperfections import IDEAL, Imperfections, ends
 from edgeevo.sim.inputs import Input
 from edgeevo.sim.spaces import Continuous, Discrete, Signal
 
@@ -208,6 +208,12 @@ class Task:
     def ideal(self) -> "Task":
         """The same task with no imperfections."""
         return self.with_imperfections(IDEAL)
+
+    def steady(self) -> "Task":
+        """With only the delay, lag and dead zone that every episode has."""
+        own = self.imperfections
+        delay, lag, dead = (own.strength * ends(x)[0] for x in (own.delay, own.lag, own.dead_zone))
+        return self.with_imperfections(IDEAL, delay=int(delay), lag=lag, dead_zone=dead)
 
     def phased_in(self, generation: int) -> "Task":
         """The task that a search of this age trains on."""

@@ -23,19 +23,24 @@ class Variable(NamedTuple):
     name: str  # its field's, or that of an observation that shows it as it is, or "state[2]"
     unit: str
     spread: float  # its deviation under random actions
+    moves: bool  # within an episode, as a setpoint may not
 
 
 def state_variables(task: Task, signals: Sequence[Signal]) -> list[Variable]:
-    moments = list(itertools.chain.from_iterable(_wander(task, n) for n in range(EPISODES)))
+    episodes = [list(_wander(task, number)) for number in range(EPISODES)]
+    moments = list(itertools.chain.from_iterable(episodes))
+    ranges = [
+        np.ptp([[*map(float, leaves(s))] for s, _ in each], axis=0) for each in episodes if each
+    ]
+    moves = np.any(ranges, axis=0).tolist()
     columns = list(zip(*(leaves(state) for state, _ in moments), strict=True))
     shown = dict(zip(zip(*(seen for _, seen in moments), strict=True), signals, strict=True))
     variables = []
     for index, (column, field) in enumerate(zip(columns, _fields(moments[0][0]), strict=True)):
         if any(isinstance(value, float) for value in column):
             signal = shown.get(column, Signal(f"state[{index}]"))
-            variables.append(
-                Variable(index, field or signal.name, signal.unit, float(np.std(column)))
-            )
+            name, spread = field or signal.name, float(np.std(column))
+            variables.append(Variable(index, name, signal.unit, spread, moves[index]))
     return variables
 
 

@@ -77,6 +77,8 @@ def evaluate(
     rows = [("Score", str(score)), *((name, str(other)) for name, other in scores.items())]
     if plant.imperfections.as_dict():
         rows.append(("With", str(plant.imperfections)))
+    if plant.change_penalty:
+        rows.append(("Change penalty", f"{plant.change_penalty:g}, which the scores include"))
     show(json, facts, rows)
     if stress and not json:
         print_stress(results)
@@ -99,5 +101,5 @@ def stress_rows(result: Stress) -> Iterator[tuple[str, str]]:
         yield "Chatter", f"switches in {result.chatter:.1%} of steps"
     else:
         yield "Chatter", f"moves {result.chatter:.1%} of its range a step"
-        yield "Saturation", f"at a bound in {result.saturation:.1%} of steps"
+        yield "Saturation", f"at a limit in {result.saturation:.1%} of steps"
     yield from ((sweep.name, str(sweep)) for sweep in result.sweeps)

@@ -23,12 +23,17 @@ def check(task: str, /, *, json: Json = False) -> None:
     """
     from edgeevo.sim import checkup, loading  # here, so that `edgeevo tasks` needs no numba
 
-    result = checkup.check(loading.load_task(task))
+    plant = loading.load_task(task)
+    result = checkup.check(plant)
     answers = {name: getattr(result, name) for name in ("deterministic", "finite", "vectorised")}
     words = {True: "yes", False: "no", None: "not known yet"}
     rows = [(name.capitalize(), words[answer]) for name, answer in answers.items()]
     if result.steps_per_second:
         rows.append(("Speed", f"{result.steps_per_second / 1e6:.3g}M steps a second on one thread"))
+    if not plant.herd:
+        needs = {"dt": plant.dt, "a separate reward(observation, action, next, p)": plant.reward}
+        lacking = " and ".join(name for name, given in needs.items() if not given)
+        rows.append(("Fit for a rig", f"no: that needs {lacking}" if lacking else "yes"))
     show(json, asdict(result), [*rows, *(("To change", advice) for advice in result.advice)])
     if not (result.deterministic and result.finite):
         raise CheckError(f"{task} is not fit to train on yet.")

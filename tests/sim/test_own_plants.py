@@ -223,3 +223,21 @@ def test_check_passes_substeps_and_finds_what_runs_away():
 def test_check_finds_a_plant_that_does_not_repeat():
     result = ee.check(task_with(lambda s, a, p, r: ((np.random.normal(), 0.0), 0.0, False)))
     assert not result.deterministic and "two different episodes" in result.advice[0]
+
+
+def test_a_state_may_be_built_with_replace_and_a_repeated_tuple():
+    class Line(NamedTuple):
+        total: float
+        pipe: tuple
+
+    def step(state, push, p, random):
+        state = state._replace(total=state.total + state.pipe[0])
+        return state._replace(pipe=(*state.pipe[1:], push)), 0.0, False
+
+    task = ee.Task(
+        lambda p, random: Line(0, (0.0,) * 3), step, action=ee.Continuous(0, 9), max_steps=9
+    )
+    plant = Plant(task)
+    plant.start(0, 0)
+    seen = [plant.step([push]).observations[0].tolist() for push in (1, 2, 3, 4, 5)]
+    assert seen[-1] == [3, 3, 4, 5]

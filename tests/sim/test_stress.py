@@ -5,16 +5,18 @@ import math
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from scipy.linalg import solve_discrete_are
 
 import edgeevo as ee
 from edgeevo.core.network import Node
 from edgeevo.core.stages import Label, Scaled, Wiring
-from edgeevo.sim import lqr
+from edgeevo.sim.linear import linearise
+from edgeevo.sim.path_plan import action_stage
 
 
 def test_the_linear_model_is_the_pendulums_own():
-    model = lqr.linearise(ee.load_task("pendulum"))
+    model = linearise(ee.load_task("pendulum"))
     scale, pull = np.diag(model.spreads), 15 * 0.05
     a = scale @ model.a @ np.linalg.inv(scale)
     np.testing.assert_allclose(a, [[1 + 0.05 * pull, 0.05], [pull, 1]], atol=2e-3)
@@ -120,3 +122,21 @@ def test_chatter_and_saturation_of_a_relay():
     relay = dataclasses.replace(INTEGRATOR, action=ee.Continuous(-1, 1))
     result = ee.stress(proportional(relay, 1e6), relay, episodes=4)
     assert (result.chatter, result.saturation) == (1, 1)
+
+
+def test_a_command_at_its_rate_limit_counts_as_saturated():
+    slewed = dataclasses.replace(INTEGRATOR, action=ee.Continuous(-1, 1, rate_limit=0.001), dt=1)
+    relay = proportional(slewed, 1e6)
+    relay = ee.Policy(replace(relay.wiring, action=action_stage(slewed)), relay.network)
+    assert ee.stress(relay, slewed, episodes=4).saturation > 0.99
+
+
+def test_lqr_allows_for_a_dead_time_and_is_stressed_around_it():
+    """No plain gain settles an integrator that is 12 steps late within 40."""
+    late = dataclasses.replace(INTEGRATOR, action=ee.Continuous(-1, 1), max_steps=60, equilibrium=0)
+    late = late.with_imperfections(delay=12)
+    result = ee.stress(ee.lqr(late), late, episodes=20)
+    assert result.score.success == 1
+    assert "relies on delay=12" in result.bar
+    delay = next(sweep for sweep in result.sweeps if sweep.name == "delay")
+    assert str(delay) == "breaks at once, with 11 or 13 steps"

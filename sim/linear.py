@@ -1,0 +1,140 @@
+"""A task's own `step` and `observe`, linearised at its equilibrium."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edgeevo.core.arrays import Doubles
+from edgeevo.core.columns import leaves
+from edgeevo.core.errors import InputError
+from edgeevo.core.stages import Choice
+from edgeevo.core.streams import Purpose, derive, fractions
+from edgeevo.sim.compiled_plant import compile_plant
+from edgeevo.sim.imperfections import ends
+from edgeevo.sim.rehearsal import one_step, rehearse
+from edgeevo.sim.task import State, Task
+from edgeevo.sim.variables import state_variables
+
+NUDGE = 0.02  # of a variable's spread
+PAIRS = 4  # of opposite nudges, for each number that is fitted to the reward
+MOST_VARIABLES, MOST_DELAY = 40, 64
+
+
+class Linear(NamedTuple):
+    """`x' = a x + b u` and `y = c x`, for deviations from the equilibrium.
+
+    x is in spreads, u in half ranges, and y in the observations' own units.
+    """
+
+    a: Doubles
+    b: Doubles
+    c: Doubles
+    cost: Doubles  # [x, x]: the curvature of the reward, negated
+    misfit: Doubles  # [y]: the variance that `c` leaves unexplained, as an encoder's steps do
+    seen: Doubles  # [y] at the equilibrium
+    action: Doubles  # [u] that holds it there, in the action's own units
+    spreads: Doubles  # of the plant's own variables, which come first in x
+
+
+def linearise(task: Task, size: float = NUDGE) -> Linear:
+    """By least squares over pairs of opposite nudges, which share their random numbers."""
+    if task.equilibrium is None or task.herd:
+        raise InputError("LQR needs a plant of plain functions, and Task(..., equilibrium=state).")
+    variables = state_variables(task, compile_plant(task).signals)
+    if not 1 <= len(variables) <= MOST_VARIABLES:
+        raise InputError(f"LQR needs a state of 1 to {MOST_VARIABLES} floats.")
+    rest, moving = np.array(list(leaves(task.equilibrium)), float), [v.index for v in variables]
+    spreads = np.array([each.spread or 1.0 for each in variables])
+    example = next(rehearse(task, 0, lambda _: None))[0]
+    centre, reach = action_range(task)
+    whole, count = isinstance(task.action.stage(), Choice), len(moving) + len(centre)
+
+    def respond(nudge: Doubles, action: Doubles, seed: int) -> Doubles:
+        numbers = rest.copy()
+        numbers[moving] += spreads * nudge
+        state = _shaped(example, iter(enumerate(numbers.tolist())), set(moving))
+        given = task.as_action(action.astype(int if whole else float).tolist())
+        seen, after, reward = one_step(task, state, given, seed)
+        return np.array([*(np.array(list(leaves(after))) - rest)[moving] / spreads, *seen, reward])
+
+    pairs = PAIRS * (count + 1) * (count + 2) // 2
+    draws = 2 * fractions(derive(0, Purpose.SURVEY), pairs * count).reshape(pairs, count) - 1
+    nudges, pushes = np.split(size * np.concatenate([draws, -draws]), [len(moving)], axis=1)
+    action = centre
+    for _ in range(1 if whole else 3):  # Newton's method, for the action that holds it still
+        tried = np.rint(centre + reach * pushes / size) if whole else action + reach * pushes
+        given = np.column_stack([np.ones(2 * pairs), nudges, (tried - action) / reach])
+        answers = np.array([*map(respond, nudges, tried, np.arange(2 * pairs) % pairs)])
+        fit = np.linalg.lstsq(given, answers)[0]
+        drift, a, b = (part.T for part in np.split(fit[:, : len(moving)], [1, 1 + len(moving)]))
+        change = np.linalg.lstsq(b, -drift[:, 0])[0]
+        action = np.clip(action + reach * change, centre - reach, centre + reach)
+    left = np.abs(drift[:, 0] + b @ change)
+    if left.max() > size:
+        raise InputError(
+            f"The plant cannot rest at its equilibrium {task.equilibrium}: whatever the action, "
+            f"{variables[int(left.argmax())].name!r} moves on."
+        )
+    sensed = slice(len(moving), -1)
+    misfit = (answers - given @ fit)[:, sensed].var(axis=0)
+    after = answers[:, : len(moving)]
+    cost = _curvature(nudges if whole else after, given[:, 1 + len(moving) :], answers[:, -1])
+    return Linear(
+        a, b, fit[1 : 1 + len(moving), sensed].T, cost, misfit, fit[0, sensed], action, spreads
+    )
+
+
+def behind_actuator(model: Linear, task: Task) -> Linear:
+    """With the middle of the task's lag and delay, whose memories join the state."""
+    switches = task.imperfections
+    lag, delay = (
+        switches.strength * sum(ends(each)) / 2 for each in (switches.lag, switches.delay)
+    )
+    if lag and task.dt:
+        kept = math.exp(-task.dt / lag)
+        model = _behind(model, kept, through=1 - kept, stored=1 - kept)
+    for _ in range(min(round(delay), MOST_DELAY // len(model.action))):
+        model = _behind(model, kept=0, through=0, stored=1)
+    return model
+
+
+def _behind(model: Linear, kept: float, through: float, stored: float) -> Linear:
+    """A memory `m' = kept m + stored u`. The plant gets `(1 - through) m + through u`."""
+    count, one = len(model.action), np.eye(len(model.action))
+    below = np.zeros((count, len(model.a)))
+    return model._replace(
+        a=np.block([[model.a, (1 - through) * model.b], [below, kept * one]]),
+        b=np.vstack([through * model.b, stored * one]),
+        c=np.pad(model.c, ((0, 0), (0, count))),
+        cost=np.pad(model.cost, (0, count)),
+    )
+
+
+def _curvature(states: Doubles, actions: Doubles, rewards: Doubles) -> Doubles:
+    """The nearest cost matrix with no negative direction, from a quadratic fit."""
+    terms = np.column_stack([np.ones(len(states)), states, actions])
+    products = (terms[:, :, None] * terms[:, None, :]).reshape(len(terms), -1)
+    fit = np.linalg.lstsq(products, -rewards)[0].reshape(terms.shape[1], -1)
+    own = slice(1, 1 + states.shape[1])
+    values, vectors = np.linalg.eigh(fit[own, own])
+    return (vectors * values.clip(0)) @ vectors.T  # type: ignore[no-any-return]
+
+
+def _shaped(like: State, numbers: Iterator[tuple[int, float]], floats: set[int]) -> Any:
+    if isinstance(like, tuple):
+        items = [_shaped(item, numbers, floats) for item in like]
+        return getattr(like, "_make", tuple)(items)
+    index, number = next(numbers)
+    return number if index in floats else type(like)(number)
+
+
+def action_range(task: Task) -> tuple[Doubles, Doubles]:
+    """Its middle and its half width."""
+    stage = task.action.stage()
+    if isinstance(stage, Choice):
+        half = np.array([(stage.count - 1) / 2])
+        return stage.start + half, half
+    low, high = np.array([(each.low, each.high) for each in stage.actuators]).T
+    return (low + high) / 2, (high - low) / 2
