@@ -118,7 +118,7 @@ def hil(
         checks += needs.judge(result)
     if report:
         keep_board_test(policy, result, checks)
-    page = report_of(policy, plant) if report else None
+    page = report_of(policy, plant, stress=False) if report else None
     facts = {
         **loop_facts(result),
         "checks": [each._asdict() for each in checks],

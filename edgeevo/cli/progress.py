@@ -40,8 +40,9 @@ def watching() -> Iterator[Watcher]:
 def describe(standing: Standing) -> str:
     tally, champion = standing.tally, standing.champion
     assert champion
+    measure = "best" if champion.worst == 1 else f"best, in its worst {champion.worst:.0%},"
     return (
-        f"generation {tally.generations:,}  best {champion.score:.5g}  "
+        f"generation {tally.generations:,}  {measure} {champion.score:.5g}  "
         f"{champion.network.links} links  {tally.steps / 1e6:,.1f}M steps  {tally.seconds:.1f} s"
     )
 

@@ -4,7 +4,9 @@ import math
 from pathlib import Path
 
 from edgeevo.cli.output import Json, show, show_table
-from edgeevo.training.folder import RunFolder, size_file
+from edgeevo.training.checkpoint import load_checkpoint
+from edgeevo.training.folder import CHECKPOINT, RunFolder, size_file
+from edgeevo.training.judge import worst_share
 from edgeevo.training.sizes import Size, smallest
 
 
@@ -40,4 +42,6 @@ def sizes(
     elif choosing:
         print(folder / size_file(chosen))
     else:
-        show_table([("Links", "Hidden", "Score", "Success", "File"), *map(row, front)])
+        worst = worst_share(load_checkpoint(folder / CHECKPOINT).method)
+        heading = "Score" if worst == 1 else f"Mean of the worst {worst:.0%}"
+        show_table([("Links", "Hidden", heading, "Success", "File"), *map(row, front)])

@@ -23,12 +23,14 @@ from edgeevo.sim.task import Task
 from edgeevo.training import loop
 from edgeevo.training.budget import Budget
 from edgeevo.training.checkpoint import load_checkpoint
-from edgeevo.training.folder import CHECKPOINT, unused_folder
+from edgeevo.training.folder import CHECKPOINT, size_file, unused_folder
 from edgeevo.training.hardware import require_portable
 from edgeevo.training.sitting import Run, Watcher, summary_of
+from edgeevo.training.sizes import nearly_as_good
 from edgeevo.workflows.report import Files
 
 ON_THIS_COMPUTER = Hardware()
+OFTEN_ENOUGH = 0.9  # successes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,8 +167,15 @@ def run_rows(run: Run) -> list[tuple[str, str]]:
     effort = f"{run.generations:,} generations, {run.env_steps:,} steps, {run.seconds:.1f} s"
     if run.total_episodes:
         effort += f", {run.total_episodes:,} episodes in all"
-    return [
+    rows = [
         ("Score", str(run.score)),
         ("Network", f"{network.inputs} inputs, {network.hidden} hidden, {network.links} links"),
         ("Training", f"{effort}; stopped by: {run.stopped_by}"),
     ]
+    assert run.folder
+    if run.sizes and (small := nearly_as_good(run.sizes)).links < network.links:
+        file = run.folder / size_file(small)
+        rows.append(("Smaller", f"{small.links} links come within 1% on validation: {file}"))
+    if run.score.success is not None and run.score.success < OFTEN_ENOUGH:
+        rows.append(("Next", f"`edgeevo evaluate {run.folder} --stress` shows what it fails on"))
+    return rows

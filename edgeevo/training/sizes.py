@@ -6,6 +6,7 @@ from typing import NamedTuple
 from edgeevo.core.arrays import Doubles, Seeds
 from edgeevo.core.batch import Networks
 from edgeevo.core.errors import InputError
+from edgeevo.core.limits import require_within
 from edgeevo.core.policy import Policy
 from edgeevo.core.streams import Purpose, derive
 from edgeevo.methods.learner import PLANT_LINKS
@@ -36,6 +37,7 @@ class Size(NamedTuple):
 
 def smallest(sizes: tuple[Size, ...], score: float = -math.inf, success: float = 0.0) -> Size:
     """The first of a run's sizes that is good enough."""
+    require_within("success, a share of the episodes,", success, 0, 1)
     if not sizes:
         raise InputError("This run has no sizes. Only neat and neat-q keep them.")
     if success and sizes[0].success is None:
@@ -44,8 +46,14 @@ def smallest(sizes: tuple[Size, ...], score: float = -math.inf, success: float =
         if size.score >= score and (size.success or 0) >= success:
             return size
     best = sizes[-1]
-    share = "" if best.success is None else f" and succeeds in {best.success:.3g} of episodes"
+    share = "" if best.success is None else f" and succeeds in {best.success:.1%} of episodes"
     raise InputError(f"No size is that good. The best scores {best.score:.6g}{share}.")
+
+
+def nearly_as_good(sizes: tuple[Size, ...]) -> Size:
+    """The smallest that is within a hundredth of the best's score and successes."""
+    best = sizes[-1]
+    return smallest(sizes, best.score - 0.01 * abs(best.score), 0.99 * (best.success or 0))
 
 
 class _SpentError(Exception):
