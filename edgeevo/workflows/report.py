@@ -140,22 +140,18 @@ def _add_training(page: Page, folder: Path) -> None:
 
 def _plant(page: Page, given: Task | None) -> Task | None:
     """None, with a notice, if the policy's own cannot be played. A `given` one has to fit."""
-    policy = page.policy
+    policy, origin = page.policy, page.policy.origin
     if given:
         require_fit(policy, given)
-        if policy.origin.task not in ("", given.source):
-            page.notices.append(
-                f"This policy was trained on {_title(policy.origin.task)}. The replay, the "
-                f"baselines and the stress test are of {page.task or 'another plant'}."
-            )
-        return at_pace_of(policy.origin, given)
     with page.noting("There is no replay, no baseline and no stress test."):
-        task = task_from(policy.origin)
+        task = at_pace_of(origin, given) if given else task_from(origin)
         require_fit(policy, task)
-        if has_changed(task, policy.origin):
-            page.notices.append(
-                f"The plant {page.task} has changed since this policy was made. The replay, the "
-                "baselines and the stress test are of the plant as it is now."
-            )
+        played = "The replay, the baselines and the stress test are of"
+        if origin.task not in ("", task.source):
+            trained_on, other = _title(origin.task), page.task or "another plant"
+            page.notices.append(f"This policy was trained on {trained_on}. {played} {other}.")
+        elif origin.task and has_changed(task, origin):
+            changed = f"The plant {page.task} has changed since this policy was made."
+            page.notices.append(f"{changed} {played} the plant as it is now.")
         return task
     return None

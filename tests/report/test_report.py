@@ -145,6 +145,8 @@ def test_a_plant_that_has_changed_broken_or_gone_is_named_and_the_rest_shown(cap
     origin = Origin(policy.origin.task, "another hash")  # as an edit does, with no compilation
     ee.save_policy(dataclasses.replace(policy, origin=origin), run / "policy.json")
     assert "plant.py has changed" in words(unstressed(run)) and words(page, "replay")
+    assert "plant.py has changed" in words(unstressed(run, task=ee.load_task(plant)))  # as hil does
+    assert "was trained on plant.py" in words(unstressed(run, task=ee.load_task(PLANT)))
 
     for damage, message in (
         (lambda: plant.write_text("1 / 0"), "ZeroDivisionError"),
