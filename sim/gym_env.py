@@ -10,7 +10,8 @@ from gymnasium.envs.registration import EnvSpec
 from edgeevo.core.arrays import Singles
 from edgeevo.core.errors import InputError
 from edgeevo.core.stages import Choice
-from edgeevo.sim.compiled_plant import compile_plant
+from edgeevo.core.tracing import move_on, signals_at
+from edgeevo.sim.path_plan import PathPlan
 from edgeevo.sim.plant import Plant
 from edgeevo.sim.task import Task
 
@@ -18,16 +19,19 @@ from edgeevo.sim.task import Task
 def to_gymnasium(task: Task) -> "TaskEnv":
     """An environment that steps the same compiled plant as training does.
 
-    Observations are clipped to their Signals, as every policy clips them. `info` holds
-    `action_mask` if the task has a mask, and at the end `is_success` if it says what success is.
+    It shows the task's inputs, which by default are its observations, and keeps to its bounds and
+    rate limits, as every policy does. `info` holds `action_mask` if the task has a mask, and at the
+    end `is_success` if it says what success is.
     """
     return TaskEnv(task)
 
 
 class TaskEnv(gymnasium.Env[Singles, Any]):
     def __init__(self, task: Task) -> None:
-        self.task, self._stage, self._plant = task, task.action.stage(), Plant(task)
-        bounds = [(signal.low, signal.high) for signal in compile_plant(task).signals]
+        plan, self.task, self._plant = PathPlan(task), task, Plant(task)
+        self._wiring, self._stage = plan.wiring(), plan.action
+        self._shown = [tap.number for tap in plan.taps]
+        bounds = [(tap.signal.low, tap.signal.high) for tap in plan.taps]
         with np.errstate(over="ignore"):  # past float32 is unbounded
             self._low, self._high = np.array(bounds, np.float32).T
         self.observation_space = spaces.Box(self._low, self._high)
@@ -37,6 +41,8 @@ class TaskEnv(gymnasium.Env[Singles, Any]):
             ranges = [(actuator.low, actuator.high) for actuator in self._stage.actuators]
             self._least, self._most = np.array(ranges, np.float32).T
             self.action_space = spaces.Box(self._least, self._most)
+            changes = [actuator.most_change or np.inf for actuator in self._stage.actuators]
+            self._change = np.array(changes, np.float32)
         self.spec = EnvSpec(
             "edgeevo/Task-v0",
             lambda: TaskEnv(task),  # type: ignore[arg-type]
@@ -52,6 +58,8 @@ class TaskEnv(gymnasium.Env[Singles, Any]):
         self._plant = Plant(self.task)
         start = int(self.np_random.integers(2**63)) if seed is None else seed % 2**64
         self._plant.start(start, tag=0)
+        self._path = np.zeros(self._wiring.state_size, np.float32)
+        self._last = np.array(self.task.action.example(), np.float32)
         return self._show(self._plant.observations[0])
 
     def step(self, action: Any) -> tuple[Singles, float, bool, bool, dict[str, Any]]:
@@ -59,8 +67,10 @@ class TaskEnv(gymnasium.Env[Singles, Any]):
             raise gymnasium.error.ResetNeeded("No episode is running. Call reset first.")
         if not isinstance(self._stage, Choice):
             action = np.clip(action, self._least, self._most)
+            action = self._last = action.clip(self._last - self._change, self._last + self._change)
         elif not self.action_space.contains(action):
             raise InputError(f"The action {action!r} is not in {self.action_space}.")
+        move_on(self._wiring, self._plant.observations[0], action, self._path)
         step = self._plant.step(action)
         seen, info = self._show(step.observations[0])
         ended, terminated = bool(step.ended[0]), bool(step.terminated[0])
@@ -71,4 +81,5 @@ class TaskEnv(gymnasium.Env[Singles, Any]):
     def _show(self, seen: Singles) -> tuple[Singles, dict[str, Any]]:
         mask = self._stage.mask if isinstance(self._stage, Choice) else ()
         info = {"action_mask": (seen[list(mask)] > 0).astype(np.int8)} if mask else {}
-        return np.clip(seen, self._low, self._high), info
+        signals = signals_at(self._wiring, seen[None], self._path[None])[0]
+        return np.clip(signals[self._shown], self._low, self._high), info

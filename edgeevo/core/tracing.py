@@ -17,24 +17,30 @@ def signals_over(wiring: Wiring, observations: ArrayLike, actions: ArrayLike) ->
     `actions[episode, step]` was taken on `observations[episode, step]`, which must be finite.
     """
     seen = np.asarray(observations, np.float32)
-    return _signals(wiring, seen, actions, np.zeros((len(seen), wiring.state_size)))
+    return _signals(wiring, seen, actions, np.zeros((len(seen), wiring.state_size), np.float32))
 
 
 def signals_at(wiring: Wiring, observations: ArrayLike, state: ArrayLike) -> Singles:
     """`[batch, signal]`, for the arguments of `Policy.step`."""
     seen, whole = np.asarray(observations, np.float32)[:, None], np.asarray(state)
-    own = whole[:, whole.shape[1] - wiring.state_size :]
+    own = np.array(whole[:, whole.shape[1] - wiring.state_size :], np.float32, order="C")
     return _signals(wiring, seen, np.zeros((len(seen), wiring.action.size)), own)[:, 0]
 
 
-def _signals(wiring: Wiring, seen: Singles, actions: ArrayLike, state: np.ndarray) -> Singles:
+def move_on(wiring: Wiring, observation: Singles, action: ArrayLike, state: Singles) -> None:
+    """Update one controller's path `state`, when `action` has been taken on `observation`."""
+    _signals(wiring, observation[None, None], action, state[None])
+
+
+def _signals(wiring: Wiring, seen: Singles, actions: ArrayLike, state: Singles) -> Singles:
+    """`state` ends as it is after the last step."""
     if not wiring.derived:
         return seen
     episodes, steps, observations = seen.shape
     signals = np.empty((episodes, steps, observations + len(wiring.derived)), np.float32)
     signals[:, :, :observations] = seen
     taken = np.array(actions, np.float32, order="C").reshape(episodes, steps, wiring.action.size)
-    _follow(flatten(wiring).path, np.array(state, np.float32, order="C"), taken, signals)
+    _follow(flatten(wiring).path, state, taken, signals)
     return signals
 
 
@@ -60,3 +66,6 @@ def _follow(path: Path, state: Singles, actions: Singles, signals: Singles) -> N
                     signals[start + lane, step, index] = rows[index, lane]
             if path.state:
                 carry_rows(path, rows, action, fault)
+        for lane in range(lanes):
+            for index in range(path.state):
+                state[start + lane, index] = rows[path.progress + index, lane]

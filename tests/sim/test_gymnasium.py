@@ -186,3 +186,19 @@ def test_a_task_as_an_environment_plays_the_episodes_that_evaluate_does():
     with pytest.raises(gymnasium.error.ResetNeeded):
         env.step(0)
     assert wiring_for(ee.from_gymnasium(lambda: ee.to_gymnasium(task))).inputs == 4
+
+
+def test_a_task_with_a_signal_path_shows_its_inputs_and_keeps_to_its_rate_limit():
+    task = ee.Task(
+        lambda p, random: 1.0,
+        lambda x, speed, p, random: (x + p.dt * speed, 0.0, False),
+        action=ee.Continuous(-4, 4, rate_limit=2),
+        observations=["x"],
+        inputs=[ee.Rate("x"), ee.History("x", 2), ee.LastAction()],
+        dt=0.5,
+        max_steps=9,
+    )
+    environment = ee.to_gymnasium(task)
+    seen = [environment.reset(seed=0)[0], *(environment.step([u])[0] for u in (4, 4, -4))]
+    expected = [[0, 1, 1, 0], [1, 1.5, 1, 1], [2, 2.5, 1.5, 2], [1, 3, 2.5, 1]]
+    np.testing.assert_array_equal(seen, expected)
