@@ -45,7 +45,7 @@ def linearise(task: Task, size: float = NUDGE) -> Linear:
     variables = state_variables(task, compile_plant(task).signals)
     if not 1 <= len(variables) <= MOST_VARIABLES:
         raise InputError(f"LQR needs a state of 1 to {MOST_VARIABLES} floats.")
-    rest, moving = np.array(list(leaves(task.equilibrium)), float), [v.index for v in variables]
+    rest, moving = np.array(list(leaves(task.equilibrium)), float), [v.place for v in variables]
     spreads = np.array([each.spread or 1.0 for each in variables])
     example = next(rehearse(task, 0, lambda _: None))[0]
     centre, reach = action_range(task)
@@ -66,7 +66,7 @@ def linearise(task: Task, size: float = NUDGE) -> Linear:
     for _ in range(1 if whole else 3):  # Newton's method, for the action that holds it still
         tried = np.rint(centre + reach * pushes / size) if whole else action + reach * pushes
         given = np.column_stack([np.ones(2 * pairs), nudges, (tried - action) / reach])
-        answers = np.array([*map(respond, nudges, tried, np.arange(2 * pairs) % pairs)])
+        answers = np.array([*map(respond, nudges, tried, [*range(pairs)] * 2)])
         fit = np.linalg.lstsq(given, answers)[0]
         drift, a, b = (part.T for part in np.split(fit[:, : len(moving)], [1, 1 + len(moving)]))
         change = np.linalg.lstsq(b, -drift[:, 0])[0]

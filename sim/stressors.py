@@ -41,7 +41,7 @@ def stressors(given: Task, clean: Task) -> Iterator[Stressor]:
     if not clean.herd:
         pushed = given.imperfections.pushes
         variables = state_variables(clean, compile_plant(clean).signals)
-        named = [v for v in variables if {v.name, str(v.index)} & pushed.keys()]
+        named = [v for v in variables if {v.name, str(v.place)} & pushed.keys()]
         named = named or [v for v in variables if v.moves]  # a setpoint is not pushed
         often = clean.with_imperfections(push_every=max(2, min(100, clean.max_steps // 4)))
         yield from _each(often, "pushes", {v.name: (v.unit, v.spread) for v in named}, most=5)

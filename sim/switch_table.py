@@ -16,10 +16,13 @@ from edgeevo.sim.imperfections import MOST_DELAY, SENSOR_SWITCHES, ends
 from edgeevo.sim.plant_template import PARAMETERS
 from edgeevo.sim.spaces import Signal
 from edgeevo.sim.task import Task
-from edgeevo.sim.variables import state_variables
+from edgeevo.sim.variables import Variable, state_variables
 
 if TYPE_CHECKING:
     from edgeevo.sim.compiled_plant import PlantHandle
+
+# Names follow from a plant's code, and finding them takes longer than a point of a sweep does.
+_VARIABLES: dict[object, list[Variable]] = {}
 
 
 def switch_table(task: Task, inner: "PlantHandle", signals: Sequence[Signal]) -> Any:
@@ -115,8 +118,11 @@ def _set_pushes(table: Any, task: Task, signals: Sequence[Signal]) -> None:
         return
     if task.herd:
         raise InputError("A Gymnasium environment keeps its state to itself, so none can push it.")
-    variables = state_variables(task, signals)
-    places = {key: each.index for each in variables for key in (str(each.index), each.name)}
+    plant = task.reset, task.step, task.observe, tuple(signals)
+    if plant not in _VARIABLES:
+        _VARIABLES[plant] = state_variables(task, signals)
+    variables = _VARIABLES[plant]
+    places = {key: each.place for each in variables for key in (str(each.place), each.name)}
     for name in switches.pushes.keys() - places.keys():
         raise InputError(
             f"pushes names {name!r}, which is no float of the state. These are: "

@@ -19,7 +19,7 @@ EPISODES, STEPS = 8, 60
 
 
 class Variable(NamedTuple):
-    index: int  # among the state's numbers
+    place: int  # among the state's numbers
     name: str  # its field's, or that of an observation that shows it as it is, or "state[2]"
     unit: str
     spread: float  # its deviation under random actions

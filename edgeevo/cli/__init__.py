@@ -3,6 +3,7 @@
 A command's module is imported when it runs, so that `--help` does not wait for numba.
 """
 
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -56,4 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1 if isinstance(error, CheckError) else 2
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # as under `| head`; Python would flush to it again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     return 0
