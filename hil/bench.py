@@ -13,9 +13,9 @@ from edgeevo.hil.referee import Round
 from edgeevo.hil.timing import Trip
 from edgeevo.sim.exploration import exploration_draw, explore
 from edgeevo.sim.lesson import Rule
+from edgeevo.sim.logbook import Log
 from edgeevo.sim.plant import Plant, Step
 from edgeevo.sim.plant_template import TERMINATED, TRUNCATED
-from edgeevo.sim.practice import Log
 
 
 class Bench:

@@ -18,7 +18,7 @@ from edgeevo.firmware_export.fixed import Controller
 from edgeevo.hil.link import SilenceError
 from edgeevo.hil.timing import Timing
 from edgeevo.sim.evaluator import Episodes
-from edgeevo.sim.practice import Log, new_log, transitions_in
+from edgeevo.sim.logbook import Log
 from edgeevo.sim.task import Task
 
 
@@ -82,7 +82,7 @@ class Job:
         """From the arguments of `Evaluator.play`."""
         job = cls(task, lambda player: Policy(wiring, networks.network(player)), players, seeds)
         job.exploration = exploration * isinstance(wiring.action, Choice)
-        job.log = new_log(wiring, len(seeds), task.max_steps) if record else None
+        job.log = Log(wiring, len(seeds), task.max_steps) if record else None
         return job
 
     def next_player(self) -> int | None:
@@ -110,7 +110,7 @@ class Job:
         kept = Episodes(played.returns[done], played.steps[done], played.succeeded[done])
         if self.log is None:
             return kept
-        every = transitions_in(self.log, played.steps)
+        every = self.log.transitions(played.steps)
         return kept._replace(transitions=every.rows(done.repeat(played.steps + 1)))
 
     @contextlib.contextmanager

@@ -18,8 +18,9 @@ from edgeevo.sim.compiled_plant import compile_plant
 from edgeevo.sim.evaluator import Episodes, Transitions
 from edgeevo.sim.faults import explaining
 from edgeevo.sim.lesson import Learned, Lesson, Rule
+from edgeevo.sim.logbook import Log
 from edgeevo.sim.lookup import practise_lookups
-from edgeevo.sim.practice import Practice, new_log, practise_blocks, transitions_in
+from edgeevo.sim.practice import Practice, practise_blocks
 from edgeevo.sim.rollout import STOP, Schedule, play_blocks, widest_first
 from edgeevo.sim.study import Study, study_blocks
 from edgeevo.sim.task import Task
@@ -95,7 +96,7 @@ class Lanes:
             _signals(),
             Episodes.blank(count),
             _room_for(networks, players, wanted),
-            new_log(wiring, count if record else 0, task.max_steps),
+            Log(wiring, count if record else 0, task.max_steps),
         )
         kernel = partial(practise_blocks, job)
         if lesson.rule.lookup:
@@ -104,7 +105,7 @@ class Lanes:
             kernel = partial(practise_lookups, job, unlinked)
         with explaining(task, wiring, networks, players, lesson.seeds, job.played):
             self._run(kernel, job.signals, -(-courses // size), work)
-        transitions = transitions_in(job.log, job.played.steps) if record else None
+        transitions = job.log.transitions(job.played.steps) if record else None
         return job.played._replace(transitions=transitions), job.learned
 
     def study(

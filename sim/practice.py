@@ -22,14 +22,11 @@ from edgeevo.sim.evaluator import Episodes
 from edgeevo.sim.exploration import exploration_draw, explore
 from edgeevo.sim.holdings import Folding, copy_in, copy_out, fold, follow
 from edgeevo.sim.lesson import Learned, Lesson
-from edgeevo.sim.logbook import Log as Log
-from edgeevo.sim.logbook import Page, enlarged, is_full, note_observation, note_outcomes
+from edgeevo.sim.logbook import Log, Page, enlarged, is_full, note_observation, note_outcomes
 from edgeevo.sim.plant_template import AGE, RUNNING, SEED, STATUS, TERMINATED
 from edgeevo.sim.rollout import STOP, move_lane, new_words, record, take_number
 from edgeevo.sim.rollout import begin as begin_episode
 from edgeevo.sim.td import DECAY, EXPLORATION, NEXT_ACTION, ONWARD, RATE, REWARD, Pupils
-
-new_log, transitions_in = Log, Log.transitions
 
 
 class Practice(NamedTuple):

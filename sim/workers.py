@@ -40,7 +40,7 @@ class Workers(Lanes):
 
     def __init__(self, threads: int | None = None, executor: Executor | None = None) -> None:
         super().__init__(threads)
-        self._crew = Crew(self.threads, executor)
+        self.executor, self._crew = executor, Crew(self.threads, executor)
 
     def __exit__(self, *_: object) -> None:
         self._crew.dismiss()

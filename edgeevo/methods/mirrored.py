@@ -102,7 +102,7 @@ def _leads_in_return(fitness: Doubles) -> Doubles:
     """As in Augmented Random Search (Mania et al. 2018), but scaled to the size of ranks' leads."""
     leads = fitness[::2] - fitness[1::2]
     typical = np.sqrt(np.mean(leads**2)) or 1.0
-    return leads * (RANK_LEAD / typical / len(fitness))  # type: ignore[no-any-return]
+    return leads * (RANK_LEAD / typical / len(fitness))
 
 
 def centred_ranks(values: Doubles) -> Doubles:

@@ -20,7 +20,8 @@ from edgeevo.methods.lifetimes import Lifetimes
 from edgeevo.methods.neat.breeding import Activation
 from edgeevo.methods.neat.learner import Neat, NeatLearner
 from edgeevo.methods.online.settings import Selection
-from edgeevo.methods.values import LEARNING_EFFORT, Learning, choosing_by, input_energy, scale_of
+from edgeevo.methods.starting import scale_to_learn_on
+from edgeevo.methods.values import LEARNING_EFFORT, Learning, choosing_by, input_energy
 from edgeevo.sim.evaluator import Evaluator, Transitions
 from edgeevo.sim.plant_template import RUNNING
 from edgeevo.sim.survey import wiring_for
@@ -76,7 +77,7 @@ class NeatQLearner(NeatLearner):
         self._scale = settings.scale_for(task)
         if start := settings.start_for(task, wiring):
             wiring = start.wiring
-            self._scale = scale_of(start, settings.from_, self._scale)
+            self._scale = scale_to_learn_on(start, settings.from_, self._scale)
         wiring = wiring or choosing_by(wiring_for(task), self._scale)
         if settings.rate is None:
             rate = RATE / input_energy(task, wiring, settings.discount)

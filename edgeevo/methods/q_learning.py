@@ -14,9 +14,10 @@ from edgeevo.core.stages import Wiring
 from edgeevo.core.streams import Purpose, derive, seeds
 from edgeevo.methods.dense import Activation, Dense, checked_layers
 from edgeevo.methods.learner import Arrays, Generation
+from edgeevo.methods.starting import scale_to_learn_on
 from edgeevo.methods.stepwise import on_this_host
 from edgeevo.methods.tiles import tiled
-from edgeevo.methods.values import Learning, choosing_by, input_energy, scale_of
+from edgeevo.methods.values import Learning, choosing_by, input_energy
 from edgeevo.sim.evaluator import Evaluator
 from edgeevo.sim.lesson import Lesson, has_diverged
 from edgeevo.sim.path_plan import PathPlan
@@ -110,7 +111,7 @@ class ValueLearner:
     def _read_start(self, path: str) -> Wiring:
         start = load_policy(path)
         require_fit(start, self.task)
-        self._start, self._scale = start.networks, scale_of(start, path, self._scale)
+        self._start, self._scale = start.networks, scale_to_learn_on(start, path, self._scale)
         return start.wiring
 
     def restart(self) -> None:

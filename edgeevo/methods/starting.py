@@ -68,7 +68,7 @@ class Starting:
 
 def scale_to_learn_on(start: Policy, name: str | None, scale: float) -> float:
     """`scale`, with the sign that makes the start's choice the action of highest value."""
-    if start.state_size or {*start.network.activations} - {*DIFFERENTIABLE}:
+    if len(start.network.remembered) or {*start.network.activations} - {*DIFFERENTIABLE}:
         raise InputError(
             f"{name} has memory, or other activations than {', '.join(DIFFERENTIABLE)}, "
             "so it cannot learn by backpropagation. es and cma can improve it."

@@ -14,7 +14,7 @@ def on_this_host(evaluator: Evaluator, name: str) -> Tutor:
         raise InputError(
             f"{name} learns between one step and the next, so it cannot train on a board or a rig."
         )
-    if isinstance(evaluator, Workers) and evaluator._crew._executor:
+    if isinstance(evaluator, Workers) and evaluator.executor:
         warnings.warn(
             f"{name} learns from one stream of steps, so it trains in this process and the workers "
             "only judge its policies. To use them fully, spread whole seeds with compare.",

@@ -11,10 +11,8 @@ from msgspec.structs import replace
 from edgeevo.core.arrays import Ints, Singles
 from edgeevo.core.errors import InputError, suggest
 from edgeevo.core.limits import LARGEST, require_within
-from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Choice, Scaled, Wiring
 from edgeevo.core.vectors import LANES
-from edgeevo.methods.starting import scale_to_learn_on
 from edgeevo.sim.lesson import Rule
 from edgeevo.sim.spaces import Discrete
 from edgeevo.sim.survey import SURVEY_STEPS, surveyed, wander
@@ -74,12 +72,6 @@ class Learning:
         """What is left of the step size after so many episodes."""
         left = 1 - episode / self.anneal if self.anneal else np.ones(len(episode))
         return left.clip(0).astype(np.float32)
-
-
-def scale_of(start: Policy, name: str | None, scale: float) -> float:
-    """For a policy that goes on learning. Its signal path has memory, but no gradient to pass."""
-    stateless = Policy(start.wiring.over_signals(start.wiring.action), start.network)
-    return scale_to_learn_on(stateless, name, scale)
 
 
 def choosing_by(wiring: Wiring, scale: float) -> Wiring:
