@@ -73,7 +73,8 @@ class Link:
     def __init__(
         self, port: str, baud: int = BAUD, timeout: float = TIMEOUT, lines: Lines = ASSERTED
     ) -> None:
-        self.retries = 0
+        self.retries = 0  # requests sent again, but for greetings
+        self.greetings = 0  # a board that boots is deaf to the first few
         self._baud, self.timeout, self._lines = baud, timeout, lines
         self._sequence = 0
         self._slowest, self._patience = 0.0, _FIRST_PATIENCE
@@ -165,6 +166,7 @@ class Link:
         began, retries = time.monotonic(), self.retries
         while True:
             self._serial.write(encoded)
+            self.greetings += greeting
             patience = max(self._patience, _FIRST_PATIENCE * greeting)
             if reply := self._await_reply(request, expected, on_the_wire + patience):
                 break
@@ -173,8 +175,8 @@ class Link:
                     f"No answer on {self.port} for {self.timeout:g} s at {self._baud} baud. Check "
                     "that this is the board's port, and that the board runs edgeevo's firmware."
                 )
-            self.retries += 1
             if not greeting:  # which waits for a board to boot, not to compute
+                self.retries += 1
                 self._patience = min(2 * patience, _MOST_PATIENCE)
         if retries == self.retries and not greeting:
             self._slowest = max(time.monotonic() - began, 0.9 * self._slowest)

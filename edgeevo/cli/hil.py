@@ -19,6 +19,7 @@ from edgeevo.cli.firmware import (
     PolicyFile,
     file_rows,
     footprint_rows,
+    step_time,
 )
 from edgeevo.cli.output import Json, show
 from edgeevo.cli.report import Wanted, report_of, report_rows
@@ -213,11 +214,24 @@ def loop_rows(result: LoopResult) -> list[tuple[str, str]]:
     return rows
 
 
+def _budget_rows(result: LoopResult) -> list[tuple[str, str]]:
+    """A virtual board gives two times for a step. This says which to plan for."""
+    cost = result.footprint
+    if not result.compute or not step_time(cost):
+        return []
+    if not cost.microseconds:
+        return [("Budget", f"{step_time(cost)} a step; Compute is the emulator's time, no chip's")]
+    longer = max(cost.microseconds, result.compute.worst)
+    why = "Instructions times the policy alone, and Compute adds interrupts and the agent"
+    return [("Budget", f"{longer:,.0f} us a step, the longer of the two: {why}")]
+
+
 def _time_rows(result: LoopResult) -> list[tuple[str, str]]:
     clock = "" if result.port else ", emulated"
     compute = f"{result.compute} a step{clock}" if result.compute else "the board has no clock"
     rows = [
         ("Compute", compute),
+        *_budget_rows(result),
         ("Link", f"{result.link} a round trip; {result.retries:,} retries"),
         ("Jitter", str(result.jitter)),
     ]

@@ -114,7 +114,7 @@ def test_an_echo_is_no_answer():
 def test_a_board_that_is_deaf_at_first_is_greeted_until_it_answers(cable, policy):
     with cable(to_board=at_turns({0: lose, 1: lose})) as port, connect(port) as board:
         assert board.identity.policy_hash == policy.digest
-        assert board.agent.link.retries >= 2
+        assert board.agent.link.greetings >= 3 and board.agent.link.retries == 0
 
 
 def test_debug_prints_and_replies_in_single_bytes_change_nothing(cable, policy, wrong_steps):

@@ -58,7 +58,7 @@ def test_opening_the_port_resets_the_board_into_its_deaf_bootloader(uno, policy)
         for _ in range(2):
             with contextlib.closing(Link(board.port)) as link:
                 assert Agent(link).identity.policy_hash == policy.digest
-                assert link.retries >= 1
+                assert link.greetings >= 2 and link.retries == 0
         with serial.Serial(board.port, timeout=0.2) as port:
             replies = []
             for _ in range(50):
