@@ -30,7 +30,9 @@ from .sim.gym_env import to_gymnasium as to_gymnasium
 from .sim.gym_task import from_gymnasium as from_gymnasium
 from .sim.imperfections import Imperfections as Imperfections
 from .sim.inputs import Cos as Cos
+from .sim.inputs import Difference as Difference
 from .sim.inputs import History as History
+from .sim.inputs import Integral as Integral
 from .sim.inputs import LastAction as LastAction
 from .sim.inputs import LowPass as LowPass
 from .sim.inputs import Rate as Rate

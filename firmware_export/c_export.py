@@ -14,7 +14,7 @@ from edgeevo.firmware_export.c_statements import Constant, Statements, constant
 from edgeevo.firmware_export.c_tables import Tables, loop_source, pack
 from edgeevo.firmware_export.c_text import functions, render, require_name
 from edgeevo.firmware_export.fixed import CELL, Controller, FixedPolicy, FixedScaled, fault_sizes
-from edgeevo.firmware_export.fixed_path import SINE, SINE_SHIFT
+from edgeevo.firmware_export.fixed_path import SINE, SINE_SHIFT, FixedClipped
 
 Goal: TypeAlias = Literal["speed", "size"]
 Form: TypeAlias = Literal["straight-line", "arrays"]
@@ -147,11 +147,15 @@ def _signals_read(wiring: Wiring, tables: Tables) -> set[int]:
 
 def _ranges(policy: FixedPolicy, tables: Tables) -> dict[int, tuple[float, float]]:
     """Where each signal saturates, in its own units."""
-    ranges = {}
+    ranges, watched = {}, policy.wiring.watched
     for feature in (policy.features[number] for number in tables.inputs):
         assert isinstance(feature, FixedScaled)
         unit = 2.0 ** -policy.signal_bits[feature.observation]
         ranges[feature.observation] = feature.low * unit, feature.high * unit
+    for each in policy.path.derived:
+        if isinstance(each, FixedClipped) and each.source not in watched:
+            unit = 2.0 ** -policy.signal_bits[each.source]
+            ranges.setdefault(each.source, (each.low * unit, each.high * unit))
     return ranges
 
 

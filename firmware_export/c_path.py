@@ -3,17 +3,31 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from edgeevo.core.derived import Acted, Change, Clipped, Delayed, Derived, Smoothed, Wave
+from edgeevo.core.derived import (
+    Acted,
+    Change,
+    Clipped,
+    Delayed,
+    Derived,
+    Smoothed,
+    Subtracted,
+    Summed,
+    Wave,
+    sources,
+)
 from edgeevo.core.stages import Commands, Wiring
 from edgeevo.firmware_export.c_text import literal
 from edgeevo.firmware_export.fixed import Controller, FixedPolicy
 from edgeevo.firmware_export.fixed_path import (
     FixedActed,
+    FixedApart,
     FixedChange,
     FixedClipped,
     FixedDelayed,
     FixedDerived,
     FixedSmoothed,
+    FixedSubtracted,
+    FixedSummed,
     FixedWave,
     Turn,
 )
@@ -43,10 +57,7 @@ class PathCode:
         self.safe = [*map(str, fixed.safe)] if fixed else [*map(literal, wiring.action.safe_action)]
         self.steps = []
 
-        self.read = {
-            *read,
-            *(each.source for each in wiring.derived if not isinstance(each, Acted)),
-        }
+        self.read = {*read, *(source for each in wiring.derived for source in sources(each))}
         for index, place in enumerate(wiring.state_places):
             each, signal = wiring.derived[index], len(wiring.observations) + index
             kept = f"state->path.kept[{place - 1 - wiring.action.size}]"
@@ -74,15 +85,22 @@ class PathCode:
                 return self._call("clamp", x, *numbers), ""
             case Wave():
                 return self._call("wave", x, *numbers), ""
-            case Change(turn=turn):
-                change = f"{x} - {kept}"
-                change = self._call("shortest", change, *numbers[1:]) if turn else change
+            case Change():
+                change = self._less(x, kept, derived)
                 return self._call("rate", "progress", change, numbers[0]), f"{kept} = {x}"
-            case Smoothed():
-                value = self._call("low_pass", "progress", kept, x, *numbers)
+            case Subtracted(minus=minus):
+                difference = self._less(x, signal_name(self._wiring, minus), derived)
+                return self._call("within", difference, numbers[0]), ""
+            case Smoothed() | Summed():
+                formula = "low_pass" if isinstance(derived, Smoothed) else "integral"
+                value = self._call(formula, "progress", kept, x, *numbers)
                 return value, f"{kept} = signal{signal}"
             case Delayed(steps=steps):
                 return self._call("delay", "progress", f"&{kept}", steps, x), ""
+
+    def _less(self, a: str, b: str, derived: Change | Subtracted) -> str:
+        plain, turn = f"{a} - {b}", map(literal, derived.numbers[1:])
+        return self._call("shortest", plain, *turn) if derived.turn else plain
 
     def _integer(self, derived: FixedDerived, kept: str, keeps: int) -> str:
         if isinstance(derived, FixedActed):
@@ -96,13 +114,27 @@ class PathCode:
             case FixedChange(_, turn, shift, fraction):
                 now = self._phase(x, turn) if turn else f"(uint32_t){x}"
                 change = self._call("change", "progress", f"&{kept}", now)
-                return self._call("part", self._call("rescale", change, shift), f"{fraction}u")
+                return self._times(change, shift, fraction)
+            case FixedSubtracted(_, minus, drops, limit):
+                sides = zip((x, signal_name(self._wiring, minus)), drops, strict=True)
+                a, b = (f"{side} >> {drop}" if drop else side for side, drop in sides)
+                return self._call("difference", a, b, limit)
+            case FixedApart(_, minus, turns, shift, fraction, limit):
+                a, b = map(self._phase, (x, signal_name(self._wiring, minus)), turns)
+                apart = self._times(f"(int32_t)({a} - ({b}))", shift, fraction)
+                return self._call("clamp", apart, -limit, limit)
+            case FixedSummed(_, shift, fraction, limit):
+                gained = self._times(x, shift, fraction)
+                return self._call("integral", "progress", f"&{kept}", gained, limit)
             case FixedSmoothed(_, shift, fraction, drop):
                 self.called["part"] = None
                 x = self._call("rescale", x, shift)
                 return self._call("low_pass", "progress", f"&{kept}", x, f"{fraction}u", drop)
             case FixedDelayed():
                 return self._call("delay", "progress", f"&{kept}", keeps, x)
+
+    def _times(self, x: str, shift: int, fraction: int) -> str:
+        return self._call("part", self._call("rescale", x, shift), f"{fraction}u")
 
     def _phase(self, x: str, turn: Turn) -> str:
         whole = f"(uint32_t){x} * {turn.whole}u"

@@ -13,7 +13,17 @@ from edgeevo.firmware_export.sources import Lookup, Source, Term, terms
 
 _FOLDER = Path(__file__).parent / "tables"
 _INCLUDE = '#include "ee_tables.h"\n'
-_PATH_FORMULAS = "clamp", "wave", "shortest", "rate", "recall", "low_pass", "slew"
+_PATH_FORMULAS = (
+    "clamp",
+    "wave",
+    "shortest",
+    "rate",
+    "recall",
+    "low_pass",
+    "within",
+    "integral",
+    "slew",
+)
 
 
 class Tables(NamedTuple):

@@ -1,7 +1,7 @@
 """The signal path in 32-bit integers: what it consists of, and the host's version.
 
 Nothing here is narrowed to 16 bits, where counts would overflow, rates cancel and filters stall.
-Differences are taken modulo 2^32, so a counter may roll over. An angle becomes a *phase*, which
+Changes are taken modulo 2^32, so a counter may roll over. An angle becomes a *phase*, which
 goes round once in 2^32: then the short way round is a plain difference, and nothing is divided.
 `templates/path.c.jinja` has the same arithmetic in C.
 """
@@ -32,6 +32,11 @@ def _part(x: Ints, fraction: int) -> Ints:
 def _rescaled(x: Ints, shift: int) -> Ints:
     """`x * 2 ** shift`, saturated at WIDEST."""
     return (x << shift if shift > 0 else x >> -shift).clip(-WIDEST, WIDEST)
+
+
+def _times(x: Ints, shift: int, fraction: int) -> Ints:
+    """`x * 2 ** shift * fraction / 2 ** 16`. It saturates no sooner than at half of WIDEST."""
+    return _part(_rescaled(x, shift), fraction)
 
 
 class Turn(NamedTuple):
@@ -78,7 +83,7 @@ class FixedChange(NamedTuple):
     def follow(self, x: Ints, kept: Indices, progress: Indices) -> Ints:
         now = self.turn.phase(x) if self.turn else x
         change, kept[:, 0] = _wrapped(now - kept[:, 0]), now
-        return np.where(progress < RUNNING, 0, _part(_rescaled(change, self.shift), self.fraction))
+        return np.where(progress < RUNNING, 0, _times(change, self.shift, self.fraction))
 
 
 class FixedSmoothed(NamedTuple):
@@ -110,8 +115,60 @@ class FixedActed(NamedTuple):
     shift: int
 
 
+class FixedSummed(NamedTuple):
+    """Its gain is `2 ** shift * fraction / 2 ** 16`."""
+
+    source: int
+    shift: int
+    fraction: int
+    limit: int
+
+    def follow(self, x: Ints, kept: Indices, progress: Indices) -> Ints:
+        total = np.where(progress < INTERRUPTED, 0, kept[:, 0]) + _times(
+            x, self.shift, self.fraction
+        )
+        summed: Ints = total.clip(-self.limit, self.limit)
+        kept[:, 0] = summed
+        return summed
+
+
+class FixedSubtracted(NamedTuple):
+    """Each side `drops` so many bits, to come to the scale of the result."""
+
+    source: int
+    minus: int
+    drops: tuple[int, int]
+    limit: int
+
+    def between(self, a: Ints, b: Ints) -> Ints:
+        return ((a >> self.drops[0]) - (b >> self.drops[1])).clip(-self.limit, self.limit)
+
+
+class FixedApart(NamedTuple):
+    """A difference of angles. `shift` and `fraction` take it from a phase back to their unit."""
+
+    source: int
+    minus: int
+    turns: tuple[Turn, Turn]
+    shift: int
+    fraction: int
+    limit: int
+
+    def between(self, a: Ints, b: Ints) -> Ints:
+        apart = _wrapped(self.turns[0].phase(a) - self.turns[1].phase(b))
+        return _times(apart, self.shift, self.fraction).clip(-self.limit, self.limit)
+
+
 FixedDerived: TypeAlias = (
-    FixedClipped | FixedWave | FixedChange | FixedSmoothed | FixedDelayed | FixedActed
+    FixedClipped
+    | FixedWave
+    | FixedChange
+    | FixedSmoothed
+    | FixedDelayed
+    | FixedActed
+    | FixedSummed
+    | FixedSubtracted
+    | FixedApart
 )
 
 
@@ -130,6 +187,8 @@ class FixedPath(NamedTuple):
         for each, first, end in zip(self.derived, places, [*places[1:], None], strict=False):
             if isinstance(each, FixedActed):
                 columns.append(_rescaled(self._last(state)[:, each.number], each.shift))
+            elif isinstance(each, FixedSubtracted | FixedApart):
+                columns.append(each.between(columns[each.source], columns[each.minus]))
             else:
                 columns.append(each.follow(columns[each.source], state[:, first:end], progress))
         return np.column_stack(columns) if self.derived else observations

@@ -6,7 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.core.arrays import Doubles, Singles
-from edgeevo.core.derived import Acted, Change, Clipped, Delayed, Derived, Smoothed, Wave
+from edgeevo.core.derived import (
+    Acted,
+    Change,
+    Clipped,
+    Delayed,
+    Derived,
+    Smoothed,
+    Subtracted,
+    Summed,
+    Wave,
+    sources,
+)
 from edgeevo.core.errors import InputError
 from edgeevo.core.stages import Choice, Wiring
 from edgeevo.firmware_export.fixed import FixedActuator, to_fixed
@@ -14,12 +25,15 @@ from edgeevo.firmware_export.fixed_path import (
     WAVE_BITS,
     WIDEST,
     FixedActed,
+    FixedApart,
     FixedChange,
     FixedClipped,
     FixedDelayed,
     FixedDerived,
     FixedPath,
     FixedSmoothed,
+    FixedSubtracted,
+    FixedSummed,
     FixedWave,
     Turn,
 )
@@ -33,6 +47,8 @@ _FINEST = 2**13  # counts in an input's reach, an axis's cell or a command's spa
 _MOST_BITS = 96
 _PATH_HEADROOM = 16  # on top of HEADROOM: a raw rate has spikes that its filter must get whole
 _LEAST_TRAVEL = 16  # whole numbers that span less may be a setting, which need not stay whole
+
+_SUM_ROOM = 4  # in limits: one step may take a sum from one to the other, and saturates at half
 
 
 class Need(NamedTuple):
@@ -65,7 +81,7 @@ def signal_bits(wiring: Wiring, needs: list[Need], recorded: Singles) -> tuple[i
         widest[signal] = max(widest[signal], abs(low), abs(high))
     largest = HEADROOM * np.abs(recorded).max(axis=0).astype(np.float64)
     counts = (recorded % 1 == 0).all(axis=0) & (np.ptp(recorded, axis=0) >= _LEAST_TRAVEL)
-    travels = _pass_back(wiring, finest, widest, counts)
+    travels = _pass_back(wiring, finest, widest, largest, counts)
 
     bits = []
     for signal in range(observations):
@@ -81,15 +97,25 @@ def signal_bits(wiring: Wiring, needs: list[Need], recorded: Singles) -> tuple[i
             bits.append(bits[each.source])
         elif isinstance(each, Wave):
             bits.append(WAVE_BITS)
+        elif isinstance(each, Subtracted) and each.turn:
+            bits.append(_most_for(max(each.turn, sizes[signal])))
+        elif isinstance(each, Subtracted):
+            bits.append(min(bits[each.source], bits[each.minus], _most_for(sizes[signal])))
+        elif isinstance(each, Summed):
+            # Room for a limit far past any recording would cost the bits that small errors need.
+            held = min(each.limit, _PATH_HEADROOM * sizes[signal] or each.limit)
+            bits.append(_most_for(max(_SUM_ROOM * held, widest[signal])))
         else:
             size = max(sizes[signal], sizes[each.source] if isinstance(each, Smoothed) else 0)
             bits.append(_most_for(_PATH_HEADROOM * (size or 1)))
     return tuple(bits)
 
 
-def _pass_back(wiring: Wiring, finest: Doubles, widest: Doubles, counts: np.ndarray) -> set[int]:
-    """Give each source its readers' needs. Returns those read as an angle or for their rate."""
-    travels = set()
+def _pass_back(
+    wiring: Wiring, finest: Doubles, widest: Doubles, largest: Doubles, counts: np.ndarray
+) -> set[int]:
+    """Give sources their readers' needs. Returns the angles, and those in a rate or difference."""
+    travels: set[int] = set()
     for signal, each in reversed(list(enumerate(wiring.derived, len(wiring.observations)))):
         if isinstance(each, Acted):
             continue
@@ -99,6 +125,13 @@ def _pass_back(wiring: Wiring, finest: Doubles, widest: Doubles, counts: np.ndar
             distance = each.turn / 16 if isinstance(each, Wave) else distance / each.gain
             if counts[source]:  # exact with no fraction at all
                 distance = max(distance, _FINEST)
+        elif isinstance(each, Subtracted):
+            # Whole numbers get a fraction too: a setpoint that was always whole need not stay so.
+            travels.update(sources(each))
+            finest[each.minus] = min(finest[each.minus], distance)
+        elif isinstance(each, Summed):
+            # What is rounded off adds up, so the source is as fine as if it were an input.
+            distance = min(distance / each.gain, largest[source] / HEADROOM or np.inf)
         else:
             widest[source] = max(widest[source], widest[signal])
             if signal in travels:
@@ -115,7 +148,9 @@ def fixed_path(
     own, stage = bits[len(wiring.observations) :], wiring.action
     action_bits = [each.bits for each in actuators] or [0]
     derived = tuple(
-        _fixed(each, its, action_bits[each.index] if isinstance(each, Acted) else bits[each.source])
+        FixedActed(each.index, _shift(its - action_bits[each.index]))
+        if isinstance(each, Acted)
+        else _fixed(each, its, bits)
         for each, its in zip(wiring.derived, own, strict=True)
     )
     if isinstance(stage, Choice):
@@ -131,7 +166,9 @@ def fixed_path(
     return FixedPath(derived, own, tuple(safe), tuple(most))
 
 
-def _fixed(derived: Derived, bits: int, source_bits: int) -> FixedDerived:
+def _fixed(derived: Derived, bits: int, all_bits: tuple[int, ...]) -> FixedDerived:
+    assert not isinstance(derived, Acted)
+    source_bits = all_bits[derived.source]
     match derived:
         case Clipped(source, low, high):
             return FixedClipped(source, *to_fixed([low, high], bits).tolist())
@@ -148,8 +185,20 @@ def _fixed(derived: Derived, bits: int, source_bits: int) -> FixedDerived:
             return FixedSmoothed(source, _shift(bits - source_bits), fraction, -exponent)
         case Delayed(source):
             return FixedDelayed(source)
-        case Acted(index):
-            return FixedActed(index, _shift(bits - source_bits))
+        case Subtracted(source, minus, limit, turn) if turn:
+            turns = _turn(turn, source_bits), _turn(turn, all_bits[minus])
+            fraction, shift = _split(math.ldexp(turn, bits - 32))
+            return FixedApart(source, minus, turns, _shift(shift), fraction, _limit(limit, bits))
+        case Subtracted(source, minus, limit):
+            drops = -_shift(bits - source_bits), -_shift(bits - all_bits[minus])
+            return FixedSubtracted(source, minus, drops, _limit(limit, bits))
+        case Summed(source, gain, limit):
+            fraction, shift = _split(math.ldexp(gain, bits - source_bits))
+            return FixedSummed(source, _shift(shift), fraction, _limit(limit, bits))
+
+
+def _limit(limit: float, bits: int) -> int:
+    return min(round(math.ldexp(limit, bits)), WIDEST)
 
 
 def _turn(turn: float, bits: int) -> Turn:

@@ -2,7 +2,17 @@
 
 import numpy as np
 
-from edgeevo.core.derived import Acted, Change, Clipped, Delayed, Derived, Smoothed, Wave
+from edgeevo.core.derived import (
+    Acted,
+    Change,
+    Clipped,
+    Delayed,
+    Derived,
+    Smoothed,
+    Subtracted,
+    Summed,
+    Wave,
+)
 from edgeevo.core.filters import INTERRUPTED, RUNNING
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Commands
@@ -48,15 +58,17 @@ class OnnxPath:
                 return graph.call("clamp", x, *map(graph.floats, numbers))
             case Wave():
                 return graph.call("wave", x, *map(graph.floats, numbers))
-            case Change(_, gain, turn):
+            case Change(_, gain):
                 self._kept.append(x)
-                change = graph.add("Sub", x, self._state(place, 1))
-                if turn:
-                    change = graph.call("shortest", change, *map(graph.floats, numbers[1:]))
+                change = self._less(x, self._state(place, 1), derived)
                 return graph.call("rate", progress, change, graph.floats(gain))
-            case Smoothed(_, share):
-                before = self._state(place, 1)
-                self._kept.append(graph.call("low_pass", progress, before, x, graph.floats(share)))
+            case Subtracted(_, minus, limit):
+                difference = self._less(x, self._signal(minus), derived)
+                return graph.call("within", difference, graph.floats(limit))
+            case Smoothed() | Summed():
+                formula = "low_pass" if isinstance(derived, Smoothed) else "integral"
+                arguments = progress, self._state(place, 1), x, *map(graph.floats, numbers)
+                self._kept.append(graph.call(formula, *arguments))
                 return self._kept[-1]
             case Delayed(_, steps):
                 line = graph.call("recall", progress, self._state(place, steps), x)
@@ -64,6 +76,10 @@ class OnnxPath:
                 if steps > 1:
                     self._kept.append(graph.columns(line, list(range(steps - 1)), steps))
                 return graph.columns(line, [steps - 1], steps)
+
+    def _less(self, a: Tensor, b: Tensor, derived: Change | Subtracted) -> Tensor:
+        plain, turn = self._graph.add("Sub", a, b), map(self._graph.floats, derived.numbers[1:])
+        return self._graph.call("shortest", plain, *turn) if derived.turn else plain
 
     def _signal(self, index: int) -> Tensor:
         count = len(self._policy.wiring.observations)

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from edgeevo.core.arrays import Bools, Doubles, Singles
-from edgeevo.core.derived import Acted, Change, Wave
+from edgeevo.core.derived import Acted, Change, Clipped, Subtracted, Wave, sources
 from edgeevo.core.errors import CheckError
 from edgeevo.core.limits import LARGEST
 from edgeevo.core.policy import Decisions
@@ -59,6 +59,7 @@ def trials(policy: Controller, episodes: int = EPISODES, steps: int = STEPS) -> 
     wiring = _as_resolved(policy) if isinstance(policy, FixedPolicy) else policy.wiring
     rows = probes(wiring, steps * episodes).reshape(steps, episodes, -1)
     _walk(wiring, rows[:, ::2])
+    _draw_together(wiring, rows[:, 1::2])
     for observations in rows:
         expected = policy.step(observations, state)
         yield Trial(observations, state, expected)
@@ -74,6 +75,22 @@ def _walk(wiring: Wiring, episodes: Singles) -> None:
         ordinary = np.abs(column) < LARGEST
         moves = rng.normal(0, min(pace, LARGEST), column.shape).cumsum(axis=0)
         column[ordinary] = (np.where(ordinary[0], column[0], 0) + moves)[ordinary]
+
+
+def _draw_together(wiring: Wiring, episodes: Singles) -> None:
+    """Bring the two readings of a difference near each other: its limit would hide all else."""
+    rng, count = np.random.default_rng(0), len(wiring.observations)
+    derived = dict(enumerate(wiring.derived, count))
+    clips = {signal: each.source for signal, each in derived.items() if isinstance(each, Clipped)}
+    for each in wiring.derived:
+        sides = [clips.get(signal, signal) for signal in sources(each)]
+        if isinstance(each, Subtracted) and max(sides) < count:
+            # Each side leads in turn, since only one may have been given its usual range.
+            for turn, (leader, follower) in enumerate((sides, sides[::-1])):
+                led, column = episodes[:, turn::2, leader], episodes[:, turn::2, follower]
+                ordinary = (np.abs(led) < LARGEST) & (np.abs(column) < LARGEST)
+                gaps = rng.normal(0, each.limit if each.limit < LARGEST / 2 else 1, led.shape)
+                column[ordinary] = (led + gaps)[ordinary]
 
 
 def _readers(wiring: Wiring) -> Iterator[tuple[Scaled | Axis, float]]:

@@ -6,7 +6,17 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from edgeevo.core.derived import KINDS, Acted, Change, Clipped, Delayed, Smoothed, Wave
+from edgeevo.core.derived import (
+    KINDS,
+    Acted,
+    Change,
+    Clipped,
+    Delayed,
+    Smoothed,
+    Subtracted,
+    Summed,
+    Wave,
+)
 from edgeevo.core.errors import InputError
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Actuator, Axis, Choice, Commands, Feature, Grid, Scaled, Wiring
@@ -30,6 +40,8 @@ _KNOWN: dict[type, set[str]] = {
     Smoothed: {"source", "share"},
     Delayed: {"source", "steps"},
     Acted: {"index"},
+    Subtracted: {"source", "minus", "limit", "turn"},
+    Summed: {"source", "gain", "limit"},
     Scaled: {"observation", "low", "high", "centre", "gain"},
     Grid: {"axes"},
     Axis: {"observation", "origin", "gain", "cells"},
@@ -136,7 +148,8 @@ def _add_path(wiring: Wiring, lists: _Lists) -> int:
         source, numbers = (
             (each.index, ()) if isinstance(each, Acted) else (each.source, each.numbers)
         )
-        lists.indices.extend((KINDS.index(type(each)), source, each.keeps))
+        third = each.minus if isinstance(each, Subtracted) else each.keeps
+        lists.indices.extend((KINDS.index(type(each)), source, third))
         lists.numbers.extend((*numbers, 0, 0, 0)[:3])
     state = 1 + wiring.action.size + sum(each.keeps for each in wiring.derived)
     return len(wiring.derived) + state if wiring.has_path else 0

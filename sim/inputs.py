@@ -14,7 +14,7 @@ import numbers
 from dataclasses import dataclass
 
 from edgeevo.core.errors import InputError
-from edgeevo.core.limits import DERIVED
+from edgeevo.core.limits import DERIVED, LARGEST
 
 
 class Input:
@@ -68,6 +68,40 @@ class LowPass(Input):
 
     def __post_init__(self) -> None:
         _require_seconds(self, "time_constant")
+
+
+@dataclass(frozen=True)
+class Difference(Input):
+    """`a - b`, such as a setpoint less its measurement, clipped to within `limit` of zero.
+
+    If either is an angle with a `turn`, it is the short way round.
+    """
+
+    a: Input | str
+    b: Input | str
+    limit: float = math.inf
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.limit, numbers.Real) or not float(self.limit) > 0:
+            raise InputError(f"In {self}, limit must be a number above 0, in the signals' unit.")
+
+
+@dataclass(frozen=True)
+class Integral(Input):
+    """The sum of a signal over time, in its units times seconds. Each episode starts it at zero.
+
+    It stops at `limit` either side of zero, so it cannot wind up.
+    """
+
+    of: Input | str
+    limit: float
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.limit, numbers.Real) or not 0 < float(self.limit) <= LARGEST:
+            raise InputError(
+                f"In {self}, limit must be above 0 and at most {LARGEST:g}, in the signal's unit "
+                "times seconds."
+            )
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,32 @@ from typing import NamedTuple
 import msgspec
 
 from edgeevo.core import limits
-from edgeevo.core.derived import Acted, Change, Clipped, Delayed, Derived, Smoothed, Wave
+from edgeevo.core.derived import (
+    Acted,
+    Change,
+    Clipped,
+    Delayed,
+    Derived,
+    Smoothed,
+    Subtracted,
+    Summed,
+    Wave,
+)
 from edgeevo.core.errors import InputError, suggest
 from edgeevo.core.limits import LARGEST
 from edgeevo.core.stages import ActionStage, Choice, Feature, Label, Scaled, Wiring
 from edgeevo.sim.compiled_plant import compile_plant
-from edgeevo.sim.inputs import Cos, History, Input, LastAction, LowPass, Rate, Sin
+from edgeevo.sim.inputs import (
+    Cos,
+    Difference,
+    History,
+    Input,
+    Integral,
+    LastAction,
+    LowPass,
+    Rate,
+    Sin,
+)
 from edgeevo.sim.spaces import Continuous, Signal
 from edgeevo.sim.task import Task
 
@@ -43,6 +63,11 @@ class PathPlan:
         labels = tuple(Label(signal.name, signal.unit) for signal in self._observed)
         features = features or tuple(Scaled(tap.number) for tap in self.taps)
         return Wiring(labels, features, self.action, tuple(self._derived))
+
+    @property
+    def about_zero(self) -> list[int]:
+        """The signals that a controller brings to zero, wherever random actions leave them."""
+        return [n for each, n in self._derived.items() if isinstance(each, Subtracted | Summed)]
 
     def _listed(self, declared: object) -> list[Tap]:
         if not isinstance(declared, History):
@@ -78,17 +103,22 @@ class PathPlan:
                 return [self._smoothed(tap, smoothing, declared) for tap in rates]
             case LowPass(of, seconds):
                 return [self._smoothed(tap, seconds, declared) for tap in self._taps(of)]
+            case Difference():
+                return [self._difference(declared)]
+            case Integral(of):
+                return [self._integral(tap, declared) for tap in self._taps(of)]
             case History():
                 raise InputError(f"{declared} must be outermost, as in History(Rate('x'), 4).")
         raise InputError(
-            "An input is an observation's name, or a Rate, Sin, Cos, LowPass, History or "
-            f"LastAction, not {declared!r}."
+            "An input is an observation's name, or a Difference, Integral, Rate, Sin, Cos, "
+            f"LowPass, History or LastAction, not {declared!r}."
         )
 
     def _observation(self, name: str) -> Tap:
         names = [signal.name for signal in self._observed]
         if name not in names:
-            raise InputError(f"The task has no observation {name!r}. {suggest(name, names)}")
+            remedy = _as_difference(name, names) or suggest(name, names)
+            raise InputError(f"The task has no observation {name!r}. {remedy}")
         if names.count(name) > 1:
             raise InputError(f"Several observations are called {name!r}. Give each its own name.")
         index = names.index(name)
@@ -129,11 +159,7 @@ class PathPlan:
     def _smoothed(self, tap: Tap, seconds: float, declared: Input) -> Tap:
         if not seconds:
             return tap
-        if tap.signal.turn:
-            raise InputError(
-                f"{declared} would go the long way round where the angle wraps. Filter its Sin, "
-                "Cos or Rate."
-            )
+        self._refuse_angle(tap, declared)
         steps = self._steps(seconds, declared)
         if steps > limits.FILTER_STEPS:
             raise InputError(
@@ -141,7 +167,34 @@ class PathPlan:
                 "stalls in float32. Shorten it, or lengthen the control period."
             )
         smoothed = Smoothed(self._clipped(tap), -math.expm1(-1 / max(steps, 1e-3)))
-        return self._add(smoothed, replace(tap.signal, bins=0))
+        return self._add(smoothed, replace(tap.signal, bins=0, turn=0.0))
+
+    def _difference(self, declared: Difference) -> Tap:
+        sides = [*self._taps(declared.a), *self._taps(declared.b)]
+        if len(sides) > 2:
+            raise InputError(f"{declared} needs one signal on each side. Name the LastAction.")
+        turns = {side.signal.turn for side in sides} - {0}
+        if len(turns) > 1:
+            raise InputError(f"The angles of {declared} differ in their turn. Give them one unit.")
+        limit, turn = min(float(declared.limit), LARGEST), max(turns, default=0.0)
+        a, b = map(self._clipped, sides)
+        reach = min(limit, turn / 2 or limit)
+        signal = Signal(sides[0].signal.name, "", -reach, reach, turn=turn)
+        return self._add(Subtracted(a, b, limit, turn), signal)
+
+    def _integral(self, tap: Tap, declared: Integral) -> Tap:
+        self._refuse_angle(tap, declared)
+        limit = float(declared.limit)
+        summed = Summed(self._clipped(tap), _period(self._task, str(declared)), limit)
+        return self._add(summed, Signal(tap.signal.name, "", -limit, limit))
+
+    def _refuse_angle(self, tap: Tap, declared: Input) -> None:
+        """A difference of angles may pass: it wraps only as far from its target as it can be."""
+        if tap.signal.turn and tap.number < len(self._observed):
+            raise InputError(
+                f"{declared} would go the long way round where the angle wraps. Use its Sin, Cos "
+                "or Rate, or its Difference from a target."
+            )
 
     def _clipped(self, tap: Tap) -> int:
         """An observation keeps to its bounds before it is remembered. An angle has no ends."""
@@ -175,6 +228,21 @@ def action_stage(task: Task) -> ActionStage:
         for each, rate in zip(stage.actuators, task.action.rate_limits(), strict=True)
     ]
     return msgspec.structs.replace(stage, actuators=tuple(limited))
+
+
+def _as_difference(text: str, names: list[str]) -> str:
+    """How to declare what looks like a subtraction, or else nothing. Names may have hyphens."""
+    splits = [
+        (text[:place].strip(), text[place + 1 :].strip())
+        for place, letter in enumerate(text[:1000])
+        if letter == "-"
+    ]
+    known = [(a, b) for a, b in splits if a in names and b in names]
+    if known:
+        return "For one signal less another, write ee.Difference({!r}, {!r}).".format(*known[0])
+    if " - " in text:
+        return f"For one signal less another, write ee.Difference(a, b), with two of {names}."
+    return ""
 
 
 def _period(task: Task, subject: str) -> float:

@@ -1,6 +1,7 @@
 """What a task shows of itself under random actions, and the scaling that follows from that."""
 
 import functools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -61,6 +62,8 @@ def wiring_for(task: Task) -> Wiring:
     plan = PathPlan(task)
     seen = surveyed(task, plan.wiring()).astype(np.float64)
     means, deviations = seen.mean(axis=0).tolist(), seen.std(axis=0).tolist()
+    for number in plan.about_zero:
+        means[number], deviations[number] = 0.0, math.hypot(means[number], deviations[number])
     return plan.wiring(
         tuple(
             _feature(number, signal, means[like], deviations[like])

@@ -63,9 +63,9 @@ class Task:
             needs no new compilation.
         observe: `(state, p) -> observations`. Without it the controller sees the state.
         observations: A name or a Signal for each observation.
-        inputs: What the network is given: observations by name, and the `Rate`, `Sin`, `Cos`,
-            `LowPass`, `History` and `LastAction` that the policy works out. By default, every
-            observation.
+        inputs: What the network is given: observations by name, and the `Difference`,
+            `Integral`, `Rate`, `Sin`, `Cos`, `LowPass`, `History` and `LastAction` that the policy
+            works out. By default, every observation.
         reward: `(observation, action, next_observation, p) -> reward`.
         reward_terms: Names of parameters. The reward is then given as a tuple with a term for each,
             and these parameters are the weights of their sum.

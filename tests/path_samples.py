@@ -7,7 +7,16 @@ import numpy as np
 from samples import random_network
 
 import edgeevo as ee
-from edgeevo.core.derived import Acted, Change, Clipped, Delayed, Smoothed, Wave
+from edgeevo.core.derived import (
+    Acted,
+    Change,
+    Clipped,
+    Delayed,
+    Smoothed,
+    Subtracted,
+    Summed,
+    Wave,
+)
 from edgeevo.core.stages import Actuator, Axis, Choice, Commands, Grid, Label, Scaled, Wiring
 
 OBSERVATIONS = 3
@@ -18,6 +27,7 @@ def random_path(rng, actions):
     for number in range(OBSERVATIONS, OBSERVATIONS + rng.integers(1, 9)):
         source, angle = int(rng.integers(number)), int(rng.integers(OBSERVATIONS))
         turn = float(rng.choice([math.tau, 4.0, 360.0]))
+        other = (source + int(rng.integers(1, number))) % number
         kinds = [
             Clipped(source, -rng.uniform(0.5, 2), rng.uniform(0.5, 2)),
             Wave(angle, turn, cosine=bool(rng.integers(2))),
@@ -26,7 +36,12 @@ def random_path(rng, actions):
             Smoothed(source, rng.uniform(0.02, 1)),
             Delayed(source, int(rng.integers(1, 5))),
             Acted(int(rng.integers(actions))),
+            Subtracted(source, other, rng.choice([rng.uniform(0.5, 3), 1e12])),
+            Subtracted(source, other, rng.uniform(1, 4), turn),
+            Summed(source, rng.uniform(0.02, 0.5), rng.uniform(0.5, 4)),
         ]
+        if derived and isinstance(derived[-1], Subtracted) and derived[-1].turn:
+            kinds += [Change(number - 1, rng.uniform(0.3, 3), derived[-1].turn)] * 5
         derived.append(kinds[rng.integers(len(kinds))])
     return tuple(derived)
 
@@ -111,3 +126,21 @@ SERVO = ee.Task(
     max_steps=150,
 )
 """A motor that must stop at a whole turn, and has only an encoder."""
+
+
+def _fill(state, flow, p, random):
+    level, target = state
+    return (level + 0.5 * (flow - 0.02 * level), target), -abs(level - target), False
+
+
+ERROR = ee.Difference("target", "level", limit=5)
+TANK = ee.Task(
+    lambda p, random: (random.uniform(20.0, 30.0), random.uniform(60.0, 80.0)),
+    _fill,
+    observations=[ee.Signal("level", "cm", 0, 100), ee.Signal("target", "cm")],
+    inputs=[ERROR, ee.Integral(ERROR, 40), ee.Rate("level")],
+    action=ee.Continuous(0, 2, name="flow"),
+    dt=0.5,
+    max_steps=100,
+)
+"""A leaking tank, which random actions leave far below its target."""

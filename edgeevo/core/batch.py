@@ -8,12 +8,12 @@ import numpy as np
 
 from edgeevo.core.activations import ACTIVATIONS, CODES
 from edgeevo.core.arrays import Indices, Singles
-from edgeevo.core.derived import KINDS, Acted
+from edgeevo.core.derived import KINDS, Acted, Subtracted
 from edgeevo.core.errors import InputError
 from edgeevo.core.network import Network
 from edgeevo.core.stages import Choice, Scaled, Wiring
 
-CLIPPED, WAVE, CHANGE, SMOOTHED, DELAYED, ACTED = range(len(KINDS))
+CLIPPED, WAVE, CHANGE, SMOOTHED, DELAYED, ACTED, SUBTRACTED, SUMMED = range(len(KINDS))
 
 
 class Networks(NamedTuple):
@@ -70,7 +70,10 @@ def gather(networks: Sequence[Network]) -> Networks:
 
 
 class Path(NamedTuple):
-    """A signal path as arrays. Rows are those of `Block.signals`."""
+    """A signal path as arrays. Rows are those of `Block.signals`.
+
+    A difference keeps no rows, and in place of the first has the row that it subtracts.
+    """
 
     derived: Indices  # [signal, (kind, source's row, first row that it keeps, how many)]
     numbers: Singles  # [signal, 3]
@@ -140,5 +143,6 @@ def _path(wiring: Wiring) -> Path:
             source, numbers[index, 0] = progress + 1 + each.index, safe[each.index]
         else:
             source, numbers[index, : len(each.numbers)] = each.source, each.numbers
-        derived[index] = KINDS.index(type(each)), source, progress + place, each.keeps
+        other = each.minus if isinstance(each, Subtracted) else progress + place
+        derived[index] = KINDS.index(type(each)), source, other, each.keeps
     return Path(derived, numbers, np.array(wiring.watched, np.int32), progress, wiring.state_size)

@@ -1,6 +1,6 @@
 """The signals that a Policy works out before its features read them, as plain data.
 
-Signals are numbered: the observations, then the derived ones. Each reads an earlier `source`, and
+Signals are numbered: the observations, then the derived ones. Each reads earlier `sources`, and
 `keeps` so many numbers between steps. `filters` has the arithmetic.
 """
 
@@ -107,10 +107,58 @@ class Acted(Record, frozen=True, tag="acted", tag_field="kind"):
     keeps: ClassVar[int] = 0  # a path with any state has the last action in it
 
 
-Derived: TypeAlias = Clipped | Wave | Change | Smoothed | Delayed | Acted
+class Subtracted(Record, frozen=True, tag="subtracted", tag_field="kind"):
+    """The source less the signal `minus`, within `limit`; with a `turn`, the short way round."""
 
-KINDS = Clipped, Wave, Change, Smoothed, Delayed, Acted
+    source: int
+    minus: int
+    limit: float
+    turn: float = 0.0
+    keeps: ClassVar[int] = 0
+
+    def __post_init__(self) -> None:
+        self.round_to_float32("limit", "turn")
+        require_limit(self.limit)
+        if self.turn:
+            require_turn(self.turn)
+
+    @property
+    def numbers(self) -> tuple[float, ...]:
+        return self.limit, self.turn, self.turn and _inverse(self.turn)
+
+
+class Summed(Record, frozen=True, tag="summed", tag_field="kind"):
+    """From zero, each step adds `gain` times the source. The sum itself stays within `limit`."""
+
+    source: int
+    gain: float
+    limit: float
+    keeps: ClassVar[int] = 1
+
+    def __post_init__(self) -> None:
+        self.round_to_float32("gain", "limit")
+        require_within("An integral's gain", self.gain, 1e-10, 1e10)
+        require_limit(self.limit)
+
+    @property
+    def numbers(self) -> tuple[float, ...]:
+        return self.gain, self.limit
+
+
+Derived: TypeAlias = Clipped | Wave | Change | Smoothed | Delayed | Acted | Subtracted | Summed
+
+KINDS = Clipped, Wave, Change, Smoothed, Delayed, Acted, Subtracted, Summed
 """Uploads name a kind by its place here: add only at the end."""
+
+
+def sources(derived: Derived) -> tuple[int, ...]:
+    if isinstance(derived, Subtracted):
+        return derived.source, derived.minus
+    return () if isinstance(derived, Acted) else (derived.source,)
+
+
+def require_limit(limit: float) -> None:
+    require_within("The limit of a difference or an integral", limit, 1e-12, LARGEST)
 
 
 def require_turn(turn: float) -> None:

@@ -48,5 +48,16 @@ def low_pass(progress: Vector, before: Vector, x: Vector, share: float) -> Vecto
 
 
 @inline
+def within(x: Vector, limit: float) -> Vector:
+    return clamp(x, 0.0 - limit, limit)
+
+
+@inline
+def integral(progress: Vector, before: Vector, x: Vector, gain: float, limit: float) -> Vector:
+    """What is kept is clamped too, so it leaves the limit as soon as `x` changes sign."""
+    return within(where(progress < INTERRUPTED, 0.0, before) + x * gain, limit)
+
+
+@inline
 def slew(wanted: Vector, last: Vector, most: float) -> Vector:
     return clamp(wanted, last - most, last + most)

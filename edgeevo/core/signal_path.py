@@ -10,17 +10,29 @@ from functools import partial
 import numpy as np
 
 from edgeevo.core.arrays import Singles
-from edgeevo.core.batch import CHANGE, CLIPPED, DELAYED, SMOOTHED, WAVE, Path, Stages
+from edgeevo.core.batch import (
+    CHANGE,
+    CLIPPED,
+    DELAYED,
+    SMOOTHED,
+    SUBTRACTED,
+    SUMMED,
+    WAVE,
+    Path,
+    Stages,
+)
 from edgeevo.core.block import Block
 from edgeevo.core.filters import (
     INTERRUPTED,
     RUNNING,
+    integral,
     low_pass,
     rate,
     recall,
     shortest,
     slew,
     wave,
+    within,
 )
 from edgeevo.core.jit import compiled, inline
 from edgeevo.core.limits import ABSURD
@@ -76,11 +88,17 @@ def derive_rows(path: Path, signals: Singles, fault: Singles) -> None:
             x = clamp(x, numbers[index, 0], numbers[index, 1])
         elif kind == WAVE:
             x = wave(x, numbers[index, 0], numbers[index, 1])
-        elif kind == CHANGE:
+        elif kind in (CHANGE, SUBTRACTED):
             x -= load(signals, kept)
             if numbers[index, 1]:
                 x = shortest(x, numbers[index, 1], numbers[index, 2])
-            x = rate(load(signals, path.progress), x, numbers[index, 0])
+            if kind == CHANGE:
+                x = rate(load(signals, path.progress), x, numbers[index, 0])
+            else:
+                x = within(x, numbers[index, 0])
+        elif kind == SUMMED:
+            gain, limit = numbers[index, 0], numbers[index, 1]
+            x = integral(load(signals, path.progress), load(signals, kept), x, gain, limit)
         elif kind == SMOOTHED:
             x = low_pass(load(signals, path.progress), load(signals, kept), x, numbers[index, 0])
         elif kind == DELAYED:
@@ -96,7 +114,8 @@ def carry_rows(path: Path, signals: Singles, action: Singles, fault: Singles) ->
     first = path.progress - len(path.derived)
     for index in range(len(path.derived)):
         kind, kept, count = path.derived[index, 0], path.derived[index, 2], path.derived[index, 3]
-        newest = load(signals, first + index if kind == SMOOTHED else path.derived[index, 1])
+        keeps_itself = kind in (SMOOTHED, SUMMED)
+        newest = load(signals, first + index if keeps_itself else path.derived[index, 1])
         for row in range(kept + count - 1, kept - 1, -1):
             moved = recall(progress, load(signals, row - 1), newest) if row > kept else newest
             store(signals, row, where(healthy, moved, load(signals, row)))

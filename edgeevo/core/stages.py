@@ -13,7 +13,18 @@ from typing import TypeAlias
 
 import msgspec
 
-from edgeevo.core.derived import Acted, Change, Clipped, Delayed, Derived, Smoothed, Wave
+from edgeevo.core.derived import (
+    Acted,
+    Change,
+    Clipped,
+    Delayed,
+    Derived,
+    Smoothed,
+    Subtracted,
+    Summed,
+    Wave,
+    sources,
+)
 from edgeevo.core.errors import InputError
 from edgeevo.core.limits import (
     DERIVED,
@@ -234,10 +245,12 @@ class Wiring(Record, frozen=True):
         for number, each in enumerate(self.derived, observations):
             if isinstance(each, Acted):
                 require_within("An action's index", each.index, 0, self.action.size - 1)
-            elif isinstance(each, Wave | Change) and each.turn:
-                require_within("An angle's index", each.source, 0, observations - 1)
-            else:
-                require_within("A derived signal's source", each.source, 0, number - 1)
+            for source in sources(each):
+                require_within("A derived signal's source", source, 0, number - 1)
+            if isinstance(each, Wave | Change) and each.turn and each.source >= observations:
+                angle = self.derived[each.source - observations]
+                if not isinstance(angle, Subtracted) or angle.turn != each.turn:
+                    raise InputError("An angle must be an observation, or a difference of angles.")
         for actuator in self.action.actuators if isinstance(self.action, Commands) else ():
             require_within("A command's size", max(-actuator.low, actuator.high), 0, LARGEST)
 
@@ -266,7 +279,7 @@ class Wiring(Record, frozen=True):
     @property
     def watched(self) -> list[int]:
         """The observations in which a reading of size ABSURD is a fault."""
-        read = {each.source for each in self.derived if not isinstance(each, Acted | Clipped)}
+        read = {n for each in self.derived if not isinstance(each, Clipped) for n in sources(each)}
         return sorted(index for index in read if index < len(self.observations))
 
     @property
@@ -289,6 +302,12 @@ class Wiring(Record, frozen=True):
                 source = _called("{} rate", Label(source.name, f"{source.unit or 1}/s"))
             elif isinstance(each, Smoothed):
                 source = _called("filtered {}", source)
+            elif isinstance(each, Subtracted):
+                minus = labels[each.minus]
+                both = f"{source.name} - {minus.name}"
+                source = _called("({})", Label(both, source.unit or minus.unit))
+            elif isinstance(each, Summed):
+                source = _called("{} integral", Label(source.name, f"{source.unit} s".lstrip()))
             labels.append(source)
         return tuple(labels)
 

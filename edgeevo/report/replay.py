@@ -8,7 +8,7 @@ import numpy as np
 
 from edgeevo.core.arrays import Doubles, Singles
 from edgeevo.core.controllers import Controllers
-from edgeevo.core.derived import Change, Smoothed, Wave
+from edgeevo.core.derived import Acted, Clipped, Delayed
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Choice, Label, Wiring
 from edgeevo.core.tracing import signals_over
@@ -126,7 +126,7 @@ def _derived(wiring: Wiring) -> list[int]:
     new = (
         number
         for number, each in enumerate(wiring.derived, first)
-        if number in read and isinstance(each, Wave | Change | Smoothed)
+        if number in read and not isinstance(each, Acted | Clipped | Delayed)
     )
     return list(new)[: max(0, SIGNALS - first)]
 

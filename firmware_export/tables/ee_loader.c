@@ -68,12 +68,16 @@ static void read_path(reader *from, ee_loaded *policy)
     for (uint32_t signal = policy->shape.observations; signal < signals(policy) && !from->fault;
          signal++) {
         const ee_index kind = next_index(from);
-        refuse_unless(from, kind <= EE_ACTED, EE_UNKNOWN_FEATURE);
+        refuse_unless(from, kind <= EE_SUMMED, EE_UNKNOWN_FEATURE);
         indices_below(from, 1, kind == EE_ACTED ? policy->shape.actions : signal);
-        const ee_index keeps = next_index(from);
-        require(from, kind == EE_DELAYED ? keeps > 0
-                                         : keeps == (kind == EE_CHANGE || kind == EE_SMOOTHED));
-        policy->state += keeps;
+        if (kind == EE_SUBTRACTED) {
+            indices_below(from, 1, signal);
+        } else {
+            const ee_index keeps = next_index(from);
+            const bool one = kind == EE_CHANGE || kind == EE_SMOOTHED || kind == EE_SUMMED;
+            require(from, kind == EE_DELAYED ? keeps > 0 : keeps == one);
+            policy->state += keeps;
+        }
         for (int left = EE_DERIVED_NUMBERS; left; left--) {
             next_number(from, kind == EE_CLIPPED ? -LARGEST : 0.0f,
                         kind == EE_SMOOTHED ? 1.0f : LARGEST);

@@ -20,9 +20,11 @@ enum { EE_TOO_BIG = 6, EE_BAD_POLICY, EE_UNKNOWN_FEATURE };
 
 enum { EE_SCALED, EE_GRID };                           /* kinds of feature */
 enum { EE_CHOICE = 1, EE_LOWEST = 2, EE_MASKED = 4 };  /* flags of the action stage */
-enum { EE_CLIPPED, EE_WAVE, EE_CHANGE, EE_SMOOTHED, EE_DELAYED, EE_ACTED }; /* derived signals */
 
-#define EE_DERIVED_INDICES 3 /* kind, source, how many numbers it keeps */
+/* Kinds of derived signal. */
+enum { EE_CLIPPED, EE_WAVE, EE_CHANGE, EE_SMOOTHED, EE_DELAYED, EE_ACTED, EE_SUBTRACTED, EE_SUMMED };
+
+#define EE_DERIVED_INDICES 3 /* kind, source, how many numbers it keeps or what it subtracts */
 #define EE_DERIVED_NUMBERS 3
 
 /* Where the parts of a valid policy lie in its bank. */

@@ -2,17 +2,23 @@
 
 #define ABSURD_BITS 0x53800000u
 
+static bool absurd(const ee_loaded *policy, const float *observation, ee_index signal)
+{
+    ee_action view;
+    view.command = signal < policy->shape.observations ? observation[signal] : 0.0f;
+    return (view.bits & 0x7FFFFFFFu) >= ABSURD_BITS;
+}
+
 bool ee_path_absurd(const ee_loaded *policy, const float *observation)
 {
     const ee_index *index = policy->derived_indices;
 
     for (uint16_t left = policy->derived; left; left--, index += EE_DERIVED_INDICES) {
-        if (index[0] != EE_CLIPPED && index[0] != EE_ACTED && index[1] < policy->shape.observations) {
-            ee_action view;
-            view.command = observation[index[1]];
-            if ((view.bits & 0x7FFFFFFFu) >= ABSURD_BITS) {
-                return true;
-            }
+        if (index[0] != EE_CLIPPED && index[0] != EE_ACTED && absurd(policy, observation, index[1])) {
+            return true;
+        }
+        if (index[0] == EE_SUBTRACTED && absurd(policy, observation, index[2])) {
+            return true;
         }
     }
     return false;
@@ -46,6 +52,11 @@ void ee_path_derive(const ee_loaded *policy, float *state, const float *observat
             x = ee_rate(progress, change, number[0]);
         } else if (index[0] == EE_SMOOTHED) {
             x = *kept = ee_low_pass(progress, *kept, x, number[0]);
+        } else if (index[0] == EE_SUBTRACTED) {
+            x = ee_shortest(x - policy->observation[index[2]], number[1], number[2]);
+            x = ee_within(x, number[0]);
+        } else if (index[0] == EE_SUMMED) {
+            x = *kept = ee_integral(progress, *kept, x, number[0], number[1]);
         } else {
             for (ee_index place = 0; place < index[2]; place++) {
                 const float older = ee_recall(progress, kept[place], x);
@@ -54,7 +65,7 @@ void ee_path_derive(const ee_loaded *policy, float *state, const float *observat
             }
         }
         *next++ = x;
-        kept += index[2];
+        kept += index[0] == EE_SUBTRACTED ? 0 : index[2];
         index += EE_DERIVED_INDICES;
         number += EE_DERIVED_NUMBERS;
     }

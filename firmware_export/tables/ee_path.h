@@ -10,6 +10,8 @@ float ee_shortest(float change, float turn, float per_turn);
 float ee_rate(float progress, float change, float gain);
 float ee_recall(float progress, float kept, float at_first);
 float ee_low_pass(float progress, float before, float x, float share);
+float ee_within(float x, float limit);
+float ee_integral(float progress, float before, float x, float gain, float limit);
 float ee_slew(float wanted, float last, float most);
 float ee_clamp(float x, float low, float high);
 

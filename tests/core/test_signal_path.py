@@ -7,14 +7,23 @@ import math
 import msgspec
 import numpy as np
 import pytest
-from path_samples import SERVO, passing_on, path_policy, play, walks
+from path_samples import ERROR, SERVO, TANK, passing_on, path_policy, play, walks
 from plain import PlainController
 from samples import random_network, random_policy
 
 import edgeevo as ee
 from edgeevo.core.batch import gather
 from edgeevo.core.controllers import Controllers
-from edgeevo.core.derived import Acted, Change, Clipped, Delayed, Smoothed, Wave
+from edgeevo.core.derived import (
+    Acted,
+    Change,
+    Clipped,
+    Delayed,
+    Smoothed,
+    Subtracted,
+    Summed,
+    Wave,
+)
 from edgeevo.core.stages import Actuator, Grid, Label
 from edgeevo.core.tracing import signals_at, signals_over
 from edgeevo.sim.plant import Plant
@@ -39,6 +48,14 @@ def plain_signals(wiring, observations, actions):
                     y.append((1 - share) * y[-1] + share * value)
             case Delayed(_, steps):
                 y = x[np.maximum(np.arange(len(x)) - steps, 0)]
+            case Subtracted(_, minus, limit, turn):
+                y = x - series[minus]
+                y = ((y + turn / 2) % turn - turn / 2 if turn else y).clip(-limit, limit)
+            case Summed(_, gain, limit):
+                y = [0]
+                for value in x:
+                    y.append(np.clip(y[-1] + gain * value, -limit, limit))
+                y = y[1:]
             case Acted(index):
                 y = [wiring.action.safe_action[index], *actions[:-1, index]]
         series.append(np.array(y))
@@ -91,6 +108,53 @@ def test_a_huge_reading_of_a_bounded_signal_is_clipped_and_no_fault():
 def test_the_safe_action_comes_at_once_and_the_limit_goes_on_from_it():
     policy = passing_on([], most_change=2.0)
     assert commands(policy, [7, 7, 7, 7, np.nan, 7, -7]) == [2, 4, 6, 7, 0, 2, 0]
+
+
+def test_an_integral_leaves_its_limit_at_once_and_waits_out_a_fault():
+    readings = [np.nan, 2, 2, 90, 90, -1, np.inf, 1e30, -1, -90, 1]
+    found = commands(passing_on([Summed(0, 0.5, 3)]), readings)
+    assert found == [0, 1, 2, 3, 3, 2.5, 0, 0, 2, -3, -2.5]
+
+
+def test_a_difference_of_angles_and_its_rate_go_the_short_way_round():
+    error = ee.Difference("target", "level")
+    task = dataclasses.replace(
+        TANK,
+        observations=[ee.Signal("level", "°", turn=360), "target"],
+        inputs=[error, ee.Rate(error), ee.LowPass(error, 1e-9), ee.Integral(error, 999)],
+    )
+    wiring = wiring_for(task)
+    seen = [[[350, 10], [191, 10], [189, 10], [725, 10]]]
+    signals = signals_over(wiring, seen, np.zeros((1, 4)))[0]
+    error, rate, filtered, total = (signals[:, each.observation] for each in wiring.features)
+    assert error.tolist() == filtered.tolist() == [20, 179, -179, 5]
+    assert rate.tolist() == [0, 318, 4, -352]
+    assert total.tolist() == [10, 99.5, 10, 12.5]
+
+
+def test_an_error_is_derived_once_and_scaled_about_zero():
+    wiring = wiring_for(dataclasses.replace(TANK, inputs=[*TANK.inputs, ee.History(ERROR, 2)]))
+    assert sum(isinstance(each, Subtracted) for each in wiring.derived) == 1
+    error, total, _, _, older = wiring.features
+    assert [each.centre for each in (error, total, older)] == [0, 0, 0]
+    assert [1 / each.gain for each in (error, total, older)] == pytest.approx([5, 40, 5])
+    assert wiring.signals[total.observation] == Label("(target - level) integral", "cm s")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"inputs": ["target - level"]}, r"ee.Difference\('target', 'level'\)"),
+        ({"inputs": [ee.Rate("target-level")]}, r"ee.Difference\('target', 'level'\)"),
+        ({"inputs": ["target - 5"]}, r"ee.Difference\(a, b\), with two of"),
+        ({"observations": ["a-1", "b-2"], "inputs": ["a-1-b-2"]}, r"\('a-1', 'b-2'\)"),
+        ({"observations": [ee.Signal("level", turn=1), ee.Signal("target", turn=2)]}, "one unit"),
+        ({"inputs": [ee.Integral("level", 1)], "dt": None}, "give the task its dt"),
+    ],
+)
+def test_a_wrong_difference_or_integral_is_explained(changes, message):
+    with pytest.raises(ee.InputError, match=message):
+        wiring_for(dataclasses.replace(TANK, **changes))
 
 
 def test_a_filter_decays_to_no_denormal():
@@ -188,6 +252,7 @@ def test_a_gymnasium_environment_takes_a_path():
         ({"inputs": [3]}, "An input is"),
         ({"inputs": [ee.LastAction("volts")]}, "Did you mean 'voltage'"),
         ({"inputs": [ee.LowPass("shaft", 1)]}, "long way round"),
+        ({"inputs": [ee.Integral("shaft", 1)]}, "its Difference from a target"),
         ({"inputs": [ee.Rate(ee.History("shaft", 2))]}, "outermost"),
         ({"inputs": [ee.History("shaft", 3, every=1e300)]}, "at most 4,096"),
         ({"inputs": [ee.History(kind("shaft"), 600) for kind in (ee.Sin, ee.Cos)]}, "1,024"),
@@ -207,6 +272,9 @@ def test_a_wrong_declaration_is_explained(changes, message):
         lambda: ee.Rate("x", -1),
         lambda: ee.LowPass("x", math.nan),
         lambda: ee.History("x", 0.5),
+        lambda: ee.Difference("x", "y", limit=0),
+        lambda: ee.Integral("x", math.inf),
+        lambda: passing_on([Subtracted(0, 1, 1.0)]),
         lambda: ee.Signal("x", turn=-1),
         lambda: ee.Continuous(-1, 1, rate_limit=0),
         lambda: ee.Continuous(-1, 1, rate_limit=[1, 2]),

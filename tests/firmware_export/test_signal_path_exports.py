@@ -9,15 +9,16 @@ import subprocess
 import numpy as np
 import pytest
 from boards import need, need_board
-from path_samples import SERVO, passing_on, path_policy, play, walks
+from path_samples import SERVO, TANK, passing_on, path_policy, play, walks
 from samples import random_network
 
 import edgeevo as ee
-from edgeevo.core.derived import Acted, Change, Delayed, Smoothed, Wave
+from edgeevo.core.derived import Acted, Change, Delayed, Smoothed, Subtracted, Summed, Wave
 from edgeevo.firmware_export.c_check import compile_policies, load_files
 from edgeevo.firmware_export.c_export import c_files
 from edgeevo.firmware_export.calibration import read_recording
 from edgeevo.firmware_export.firmware import build_firmware
+from edgeevo.firmware_export.fixed import to_fixed
 from edgeevo.firmware_export.onnx_check import OnnxPolicy
 from edgeevo.firmware_export.onnx_export import onnx_model
 from edgeevo.firmware_export.rig_firmware import starter
@@ -66,9 +67,17 @@ def test_random_paths_agree_in_onnx(pairs):
 
 
 def test_random_paths_in_int16_follow_float32(pairs):
+    """Both are told of the same last action: a random loop through it may amplify any rounding."""
     for seed, (policy, fixed) in enumerate(pairs):
         seen = walks(seed, 1, 60)
-        exact, rounded = ([step.values for step in play(each, seen)] for each in (policy, fixed))
+        state, exact, rounded = fixed.new_state()[None], [], []
+        last = len(fixed.network.remembered) + 1 + np.arange(policy.wiring.action.size)
+        for row, step in zip(seen[0], play(policy, seen), strict=True):
+            _, values, state, _ = fixed.step([row], state)
+            exact.append(step.values)
+            rounded.append(values)
+            if policy.wiring.state_size:
+                state[:, last] = to_fixed(step.action, [a.bits for a in fixed.actuators] or 0)
         error = np.abs(np.clip(exact, -1, 1) - np.clip(rounded, -1, 1))
         assert np.quantile(error, 0.9) < 0.01, seed
 
@@ -87,6 +96,14 @@ def test_the_check_sees_a_wrong_path(old, new):
     files = c_files(policy)
     assert old in files["policy.c"]
     files["policy.c"] = files["policy.c"].replace(old, new)
+    with pytest.raises(ee.CheckError):
+        load_files({"policy": policy}, files, ["gcc"])["policy"].check()
+
+
+def test_the_check_sees_a_wrong_difference_behind_a_tight_limit():
+    policy = passing_on([Subtracted(0, 1, 1e-5)], observations=2)
+    files = c_files(policy)
+    files["policy.c"] = files["policy.c"].replace("- observation[1]", "- observation[1] + 1e-6f")
     with pytest.raises(ee.CheckError):
         load_files({"policy": policy}, files, ["gcc"])["policy"].check()
 
@@ -127,6 +144,38 @@ def test_a_slow_int16_filter_does_not_stall():
     policy = passing_on([Smoothed(0, 0.002)], reach=30)
     fixed, readings = in_int16(policy, [19.5] + [21.5] * 200), [20.0] + [20.02] * 1500
     assert commands(fixed, readings)[-1] == pytest.approx(20.02 - 0.02 * math.exp(-3), abs=1e-3)
+
+
+@pytest.mark.parametrize("limit", [50, 1e12])
+@pytest.mark.parametrize("error", [0.01, -0.01])
+def test_an_int16_integral_gathers_a_small_error_whatever_its_limit(limit, error):
+    fixed = in_int16(passing_on([Summed(0, 0.01, limit)], reach=2), [5.0] * 10 + [-5.0] * 20)
+    assert commands(fixed, [error] * 500)[-1] == pytest.approx(5 * error, rel=0.01)
+
+
+def test_an_int16_integral_stops_at_its_limit():
+    fixed = in_int16(passing_on([Summed(0, 0.5, 3)], reach=3), [2.5, 4, -9, -9])
+    found = commands(fixed, [2, 900, 900, -1, np.nan, -1, -900, 1])
+    assert found == pytest.approx([1, 3, 3, 2.5, 0, 2, -3, -2.5], abs=2e-3)
+
+
+@pytest.mark.parametrize("turn", [0, 600])
+def test_an_int16_difference_is_fine_far_past_its_calibration(turn):
+    recorded = np.random.default_rng(0).integers(-90, 90, (200, 2))
+    fixed = in_int16(passing_on([Subtracted(0, 1, 20, turn)], observations=2, reach=20), recorded)
+    seen = [[1e6 + 2.5, 1e6], [-1e6, -1e6 + 7], [1e6, -1e6], [595, 5]]
+    wanted = [2.5, -7, 20, -10 if turn else 20]
+    assert fixed.step(seen).action[:, 0] == pytest.approx(wanted, abs=0.02)
+
+
+def test_an_int16_header_gives_every_observation_and_input_its_range():
+    policy = ee.Policy(wiring_for(TANK), random_network(np.random.default_rng(0), 3, 1, 0, fill=1))
+    fixed = in_int16(policy, np.linspace([20, 70], [80, 70], 99))
+    header, held = c_files(fixed)["policy.h"], 2.0 ** (31 - fixed.observation_bits[1])
+    assert f"0_BITS {fixed.observation_bits[0]} /* 0 to 100 */" in header
+    assert f"/* any int32_t: {-held:.4g} to {held:.4g} */" in header
+    assert "/* (target - level) (cm): -5 to 5 */" in header
+    assert fixed.step([[50, 0.99 * held], [50, held]]).fault.tolist() == [False, True]
 
 
 def test_any_integers_are_safe_and_a_counter_may_roll_over(pairs, tmp_path):
@@ -193,6 +242,9 @@ EVERYTHING = passing_on(
         Smoothed(3, 0.01),
         Acted(),
         Delayed(4, 40),
+        Subtracted(0, 5, 3.0, 600.0),
+        Summed(7, 0.05, 1.0),
+        Subtracted(6, 8, 1.5),
     ],
     most_change=0.5,
     reach=2,

@@ -12,7 +12,7 @@ from path_samples import passing_on, path_policy
 from samples import random_network, random_policy
 
 from edgeevo.core.activations import ACTIVATIONS
-from edgeevo.core.derived import Acted, Change, Delayed, Smoothed
+from edgeevo.core.derived import Acted, Change, Delayed, Smoothed, Subtracted, Summed
 from edgeevo.core.network import Network, Node
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Choice, Scaled
@@ -116,7 +116,7 @@ FILTERING = passing_on([Acted(), Change(0, 2.0), Smoothed(2, 0.5), Delayed(3, 2)
 @pytest.mark.parametrize(
     ("edit", "complaint"),
     [
-        pytest.param(edited(24, "<H", 6), "feature", id="an unknown kind"),
+        pytest.param(edited(24, "<H", 8), "feature", id="an unknown kind"),
         pytest.param(edited(26, "<H", 1), "malformed", id="no such action"),
         pytest.param(edited(32, "<H", 2), "malformed", id="a signal reads itself"),
         pytest.param(edited(34, "<H", 0), "malformed", id="a rate with nowhere to keep a reading"),
@@ -134,6 +134,20 @@ def test_a_bad_signal_path_is_refused(blank, edit, complaint):
         board.agent.send_image(good)
         with pytest.raises(NotUploadableError, match=complaint):
             board.agent.send_image(edit(good))
+
+
+INTEGRATING = passing_on([Subtracted(0, 1, 2.0, 4.0), Summed(2, 0.1, 1.0)], observations=2)
+
+
+def test_a_difference_and_an_integral_are_validated_and_give_the_hosts_bits(blank, wrong_steps):
+    good = upload_image(INTEGRATING).content
+    limits = [good.index(struct.pack("<2f", *pair)) for pair in ((2, 4), (1, 0))]
+    subtracts_itself, keeps_no_sum = edited(28, "<H", 2), edited(34, "<H", 0)
+    with connect(blank.port) as board:
+        for edit in (subtracts_itself, keeps_no_sum, *(edited(at, "<f", -1) for at in limits)):
+            with pytest.raises(NotUploadableError, match="malformed"):
+                board.agent.send_image(edit(good))
+    assert wrong_steps(blank.port, INTEGRATING) == 0
 
 
 def test_a_loader_that_knows_no_signal_path_refuses_one(edited_firmware):
