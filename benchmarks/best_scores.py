@@ -2,7 +2,7 @@
 
     python benchmarks/best_scores.py [TASK ...] [--seeds 10]
 
-The methods were chosen on seeds from 100 up, and are tested on seeds from 0. Any budget is in steps,
+The defaults were tuned on seeds from 100 up, and are tested on seeds from 0. Any budget is in steps,
 so that a run repeats exactly, and takes under 30 s of one core. Each champion is scored on 10,000
 fresh episodes. Exits with status 1 if a median misses its target or a champion is too large.
 """
@@ -29,7 +29,7 @@ CONTESTS = {
     "mountain-car": Contest(-100.8, -99, ee.Es()),
     "acrobot": Contest(-73.5, -66, ee.Es(), 250_000_000),
     "pendulum": Contest(-151.3, -143, ee.Es()),
-    "mountain-car-random-start": Contest(-52.02, -50.5, ee.Neat()),
+    "mountain-car-random-start": Contest(-52.02, -50.5, ee.Neat(), 150_000_000),
     "scheduling": Contest(-7819, -7450, ee.Neat(), 150_000_000),
 }
 MOST_LINKS = 300
@@ -41,7 +41,7 @@ def row(name, seeds):
     scores, links = [each.score for each in results], max(each.links for each in results)
     met = median(scores) >= target and links <= MOST_LINKS
     figures = (f"{x:,.5g}" for x in (published, target))
-    spread = (f"{x:,.1f}" for x in (median(scores), min(scores), max(scores)))
+    spread = (f"{x:,.2f}" for x in (median(scores), min(scores), max(scores)))
     seconds = f"{max(each.seconds for each in results):.1f}"
     return name, method.name, str(seeds), *figures, *spread, str(links), seconds, MET[met]
 
