@@ -2,9 +2,9 @@
 
     python benchmarks/best_scores.py [TASK ...] [--seeds 10]
 
-The defaults were tuned on seeds from 100 up, and are tested on seeds from 0. Any budget is in steps,
-so that a run repeats exactly, and takes under 30 s of one core. Each champion is scored on 10,000
-fresh episodes. Exits with status 1 if a median misses its target or a champion is too large.
+The defaults were tuned on seeds from 100 up, and are tested on seeds from 0. Any budget is in
+steps, so that a run repeats exactly, and takes under 30 s of one core. Each champion is scored on
+10,000 fresh episodes. Exits with status 1 if a median misses its target or a champion is too large.
 """
 
 import argparse
