@@ -9,16 +9,12 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgeevo.core.arrays import Bools, Indices, Ints, Singles
+from edgeevo.core.arrays import Bools, Ints, Singles
 from edgeevo.core.batch import Networks, Stages, flatten, gather
-from edgeevo.core.block import Block, new_block, seat
 from edgeevo.core.errors import InputError
-from edgeevo.core.forward import decide, fall_back
-from edgeevo.core.jit import kernel
 from edgeevo.core.network import Network
-from edgeevo.core.signal_path import carry
 from edgeevo.core.stages import Choice, Record, Wiring
-from edgeevo.core.vectors import LANES
+from edgeevo.core.stepping import Shared, share, step_rows
 
 
 class Origin(Record, frozen=True):
@@ -73,10 +69,10 @@ class Policy:
         stored = msgspec.msgpack.encode((self.wiring, self.network.nodes()))
         return hashlib.sha256(stored).digest()[:8]
 
-    @property
+    @cached_property
     def state_size(self) -> int:
         """How many float32 a controller keeps between steps: remembered nodes, then its path's."""
-        return len(self._remembered_rows) + self.wiring.state_size
+        return len(self.network.remembered) + self.wiring.state_size
 
     def new_state(self) -> Singles:
         """The memory of one controller at the start of an episode."""
@@ -87,14 +83,21 @@ class Policy:
         if state is None and self.state_size:
             raise InputError("This policy has memory: pass it a state from policy.new_state().")
         seen = np.asarray(observation)[None]
-        decisions = self.step(seen, None if state is None else state[None])
+        action, _, memory, _ = self._step(seen, None if state is None else state[None])
         if state is not None:
-            state[:] = decisions.next_state[0]
-        action: Singles = decisions.action[0]
-        return int(action) if isinstance(self.wiring.action, Choice) else action
+            state[:] = memory[0]
+        return int(action[0, 0]) if isinstance(self.wiring.action, Choice) else action[0]
 
     def step(self, observations: ArrayLike, state: ArrayLike | None = None) -> Decisions:
         """One step for `observations[batch, n]` from `state[batch, k]`, which is zeros if None."""
+        action, values, memory, fault = self._step(observations, state)
+        if isinstance(self.wiring.action, Choice):
+            return Decisions(action[:, 0].astype(np.int64), values, memory, fault)
+        return Decisions(action, values, memory, fault)
+
+    def _step(
+        self, observations: ArrayLike, state: ArrayLike | None
+    ) -> tuple[Singles, Singles, Singles, Bools]:
         with np.errstate(over="ignore"):  # past float32 is infinite, and so a fault
             seen = np.array(observations, np.float32, order="C")
         if seen.ndim != 2 or seen.shape[1] != len(self.wiring.observations):
@@ -103,18 +106,16 @@ class Policy:
                 f"but was given the shape {seen.shape[1:]}."
             )
         shape = len(seen), self.state_size
-        memory = np.zeros(shape, np.float32) if state is None else np.array(state, np.float32)
-        memory = np.ascontiguousarray(memory)
+        memory = (
+            np.zeros(shape, np.float32) if state is None else np.array(state, np.float32, order="C")
+        )
         if memory.shape != shape:
             raise InputError(f"The state must have the shape {shape}, not {memory.shape}.")
         action = np.empty((len(seen), self.wiring.action.size), np.float32)
-        values = np.zeros((len(seen), self.network.outputs), np.float32)
+        values = np.empty((len(seen), self.network.outputs), np.float32)
         fault = np.empty(len(seen), np.bool_)
-        decisions = Decisions(action, values, memory, fault)
-        _step(self._stages, self.networks, self._remembered_rows, seen, decisions)
-        if isinstance(self.wiring.action, Choice):
-            return Decisions(action[:, 0].astype(np.int64), values, memory, fault)
-        return decisions
+        step_rows(self._stages, self._shared, seen, memory, action, values, fault)
+        return action, values, memory, fault
 
     @cached_property
     def networks(self) -> Networks:
@@ -126,42 +127,5 @@ class Policy:
         return flatten(self.wiring)
 
     @cached_property
-    def _remembered_rows(self) -> Indices:
-        return self.network.remembered + np.int32(self.network.inputs)
-
-
-@kernel
-def _step(
-    stages: Stages, networks: Networks, remembered: Indices, seen: Singles, into: Decisions
-) -> None:
-    block: Block = new_block(stages, networks, np.zeros(1, np.int32))
-    for lane in range(min(LANES, len(seen))):
-        seat(block, lane, networks, 0)
-    nodes = len(block.bias)
-    first_output = block.inputs + nodes - block.outputs
-    path, path_state = block.signals[stages.path.progress :], into.next_state[:, len(remembered) :]
-    for start in range(0, len(seen), LANES):
-        lanes = min(LANES, len(seen) - start)
-        for lane in range(lanes):
-            block.fault[0, lane] = 0
-            for index in range(stages.observations):
-                block.observation[index, lane] = seen[start + lane, index]
-            for index in range(len(remembered)):
-                block.value[remembered[index] + nodes, lane] = into.next_state[start + lane, index]
-            for index in range(len(path)):
-                path[index, lane] = path_state[start + lane, index]
-        decide(stages, block)
-        fall_back(stages, block)
-        carry(stages, block)
-        for lane in range(lanes):
-            row = start + lane
-            into.fault[row] = block.fault[0, lane] != 0
-            for index in range(len(block.action)):
-                into.action[row, index] = block.action[index, lane]
-            for index in range(len(path)):
-                path_state[row, index] = path[index, lane]
-            if not into.fault[row]:
-                for index in range(block.outputs):
-                    into.values[row, index] = block.value[first_output + index, lane]
-                for index in range(len(remembered)):
-                    into.next_state[row, index] = block.value[remembered[index], lane]
+    def _shared(self) -> Shared:
+        return share(self.network)

@@ -1,0 +1,37 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from samples import random_network, random_policy
+
+import edgeevo as ee
+from edgeevo.core.activations import ACTIVATIONS
+from edgeevo.core.controllers import Controllers
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_one_row_and_many_give_the_bits_of_a_seated_block(activation):
+    rng, wiring = np.random.default_rng(0), random_policy(0, action="commands").wiring
+    network = random_network(rng, 4, 2, 6, recurrent=True, activations=(activation, "tanh"))
+    policy, rows = ee.Policy(wiring, network), 130
+    seated = Controllers(wiring, policy.networks, np.zeros(rows, np.int32))
+    together, apart = None, [policy.new_state() for _ in range(rows)]
+    for seen in rng.normal(size=(4, rows, 4)):
+        seen[rng.integers(rows), 0] = np.nan
+        action, _, together, _ = policy.step(seen, together)
+        alone = np.array(list(map(policy.act, seen, apart)))
+        assert seated(seen).tobytes() == action.tobytes() == alone.tobytes()
+        assert together.tobytes() == np.array(apart).tobytes()
+
+
+def test_threads_that_share_a_policy_get_what_each_would_alone():
+    policy = random_policy(1, hidden=150, action="commands", recurrent=True)
+
+    def episode(observations):
+        state = policy.new_state()
+        return np.array([policy.act(seen, state) for seen in observations]).tobytes()
+
+    episodes = np.random.default_rng(0).normal(size=(4, 500, 4))
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(episode, episodes))
+    assert found == list(map(episode, episodes)) and len(set(found)) == 4
