@@ -8,7 +8,7 @@ import numpy as np
 
 from edgeevo.core import limits
 from edgeevo.core.activations import ACTIVATIONS
-from edgeevo.core.arrays import Indices, Singles
+from edgeevo.core.arrays import Bools, Indices, Singles
 from edgeevo.core.errors import InputError, suggest
 from edgeevo.core.limits import LARGEST, require_within
 from edgeevo.core.stages import Record
@@ -116,14 +116,8 @@ class Network:
 
     def pruned(self) -> "Network":
         """The same bits from only the links that weigh something and nodes that reach an output."""
-        read_node = np.where(self.source < self.inputs, -1, (self.source - self.inputs) % self.size)
-        alive = np.arange(self.size) >= self.hidden
-        while True:
-            kept = alive[self.target] & (self.weight != 0)
-            read = read_node[kept & (read_node >= 0)]
-            if alive[read].all():
-                break
-            alive[read] = True
+        alive = self._reaching_an_output()
+        kept = alive[self.target] & (self.weight != 0)
         row = np.cumsum(np.concatenate([np.ones(self.inputs, bool), alive, alive])) - 1
         return Network(
             self.inputs,
@@ -134,3 +128,19 @@ class Network:
             row[self.source[kept]].astype(np.int32),
             self.weight[kept],
         )
+
+    def _reaching_an_output(self) -> Bools:
+        """`[node]`. Each link is followed once, however deep the network is."""
+        from_node = (self.source >= self.inputs) & (self.weight != 0)
+        read = ((self.source[from_node] - self.inputs) % self.size).tolist()
+        first = np.searchsorted(self.target[from_node], np.arange(self.size + 1)).tolist()
+        waiting = list(range(self.hidden, self.size))
+        reached = set(waiting)
+        while waiting:
+            node = waiting.pop()
+            found = set(read[first[node] : first[node + 1]]) - reached
+            reached |= found
+            waiting += found
+        alive = np.zeros(self.size, np.bool_)
+        alive[list(reached)] = True
+        return alive
