@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgeevo.core.limits import require_within
-from edgeevo.core.stages import Choice
 from edgeevo.hil.agent import Agent
 from edgeevo.hil.bench import Bench
 from edgeevo.hil.referee import Referee, Round
@@ -45,10 +44,9 @@ def in_real_time(agent: Agent, bench: Bench, referee: Referee, pace: RealTime) -
     tick after that. The plant is simulated, so the steps that fall due during a wait are taken
     when it ends: the board cannot tell, and no thread competes with the link.
     """
-    timing, stage = bench.job.timing, bench.policy.wiring.action
+    timing, safe = bench.job.timing, bench.policy.wiring.action.safe_action
     assert timing
     deadline = pace.period if pace.deadline is None else pace.deadline
-    safe = [stage.safe] if isinstance(stage, Choice) else [each.safe for each in stage.actuators]
     _warm_up(agent, bench, safe)
     while bench.plant.tags:
         in_force, tick, ended = np.array([safe]), time.perf_counter(), False
