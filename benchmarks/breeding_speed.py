@@ -56,6 +56,6 @@ if __name__ == "__main__":
     for row in (table := rows()):
         print(
             f"{row['work']}: {1e3 * row['ours']:.3g} ms; {row['peer']} "
-            f"{1e3 * row['theirs']:.3g} ms, {row['ratio']:.1f}x (target {row['target']}x)"
+            f"{1e3 * row['theirs']:.4g} ms, {row['ratio']:.1f}x (target {row['target']}x)"
         )
     sys.exit(any(row["ratio"] < row["target"] for row in table))

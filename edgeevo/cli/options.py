@@ -72,7 +72,8 @@ class Options:
     config: Path | None = None
     """A TOML file of these settings. Flags win over it."""
     preset: str | None = None
-    """paper-mountain-car, paper-scheduling or few-episodes. Flags and files win over it."""
+    """paper-mountain-car, paper-scheduling, few-episodes, xor, double-pole or
+    double-pole-no-velocity. Flags and files win over it."""
     fit: str | None = None
     """For NEAT: grow no network too large for this one of `edgeevo boards`."""
     max_flash: int | None = None
