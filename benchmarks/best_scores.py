@@ -12,8 +12,8 @@ import sys
 from statistics import median
 from typing import NamedTuple
 
-from dqn_speed import print_rows
 from es_classic import MET, measure
+from peers import print_rows
 
 import edgeevo as ee
 

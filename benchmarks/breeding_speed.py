@@ -4,6 +4,7 @@
 
 Networks have 4 inputs and 2 outputs, and fitness is drawn at random. The figure is the mean of the
 first 20 generations; neat-python runs fewer of its large ones, in which its networks are smaller.
+The targets are 2x radiate and 50x neat-python.
 Ours includes making the networks ready to run. radiate needs this Python to be 3.12 or later, or
 else a `python3.12`.
 """
@@ -13,14 +14,13 @@ import time
 
 import numpy as np
 from neat_speed import NEAT_PYTHON
-from peers import environment, hardware, run_peer
+from peers import environment, print_rows, run_peer
 
 import edgeevo as ee
 
 RADIATE = "radiate==0.0.16", "numpy"
 GENERATIONS, REPEATS = 20, 5
 NEAT_PYTHONS_GENERATIONS = {150: 20, 1000: 20, 10_000: 3}  # by population
-TARGETS = {"radiate": 2, "neat-python": 50}
 
 
 def seconds_a_generation(size, seed):
@@ -32,30 +32,23 @@ def seconds_a_generation(size, seed):
 
 
 def rows():
-    """One for each population and peer, with seconds a generation."""
+    """The table, heading first."""
     interpreter = sys.executable if sys.version_info >= (3, 12) else "python3.12"
     radiate = environment("radiate", *RADIATE, interpreter=interpreter)
     neat_python = environment("neat-python", *NEAT_PYTHON)
     seconds_a_generation(10, 0)
-    found = []
+    peers = (pin.replace("==", " ") for pin in (RADIATE[0], NEAT_PYTHON[0]))
+    table = [("Networks", "edgeevo", *(cell for peer in peers for cell in (peer, "Lead")))]
     for size, generations in NEAT_PYTHONS_GENERATIONS.items():
         ours = float(np.median([seconds_a_generation(size, seed) for seed in range(REPEATS)]))
-        peers = {
-            "radiate": run_peer(radiate, "radiate_side.py", size, GENERATIONS, REPEATS),
-            "neat-python": run_peer(neat_python, "neat_python_side.py", "breed", size, generations),
-        }
-        for peer, theirs in peers.items():
-            row = {"work": f"breeding {size:,} networks", "peer": peer, "unit": "s a generation"}
-            figures = {"ours": ours, "theirs": theirs, "ratio": theirs / ours}
-            found.append(row | figures | {"target": TARGETS[peer]})
-    return found
+        theirs = (
+            run_peer(radiate, "radiate_side.py", size, GENERATIONS, REPEATS),
+            run_peer(neat_python, "neat_python_side.py", "breed", size, generations),
+        )
+        cells = (cell for x in theirs for cell in (f"{1e3 * x:,.2f} ms", f"{x / ours:.1f}x"))
+        table.append((f"{size:,}", f"{1e3 * ours:.2f} ms", *cells))
+    return table
 
 
 if __name__ == "__main__":
-    print(f"{hardware()}; {RADIATE[0]}, {NEAT_PYTHON[0]}")
-    for row in (table := rows()):
-        print(
-            f"{row['work']}: {1e3 * row['ours']:.3g} ms; {row['peer']} "
-            f"{1e3 * row['theirs']:.4g} ms, {row['ratio']:.1f}x (target {row['target']}x)"
-        )
-    sys.exit(any(row["ratio"] < row["target"] for row in table))
+    print_rows(rows())

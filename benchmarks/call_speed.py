@@ -14,8 +14,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from dqn_speed import print_rows
 from onnx import TensorProto, helper, numpy_helper
+from peers import print_rows
 
 import edgeevo as ee
 from edgeevo.core.network import Node

@@ -10,8 +10,8 @@ import math
 import time
 from statistics import median
 
-from dqn_speed import REJAX, one_core, print_rows
-from peers import environment, run_peer
+from dqn_speed import REJAX
+from peers import environment, one_core, print_rows, run_peer
 
 import edgeevo as ee
 from edgeevo.sim.survey import wiring_for

@@ -7,12 +7,10 @@ steps, and one-step targets from a target network. The time is CPU time, without
 filling of the replay or any evaluation. Each figure is the best of three.
 """
 
-import contextlib
 import dataclasses
-import os
 import time
 
-from peers import environment, hardware, run_peer
+from peers import environment, one_core, print_rows, run_peer
 
 import edgeevo as ee
 
@@ -20,23 +18,6 @@ REPEATS = 3
 SAME = ee.Dqn(replay=10_000, lookahead=1, double=False, longest_hold=1, target_every=128)
 REJAX = "rejax==0.1.3", "gymnax==1.1.0", "jax==0.10.2"
 SB3 = "stable-baselines3==2.9.2", "gymnasium==1.4.0", "torch==2.13.0"
-
-
-@contextlib.contextmanager
-def one_core():
-    """Peers inherit it, so none of their threads waits for work on another core at their cost."""
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {max(cores)})
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, cores)
-
-
-def print_rows(table):
-    print(f"{hardware()}\n")
-    for row in (table[0], ["---"] * len(table[0]), *table[1:]):
-        print("|", " | ".join(row), "|")
 
 
 def our_speed(method, steps=50_000):

@@ -10,7 +10,7 @@ import time
 from statistics import median
 from typing import NamedTuple
 
-from dqn_speed import print_rows
+from peers import print_rows
 
 import edgeevo as ee
 

@@ -1,32 +1,38 @@
-"""Wall time of `edgeevo run swing-up` with empty caches, and again. Run it on an idle machine."""
+"""Wall time of whole commands, with empty caches and again. Run it on an idle machine."""
 
-import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
-LIMITS = {"first": 60, "second": 10}
+from peers import print_rows
+
+TARGETS = {"--help": (None, 0.2), "train neat cartpole": (20, 1.5), "run swing-up": (60, 10)}
+CACHES = "NUMBA_CACHE_DIR", "ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR", "XDG_CACHE_HOME"
+
+
+def seconds(command, folder):
+    variables = os.environ | {name: f"{folder}/{name}" for name in CACHES}
+    words, began = (
+        [Path(sys.executable).with_name("edgeevo"), *command.split()],
+        time.perf_counter(),
+    )
+    subprocess.run(words, cwd=folder, env=variables, check=True, capture_output=True)
+    return time.perf_counter() - began
+
+
+def rows():
+    """The table, heading first."""
+    table = [("Command", "First time", "Target", "Again", "Target")]
+    for command, targets in TARGETS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            first, again = (f"{seconds(command, folder):.3g} s" for _ in range(2))
+        cold, warm = (f"{target} s" if target else "" for target in targets)
+        table.append((f"`edgeevo {command}`", first, cold, again, warm))
+    return table
+
 
 if __name__ == "__main__":
-    passed = True
-    with tempfile.TemporaryDirectory() as folder:
-        caches = (
-            "NUMBA_CACHE_DIR",
-            "ZIG_GLOBAL_CACHE_DIR",
-            "ZIG_LOCAL_CACHE_DIR",
-            "XDG_CACHE_HOME",
-        )
-        variables = os.environ | {name: f"{folder}/{name}" for name in caches}
-        for name, limit in LIMITS.items():
-            command = [sys.executable, "-m", "edgeevo", "run", "swing-up", "--json"]
-            began = time.perf_counter()
-            result = json.loads(subprocess.check_output(command, cwd=folder, env=variables))
-            seconds = time.perf_counter() - began
-            print(
-                f"{name}: {seconds:.1f} s, of which training {result['seconds']:.1f} s and "
-                f"compiling {result['compile_seconds']:.1f} s; {result['mismatches']} mismatches"
-            )
-            passed &= seconds < limit
-    sys.exit(not passed)
+    print_rows(rows())

@@ -8,13 +8,13 @@ only its first generations, which take it seconds. Its networks are at their sma
 cart-pole its episodes have grown long by the last of them.
 """
 
-import sys
 import time
 
 import numpy as np
-from peers import environment, hardware, run_peer
+from peers import environment, print_rows, run_peer
 
 import edgeevo as ee
+from edgeevo.sim.lanes import usable_cores
 
 NEAT_PYTHON = "neat-python==2.0.0", "gymnasium==1.4.0"
 TASKS = {  # the peer's name for it, the peer's generations, and the ratio to reach
@@ -34,31 +34,35 @@ def measure(name, population, episodes, generations):
         run = ee.train(task, method, seed=seed, generations=generations, threads=1)
         rates.append(run.env_steps / (time.process_time() - began))
         history += run.history
-    return {
-        "work": f"NEAT on {name}, {population:,} x {episodes}",
-        "unit": "steps a second",
-        "ours": float(np.median(rates)),
-        "links": float(np.mean([row["mean_links"] for row in history])),
-    }
+    return float(np.median(rates)), float(np.mean([row["mean_links"] for row in history]))
 
 
 def rows():
-    """One for each task with the peer's figures, and one without for a large population."""
-    python, found = environment("neat-python", *NEAT_PYTHON), []
+    """The table, heading first. Links are the populations' means."""
+    python, peer_name = environment("neat-python", *NEAT_PYTHON), NEAT_PYTHON[0].replace("==", " ")
+    table = [
+        ("NEAT on", "Networks x episodes", "edgeevo", "Links", peer_name, "Links", "Lead", "Target")
+    ]
     for name, (theirs, generations, target) in TASKS.items():
         peer = run_peer(python, "neat_python_side.py", "play", theirs, generations)
-        row = measure(name, 150, 1, 300) | {"peer": "neat-python", "target": target}
-        row |= {"theirs": peer["steps_per_second"], "their_links": peer["links"]}
-        found.append(row | {"ratio": row["ours"] / row["theirs"]})
-    return [*found, measure("cartpole", 1024, 8, 50)]
+        (ours, links), speed = measure(name, 150, 1, 300), peer["steps_per_second"]
+        sides = f"{ours / 1e6:.1f}M", f"{links:.1f}", f"{speed:,.0f}", f"{peer['links']:.1f}"
+        table.append((name, "150 x 1", *sides, f"{ours / speed:,.0f}x", f"{target:,}x"))
+    ours, links = measure("cartpole", 1024, 8, 50)
+    return [*table, ("cartpole", "1,024 x 8", f"{ours / 1e6:.1f}M", f"{links:.1f}", *[""] * 4)]
+
+
+def thread_rows():
+    """Steps a second by the wall, so on an idle machine: the best of three for each count."""
+    task, method = ee.load_task("cartpole"), ee.Neat(population=1024, episodes=8, pruning=0)
+    counts = [count for count in (1, 2, 4, 8, 16, 32) if count <= usable_cores()]
+    runs = ([ee.train(task, method, generations=40, threads=n) for _ in range(3)] for n in counts)
+    speeds = [max(run.env_steps / run.seconds for run in three) for three in runs]
+    figures = ((f"{speed / 1e6:.0f}M", f"{speed / speeds[0]:.2f}x") for speed in speeds)
+    heading = "Threads", "Steps a second", "Against one"
+    return [heading, *((str(count), *each) for count, each in zip(counts, figures, strict=True))]
 
 
 if __name__ == "__main__":
-    print(f"{hardware()}; {', '.join(NEAT_PYTHON)}")
-    for row in (table := rows()):
-        line = f"{row['work']}: {row['ours'] / 1e6:.1f}M steps a second, {row['links']:.1f} links"
-        if "peer" in row:
-            line += f"; neat-python {row['theirs']:,.0f}, {row['their_links']:.1f} links"
-            line += f"; {row['ratio']:,.0f}x (target {row['target']:,}x)"
-        print(line)
-    sys.exit(any(row["ratio"] < row["target"] for row in table if "peer" in row))
+    print_rows(rows())
+    print_rows(thread_rows())

@@ -1,5 +1,6 @@
 """Environments for other people's libraries, kept apart from edgeevo's own."""
 
+import contextlib
 import json
 import os
 import platform
@@ -33,3 +34,21 @@ def hardware():
     from llvmlite.binding import get_host_cpu_name
 
     return f"{platform.machine()} {get_host_cpu_name()}, {os.cpu_count()} cores"
+
+
+@contextlib.contextmanager
+def one_core():
+    """Peers inherit it, so none of their threads waits for work on another core at their cost."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def print_rows(table):
+    """As Markdown. The first row is the heading."""
+    print(f"\n{hardware()}\n")
+    for row in (table[0], ["---"] * len(table[0]), *table[1:]):
+        print("|", " | ".join(row), "|")
