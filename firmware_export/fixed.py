@@ -338,3 +338,7 @@ def _activate(net: _Arrays, code: int, x: int) -> int:
     before = net.points[first + (position >> shift)]
     rise = net.points[first + (position >> shift) + 1] - before
     return before + (rise * (position & (1 << shift) - 1) >> shift)  # type: ignore[no-any-return]
+
+
+def in_float32(policy: Controller) -> Policy:
+    return policy.original if isinstance(policy, FixedPolicy) else policy

@@ -24,7 +24,7 @@ from edgeevo.firmware_export.firmware import (
     room_for_policy,
     stack_allowance,
 )
-from edgeevo.firmware_export.fixed import Controller, FixedPolicy
+from edgeevo.firmware_export.fixed import Controller, in_float32
 from edgeevo.firmware_export.tools import require
 from edgeevo.sim.compiled_plant import compile_plant
 from edgeevo.sim.scoring import require_fit
@@ -95,7 +95,7 @@ def rig_sources(
     require_within("return_seconds", return_seconds, 0.001, _LONGEST_RETURN)
     spec = RigSpec.of(task)
     if policy:
-        require_fit(policy.original if isinstance(policy, FixedPolicy) else policy, task)
+        require_fit(in_float32(policy), task)
         if policy.origin.dt and round(1e6 * policy.origin.dt) != spec.period:
             raise InputError(
                 f"The policy was trained for a period of {policy.origin.dt:g} s, but the task's "

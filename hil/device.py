@@ -13,7 +13,7 @@ from edgeevo.core.limits import require_within
 from edgeevo.core.stages import Wiring
 from edgeevo.core.vectors import LANES
 from edgeevo.firmware_export.board import Board
-from edgeevo.firmware_export.fixed import Controller, FixedPolicy
+from edgeevo.firmware_export.fixed import Controller, in_float32
 from edgeevo.hil.agent import Agent
 from edgeevo.hil.bench import Bench
 from edgeevo.hil.frames import Identity
@@ -104,7 +104,7 @@ class Device:
             width: The most episodes in one frame.
             trace: Gets every step of each episode, as that episode ends.
         """
-        require_fit(policy.original if isinstance(policy, FixedPolicy) else policy, task)
+        require_fit(in_float32(policy), task)
         seeds, self.timing = scoring_seeds(seed, episodes), Timing()
         job = Job(task, lambda _: policy, np.zeros(episodes, np.int32), seeds)
         job.width, job.timing, job.trace = 1 if real_time else width, self.timing, trace

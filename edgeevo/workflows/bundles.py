@@ -11,7 +11,7 @@ from edgeevo.firmware_export.board import load_board
 from edgeevo.firmware_export.c_export import Goal
 from edgeevo.firmware_export.c_text import render, require_name
 from edgeevo.firmware_export.firmware import build_firmware
-from edgeevo.firmware_export.fixed import Controller, FixedPolicy
+from edgeevo.firmware_export.fixed import Controller, in_float32
 from edgeevo.hil import frames
 from edgeevo.workflows.export import Export, export_c, export_onnx
 from edgeevo.workflows.overwriting import require_ours, write_all
@@ -58,7 +58,7 @@ def export_pi(
     }
     files = _claim(Path(out), programs | _pi_texts(name))
     c = export_c(policy, out, name, goal=goal, flash_bytes=flash_bytes)
-    onnx = export_onnx(policy.original if isinstance(policy, FixedPolicy) else policy, out, name)
+    onnx = export_onnx(in_float32(policy), out, name)
     for path in write_all(files):
         if path.name in programs:
             path.chmod(0o755)

@@ -8,7 +8,7 @@ from edgeevo.core.errors import InputError
 from edgeevo.firmware_export.board import load_board
 from edgeevo.firmware_export.c_export import Goal
 from edgeevo.firmware_export.firmware import build_tools, room_for_policy
-from edgeevo.firmware_export.fixed import Controller, FixedPolicy
+from edgeevo.firmware_export.fixed import Controller, in_float32
 from edgeevo.firmware_export.tools import require
 from edgeevo.hil.virtual import emulator_tools
 from edgeevo.sim.task import Task
@@ -62,7 +62,7 @@ def deploy(
     require_ready(board, port, drive)
     out, board = Path(out), board or DEFAULT_BOARD
     c = export_c(policy, out / "c", goal=goal, flash_bytes=room_for_policy(load_board(board)))
-    onnx = export_onnx(policy.original if isinstance(policy, FixedPolicy) else policy, out / "onnx")
+    onnx = export_onnx(in_float32(policy), out / "onnx")
     if port is not None:
         port = flash(policy, board, port, drive=drive, goal=goal).port
     loop = run_in_the_loop(

@@ -12,7 +12,7 @@ from edgeevo.firmware_export.arduino import ANY_ARDUINO
 from edgeevo.firmware_export.board import Board, board_names, load_board
 from edgeevo.firmware_export.c_export import Goal
 from edgeevo.firmware_export.firmware import Firmware, TooBigError, build_firmware
-from edgeevo.firmware_export.fixed import Controller, FixedPolicy
+from edgeevo.firmware_export.fixed import Controller, in_float32
 from edgeevo.firmware_export.toolchain import Toolchain
 from edgeevo.firmware_export.tools import MissingToolError
 from edgeevo.hil.agent import WrongPolicyError
@@ -106,7 +106,7 @@ def run_in_the_loop(
         trace: A file for every step, which `replay` reads.
         cable: The pace and the faults of a virtual board's link.
     """
-    original = policy.original if isinstance(policy, FixedPolicy) else policy
+    original = in_float32(policy)
     require_fit(original, task)
     require_within("per_frame", per_frame, 1, 128)
     if cable and port is not None:
