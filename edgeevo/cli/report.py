@@ -5,17 +5,16 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from edgeevo.cli.firmware import PolicyFile
+import edgeevo as ee  # which loads the report, and with it the boards, only when one is written
 from edgeevo.cli.output import Json, console, show
 from edgeevo.sim.loading import load_task
 from edgeevo.sim.task import Task
-from edgeevo.workflows.report import write_report
 
 Wanted = Annotated[bool, Parameter(name="--report", help="Also write the run's HTML page.")]
 
 
 def report(
-    policy: PolicyFile,
+    policy: Path,
     /,
     *,
     out: Path | None = None,
@@ -30,6 +29,8 @@ def report(
 
     Parameters
     ----------
+    policy
+        A policy file or a run folder.
     out
         The page. By default, report.html in the run folder.
     beside
@@ -44,7 +45,7 @@ def report(
         By default, one for each core.
     """
     plant = load_task(task) if task else None
-    page = write_report(
+    page = ee.write_report(
         policy, out, task=plant, beside=beside, episodes=episodes, stress=stress, threads=threads
     )
     show(json, {"report": page}, report_rows(page))
@@ -52,7 +53,13 @@ def report(
 
 def report_of(policy: Path, task: Task, threads: int | None = None, stress: bool = True) -> Path:
     with console(stderr=True).status("Writing the report"):
-        return write_report(policy, task=task, stress=stress, threads=threads)
+        return ee.write_report(policy, task=task, stress=stress, threads=threads)
+
+
+def require_room(folder: Path) -> None:
+    from edgeevo.workflows.report import Files
+
+    Files.in_folder(folder).require_room()
 
 
 def report_rows(page: Path | None) -> list[tuple[str, str]]:

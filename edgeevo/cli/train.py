@@ -10,7 +10,7 @@ from edgeevo.cli.hardware import Hardware, Where, opened
 from edgeevo.cli.options import Limits, Options, Request, Token, assign, parse, stem_of
 from edgeevo.cli.output import Json, show, show_table
 from edgeevo.cli.progress import watching
-from edgeevo.cli.report import Wanted, report_of, report_rows
+from edgeevo.cli.report import Wanted, report_of, report_rows, require_room
 from edgeevo.core import limits
 from edgeevo.core.errors import InputError
 from edgeevo.core.policy_file import POLICY_FILE
@@ -27,7 +27,6 @@ from edgeevo.training.folder import CHECKPOINT, size_file, unused_folder
 from edgeevo.training.hardware import require_portable
 from edgeevo.training.sitting import Run, Watcher, summary_of
 from edgeevo.training.sizes import nearly_as_good
-from edgeevo.workflows.report import Files
 
 ON_THIS_COMPUTER = Hardware()
 OFTEN_ENOUGH = 0.9  # successes
@@ -49,7 +48,7 @@ def train(*tokens: Token) -> None:
     elif parsed := parse(tokens[1:], f"train {tokens[0]}", tokens[0], TrainOptions):
         options, request = parsed
         if options.report and options.out:
-            Files.in_folder(options.out).require_room()
+            require_room(options.out)
         run = start(options, request, options.hardware)
         _conclude(run, request.task, options.report, options.threads, options.json)
 
@@ -108,7 +107,7 @@ def resume(
     """
     checkpoint = load_checkpoint(folder / CHECKPOINT)
     if report:
-        Files.in_folder(folder).require_room()
+        require_room(folder)
     plant = loop.task_of_run(checkpoint, load_task(task) if task else None)
     # A virtual rig goes on with other starts than those that it began with.
     seed = derive(checkpoint.origin.seed or 0, checkpoint.played or 0) % limits.SEED
