@@ -176,5 +176,5 @@ def run_rows(run: Run) -> list[tuple[str, str]]:
         file = run.folder / size_file(small)
         rows.append(("Smaller", f"{small.links} links come within 1% on validation: {file}"))
     if run.score.success is not None and run.score.success < OFTEN_ENOUGH:
-        rows.append(("Next", f"`edgeevo evaluate {run.folder} --stress` shows what it fails on"))
+        rows.append(("Next", f"`edgeevo evaluate {run.folder} --stress` may show why it fails"))
     return rows
