@@ -174,7 +174,8 @@ def run_rows(run: Run) -> list[tuple[str, str]]:
     assert run.folder
     if run.sizes and (small := nearly_as_good(run.sizes)).links < network.links:
         file = run.folder / size_file(small)
-        rows.append(("Smaller", f"{small.links} links come within 1% on validation: {file}"))
+        scores = f"{small.score:.5g} on validation, to its {run.history[-1]['champion']:.5g}"
+        rows.append(("Smaller", f"{small.links} links score {scores}: {file}"))
     if run.score.success is not None and run.score.success < OFTEN_ENOUGH:
         rows.append(("Next", f"`edgeevo evaluate {run.folder} --stress` may show why it fails"))
     return rows
