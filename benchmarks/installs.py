@@ -49,7 +49,8 @@ def main():
         (wheel,) = scratch.glob("*.whl")
         passed = [
             main_job(f"{wheel}[emulator]", scratch / "wheel"),
-            main_job(f"edgeevo[emulator] @ git+{ROOT.as_uri()}", scratch / "git"),
+            # Older pips refuse such a URL if it names no host.
+            main_job(f"edgeevo[emulator] @ git+file://localhost{ROOT}", scratch / "git"),
         ]
     return 0 if all(passed) else 1
 

@@ -149,7 +149,8 @@ def reason_to_stop(standing: Standing, task: Task, budget: Budget, judge: Judge)
     if budget.limited or not champion:
         return budget.spent(tally.steps, tally.seconds, tally.generations)
     falls_short = target is not None or (task.success is not None and _unreliable(standing))
-    if not falls_short and (tally.restarts if task.success else tally.futile_restarts >= DOUBT):
+    ended = not _is_gain(champion.score, tally.earlier_best, tally)  # the champion's own search
+    if not falls_short and (ended if task.success else tally.futile_restarts >= DOUBT):
         return "no progress"
     work = tally.effort * (PLANT_LINKS * task.cost + champion.network.links)
     used = max(work / DEFAULT_WORK, tally.generations / DEFAULT_GENERATIONS)
