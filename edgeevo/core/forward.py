@@ -16,6 +16,12 @@ def decide(stages: Stages, block: Block) -> None:
     """From `block.observation` to `block.action`, leaving the lanes' memory as it was."""
     sense(stages, block)
     propagate(block)
+    conclude(stages, block)
+
+
+@inline
+def conclude(stages: Stages, block: Block) -> None:
+    """From the network's outputs to `block.action`."""
     if len(stages.actuators):
         command(stages, block)
         limit_rate(stages, block)

@@ -13,10 +13,10 @@ from edgeevo.core.activations import CODES, activate
 from edgeevo.core.arrays import Bools, Indices, Singles, unsigned
 from edgeevo.core.batch import Stages
 from edgeevo.core.block import Block
-from edgeevo.core.forward import choose, command, fall_back, sense
+from edgeevo.core.forward import conclude, fall_back, sense
 from edgeevo.core.jit import compiled, inline, kernel
 from edgeevo.core.network import Network
-from edgeevo.core.signal_path import carry, limit_rate
+from edgeevo.core.signal_path import carry
 from edgeevo.core.vectors import LANES, load, new_rows, spread, store
 
 
@@ -114,11 +114,7 @@ def _unseated_block(stages: Stages, network: Shared) -> Block:
 def _decide(stages: Stages, network: Shared, block: Block, lanes: int) -> None:
     sense(stages, block)
     _propagate(network, block.value, lanes)
-    if len(stages.actuators):
-        command(stages, block)
-        limit_rate(stages, block)
-    else:
-        store(block.action, 0, choose(stages, block)[0] + stages.start)
+    conclude(stages, block)
 
 
 @inline

@@ -83,16 +83,6 @@ def where(_: Any, condition: Any, yes: Any, no: Any) -> Any:
 
 
 @intrinsic
-def only(_: Any, vector: Any, lanes: Any) -> Any:
-    """The vector in the lanes whose bit is set in the integer `lanes`, and 0 in the others."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.select(builder.bitcast(values[1], _FLAGS), values[0], _FLOATS(None))
-
-    return _vector(_vector, types.int64), emit
-
-
-@intrinsic
 def spread(_: Any, number: Any) -> Any:
     """The number in every lane."""
     return _vector(number), lambda context, builder, _, v: _widen(context, builder, v[0], number)
