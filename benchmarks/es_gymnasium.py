@@ -18,14 +18,15 @@ from peers import hardware
 import edgeevo as ee
 
 LINEAR = {"hidden": (0,), "episodes": 1}
+WALKING = {"population": 16, "noise": 0.1, "rate": 0.06, "alive_bonus": 1, "raw_returns": True}
 RUNS = {
     "LunarLander-v3": (
         200,
         ee.Es(hidden=(0,), population=64, noise=0.7, rate=0.3, weight_decay=0.04),
     ),
     "HalfCheetah-v5": (2386, ee.Es(**LINEAR, population=16, noise=0.15, rate=0.08)),
-    "Hopper-v5": (3403, ee.Es(**LINEAR, noise=0.15, rate=0.1, alive_bonus=0.8)),
-    "Walker2d-v5": (None, ee.Es(**LINEAR, noise=0.15, rate=0.1, alive_bonus=0.8)),
+    "Hopper-v5": (3403, ee.Es(**LINEAR, **WALKING)),
+    "Walker2d-v5": (None, ee.Es(**LINEAR, **WALKING)),
 }
 # Hovering is dear and teaches nothing, so training cuts it short. Scoring does not.
 LANDER_STEPS, LANDER_MARGIN = 400, 30
