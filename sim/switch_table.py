@@ -98,12 +98,9 @@ def _set_actuators(table: Any, task: Task) -> None:
             )
         if delay.any() and stage.mask:
             raise InputError("A masked choice cannot have a delay: it may no longer be allowed.")
-        safe = [float(stage.safe)]
-    else:
-        safe = [each.safe for each in stage.actuators]
     if lag.any() and task.dt is None:
         raise InputError("lag is in seconds, so the task needs its control period: Task(..., dt=).")
-    penalty, largest = task.change_costs()
+    safe, (penalty, largest) = list(leaves(task.action.example())), task.change_costs()
     _fill(table, "actuators", safe=safe, penalty=penalty, largest_change=largest)
     longest = math.ceil(switches.strength * delay[1])
     require_within("delay times strength", longest, 0, MOST_DELAY)
