@@ -80,9 +80,8 @@ class Agent:
         try:
             for at in range(0, len(content), room):
                 last = at + room >= len(content)
-                piece = (
-                    bytes([FIRST_PIECE * (at == 0) | LAST_PIECE * last]) + content[at : at + room]
-                )
+                flags = FIRST_PIECE * (at == 0) | LAST_PIECE * last
+                piece = bytes([flags]) + content[at : at + room]
                 reply = self.link.request(Kind.UPLOAD, piece, IDENTITY_BYTES * last)
         except RefusedError as error:
             self.greet()

@@ -13,9 +13,7 @@ from edgeevo.hil.referee import Round
 from edgeevo.hil.timing import Trip
 from edgeevo.sim.exploration import exploration_draw, explore
 from edgeevo.sim.lesson import Rule
-from edgeevo.sim.logbook import Log
 from edgeevo.sim.plant import Plant, Step
-from edgeevo.sim.plant_template import TERMINATED, TRUNCATED
 
 
 class Bench:
@@ -35,39 +33,21 @@ class Bench:
         self._line_up(np.zeros(0, np.int64))
 
     def advance(
-        self,
-        actions: np.ndarray,
-        asked: Round | None,
-        trip: Trip,
-        missed: bool = False,
+        self, actions: np.ndarray, asked: Round | None, trip: Trip, missed: bool = False
     ) -> bool:
         """Step the plants. Returns whether an episode ended; one that waits then takes its slot.
 
         If the board was `asked` about the present observations, its answers took `trip`.
         """
-        job, slots, seen = self.job, self.slots, self.seen
-        episodes, ages = self._episodes[slots], self.ages
+        job, episodes = self.job, self._episodes[self.slots]
         if job.exploration:
-            assert isinstance(self.policy, Policy)
-            actions = actions.reshape(-1, 1).astype(np.float32)
-            wiring, networks = self.policy.wiring, self.policy.networks
-            chance, seeds = np.float32(job.exploration), job.seeds[episodes]
-            _explore(flatten(wiring), networks, Rule(), chance, seeds, ages, seen, actions)
+            actions = self._explored(actions, job.seeds[episodes])
         step = self.plant.step(actions)
+        if job.recorder:
+            job.recorder.note(episodes, self.seen, actions, step)
+        if job.trace:
+            self._note_moments(actions, step, asked, trip, missed)
         self.ages, self.seen = step.steps, step.observations
-        if job.log:
-            _record(job.log, episodes, ages, seen, actions.reshape(len(slots), -1), step)
-        for lane in range(len(slots) if job.trace else 0):
-            facts = _numbers(seen[lane]), _numbers(actions[lane]), float(step.rewards[lane])
-            moment = Moment(int(episodes[lane]), int(ages[lane]), *facts, missed=missed)
-            if asked:
-                moment.answer = _numbers(asked.action[lane])
-                moment.fault, moment.state = (
-                    bool(asked.fault[lane]),
-                    asked.next_state[lane].tolist(),
-                )
-                moment.compute_us, moment.link_us = trip.microseconds
-            self._moments[slots[lane]].append(moment)
         ended = step.ended.nonzero()[0].tolist()
         for lane in ended:
             self._finish(step, lane, episodes[lane])
@@ -82,10 +62,33 @@ class Bench:
             self.job.give_back(self._player, episodes)
         return len(episodes)
 
+    def _explored(self, actions: np.ndarray, seeds: Seeds) -> Singles:
+        assert isinstance(self.policy, Policy)
+        stages, networks = flatten(self.policy.wiring), self.policy.networks
+        chance, taken = np.float32(self.job.exploration), actions.reshape(-1, 1).astype(np.float32)
+        _explore(stages, networks, Rule(), chance, seeds, self.ages, self.seen, taken)
+        return taken
+
+    def _note_moments(
+        self, actions: np.ndarray, step: Step, asked: Round | None, trip: Trip, missed: bool
+    ) -> None:
+        episodes, ages = self._episodes[self.slots].tolist(), self.ages.tolist()
+        facts = episodes, ages, _lists(self.seen), _lists(actions), step.rewards.tolist()
+        moments = [Moment(*each, missed=missed) for each in zip(*facts, strict=True)]
+        for slot, moment in zip(step.tags, moments, strict=True):
+            self._moments[slot].append(moment)
+        if asked:
+            answers = _lists(asked.action), asked.fault.tolist(), asked.next_state.tolist()
+            times = trip.microseconds
+            for moment, answer, fault, state in zip(moments, *answers, strict=True):
+                moment.answer, moment.fault, moment.state = answer, fault, state
+                moment.compute_us, moment.link_us = times
+
     def _line_up(self, ages: Ints) -> None:
         """The plant keeps the order of the episodes that go on, and puts new ones after them."""
         self.slots, self.seen = np.array(self.plant.tags, np.int64), self.plant.observations
-        self.ages = np.pad(ages, (0, len(self.slots) - len(ages)))
+        self.ages = np.zeros(len(self.slots), np.int64)
+        self.ages[: len(ages)] = ages
 
     def _finish(self, step: Step, lane: int, episode: int) -> None:
         job, slot = self.job, step.tags[lane]
@@ -100,21 +103,13 @@ class Bench:
     def _refill(self, slot: int) -> None:
         if (episode := self.job.take(self._player)) is not None:
             self._episodes[slot], self._moments[slot] = episode, []
+            if self.job.recorder:  # a reset may have broken off an earlier attempt
+                self.job.recorder.forget(episode)
             self.plant.start(int(self.job.seeds[episode]), tag=slot)
 
 
-def _numbers(row: np.ndarray) -> list[float]:
-    return [float(number) for number in np.ravel(row)]
-
-
-def _record(
-    log: Log, episodes: Ints, ages: Ints, seen: Singles, actions: Singles, step: Step
-) -> None:
-    now, then = (episodes, ages), (episodes, ages + 1)
-    log.observations[now], log.actions[now], log.rewards[now] = seen, actions, step.rewards
-    # Whole rows, since an earlier attempt at the episode may have written here.
-    log.observations[then], log.actions[then], log.rewards[then] = step.observations, 0, 0
-    log.status[then] = np.where(step.terminated, TERMINATED, TRUNCATED * step.ended)
+def _lists(rows: np.ndarray) -> list[list[float]]:
+    return rows.reshape(len(rows), -1).astype(float).tolist()  # type: ignore[no-any-return]
 
 
 @kernel

@@ -106,8 +106,15 @@ class Device:
         """
         require_fit(in_float32(policy), task)
         seeds, self.timing = scoring_seeds(seed, episodes), Timing()
-        job = Job(task, lambda _: policy, np.zeros(episodes, np.int32), seeds)
-        job.width, job.timing, job.trace = 1 if real_time else width, self.timing, trace
+        job = Job(
+            task,
+            lambda _: policy,
+            np.zeros(episodes, np.int32),
+            seeds,
+            width=1 if real_time else width,
+            timing=self.timing,
+            trace=trace,
+        )
         with job.keeping_finished():
             self.work(job, real_time)
         return Score.of(task, job.episodes())
@@ -138,7 +145,8 @@ class Device:
         width = min(job.width, LANES, self.identity.slots, self.identity.steps_per_frame)
         referee = Referee(policy, width, self.tally, self.identity.exact)
         bench = Bench(job, player, policy, width)
-        policy.step(bench.seen)  # loads the kernel, which is no part of the loop
+        if job.timing:
+            policy.step(bench.seen)  # loads the kernel, which is no part of the loop
         began = time.perf_counter()
         try:
             if real_time:

@@ -16,9 +16,9 @@ from edgeevo.core.stages import Choice, Wiring
 from edgeevo.core.vectors import LANES
 from edgeevo.firmware_export.fixed import Controller
 from edgeevo.hil.link import SilenceError
+from edgeevo.hil.recorder import Recorder
 from edgeevo.hil.timing import Timing
 from edgeevo.sim.evaluator import Episodes
-from edgeevo.sim.logbook import Log
 from edgeevo.sim.task import Task
 
 
@@ -50,14 +50,22 @@ class Job:
     """Episode i is played from `seeds[i]` by `policy_of(players[i])`. Boards' threads share it."""
 
     def __init__(
-        self, task: Task, policy_of: Callable[[int], Controller], players: Indices, seeds: Seeds
+        self,
+        task: Task,
+        policy_of: Callable[[int], Controller],
+        players: Indices,
+        seeds: Seeds,
+        *,
+        width: int = LANES,
+        exploration: float = 0.0,
+        recorder: Recorder | None = None,
+        timing: Timing | None = None,
+        trace: Callable[[list[Moment]], None] | None = None,
     ) -> None:
         self.task, self.policy_of, self.seeds = task, policy_of, seeds
-        self.width = LANES  # the most episodes under way on one board
-        self.exploration = 0.0
-        self.log: Log | None = None
-        self.timing: Timing | None = None
-        self.trace: Callable[[list[Moment]], None] | None = None
+        self.width = width  # the most episodes under way on one board
+        self.exploration = exploration
+        self.recorder, self.timing, self.trace = recorder, timing, trace
         self.stopped = False
 
         self.played = Episodes.blank(len(seeds))
@@ -80,10 +88,14 @@ class Job:
         record: bool,
     ) -> Self:
         """From the arguments of `Evaluator.play`."""
-        job = cls(task, lambda player: Policy(wiring, networks.network(player)), players, seeds)
-        job.exploration = exploration * isinstance(wiring.action, Choice)
-        job.log = Log(wiring, len(seeds), task.max_steps) if record else None
-        return job
+        return cls(
+            task,
+            lambda player: Policy(wiring, networks.network(player)),
+            players,
+            seeds,
+            exploration=exploration if isinstance(wiring.action, Choice) else 0.0,
+            recorder=Recorder(wiring, len(seeds)) if record else None,
+        )
 
     def next_player(self) -> int | None:
         """One with episodes that wait. Each board gets its own, while there are enough."""
@@ -107,11 +119,10 @@ class Job:
     def episodes(self) -> Episodes:
         """Those that have finished, in order."""
         played, done = self.played, self.finished
-        kept = Episodes(played.returns[done], played.steps[done], played.succeeded[done])
-        if self.log is None:
-            return kept
-        every = self.log.transitions(played.steps)
-        return kept._replace(transitions=every.rows(done.repeat(played.steps + 1)))
+        transitions = self.recorder.transitions(done) if self.recorder else None
+        return Episodes(
+            played.returns[done], played.steps[done], played.succeeded[done], transitions
+        )
 
     @contextlib.contextmanager
     def keeping_finished(self) -> Iterator[None]:

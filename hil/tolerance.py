@@ -18,10 +18,8 @@ def within_tolerance(policy: Policy, trial: Trial, action: np.ndarray, state: Si
     """`[step]`: whether rounding can explain the action, and the state if the agent shows one."""
     network, stage = policy.network, policy.wiring.action
     slack = rounding_slack(policy, trial)
-    found, outputs = (
-        trial.expected._replace(action=action, next_state=state),
-        slack[:, network.hidden :],
-    )
+    found = trial.expected._replace(action=action, next_state=state)
+    outputs = slack[:, network.hidden :]
     if isinstance(stage, Choice):
         agrees = choices_agree(stage, trial, found, outputs)
     else:

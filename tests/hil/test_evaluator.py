@@ -29,6 +29,13 @@ def test_many_networks_play_as_in_lanes(blank, name, networks, episodes, options
         assert_same_episodes(boards.play(*job, **options), lanes.play(*job, **options))
 
 
+def test_a_recording_takes_no_room_for_steps_that_are_not_played(blank):
+    """Room for every step up to the limit would be terabytes."""
+    job = job_for(dataclasses.replace(load_task("cartpole"), max_steps=10**9), 2, 100)
+    with Lanes(1) as lanes, open_boards("stm32f4", [blank.port]) as boards:
+        assert_same_episodes(boards.play(*job, record=True), lanes.play(*job, record=True))
+
+
 @pytest.mark.parametrize("board", ["microbit", "pi", "pi32", "uno"])
 def test_every_board_takes_uploads(board):
     need_board(board)
