@@ -2,21 +2,17 @@
 
 import contextlib
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, cast
 
-import msgspec
 from numpy.typing import ArrayLike
 
-from edgeevo.core.errors import CheckError
 from edgeevo.firmware_export.firmware import Firmware
 from edgeevo.firmware_export.tools import INSTALL_EMULATOR, Tool, apt, require
-from edgeevo.hil.child import VirtualBoard, child, rows_of, terminal
-from edgeevo.hil.orders import Boot, Cost, Measure, Report, Reset
+from edgeevo.hil.child import Emulator, VirtualBoard, child, emulator, rows_of, terminal
+from edgeevo.hil.orders import Boot, Cost, Measure, Reset
 
 UNICORN = Tool("unicorn", INSTALL_EMULATOR, "module")
 QEMU = {
@@ -26,22 +22,19 @@ QEMU = {
 
 # The oldest cores of each kind, so that an instruction which those Pis lack stops the board.
 _QEMU_MODELS = {"aarch64": "cortex-a53", "armv6": "arm1176"}
-# -P keeps files in the user's folder from shadowing modules.
-_EMULATOR = [sys.executable, "-P", "-m", "edgeevo.hil.emulator"]
 
 
 class CortexM(VirtualBoard):
-    def __init__(self, firmware: Firmware, process: subprocess.Popen[bytes]) -> None:
-        super().__init__(firmware, process)
-        self._speaking = threading.Lock()  # a cable presses reset from its own thread
-        self._fault = ""
-        self.port = f"socket://127.0.0.1:{self._order(Boot(firmware.board, firmware.image)).port}"
+    def __init__(self, firmware: Firmware, running: Emulator) -> None:
+        super().__init__(firmware, running.process)
+        self._emulator = running
+        self.port = running.order(Boot(firmware.board, firmware.image))
 
     def reset(self) -> None:
-        self._order(Reset())
+        self._emulator.order(Reset())
 
     def measure(self, observations: ArrayLike) -> list[Cost]:
-        return self._order(_measure(self.firmware, observations)).costs
+        return _measure(self._emulator, self.firmware, observations)
 
     def wait(self) -> None:
         self._process.wait()
@@ -49,19 +42,6 @@ class CortexM(VirtualBoard):
 
     def require_running(self) -> None:
         self.reset()  # a board that has stopped answers any order with the reason
-
-    def _order(self, order: Boot | Reset | Measure) -> Report:
-        orders = cast(IO[bytes], self._process.stdin)
-        with self._speaking:
-            with contextlib.suppress(BrokenPipeError):  # the board has stopped; its report says why
-                orders.write(msgspec.json.encode(order) + b"\n")
-                orders.flush()
-            line = cast(IO[bytes], self._process.stdout).readline()
-        report = msgspec.json.decode(line or b"{}", type=Report)
-        self._fault = report.fault or self._fault
-        if self._fault or not line:
-            self._stopped(self._fault)
-        return report
 
 
 class Pi(VirtualBoard):
@@ -90,8 +70,8 @@ class Pi(VirtualBoard):
 
 @contextlib.contextmanager
 def boot_cortex_m(firmware: Firmware) -> Iterator[CortexM]:
-    with child(_EMULATOR) as process:
-        yield CortexM(firmware, process)
+    with emulator("emulator", f"The virtual {firmware.board.name}") as running:
+        yield CortexM(firmware, running)
 
 
 @contextlib.contextmanager
@@ -112,14 +92,12 @@ def boot_pi(firmware: Firmware) -> Iterator[Pi]:
 def measure_arm(firmware: Firmware, observations: ArrayLike) -> list[Cost]:
     """As `VirtualBoard.measure`. It needs no model of the chip, so it serves users' boards too."""
     require([UNICORN], "Measuring a step")
-    with child(_EMULATOR) as process:
-        order = msgspec.json.encode(_measure(firmware, observations))
-        report = msgspec.json.decode(process.communicate(order + b"\n")[0], type=Report)
-    if report.fault:
-        raise CheckError(f"A step for {firmware.board.name} stopped: {report.fault}.")
-    return report.costs
+    with emulator("emulator", f"A step for {firmware.board.name}") as running:
+        return _measure(running, firmware, observations)
 
 
-def _measure(firmware: Firmware, observations: ArrayLike) -> Measure:
+def _measure(running: Emulator, firmware: Firmware, observations: ArrayLike) -> list[Cost]:
     reset, step = map(firmware.address_of, ("policy_reset", "policy_step"))
-    return Measure(firmware.board.cpu, firmware.segments, reset, step, rows_of(observations))
+    order = Measure(firmware.board.cpu, firmware.segments, reset, step, rows_of(observations))
+    costs: list[Cost] = running.order(order)
+    return costs

@@ -3,10 +3,12 @@
 import contextlib
 import os
 import subprocess
+import sys
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +16,7 @@ from numpy.typing import ArrayLike
 from edgeevo.core.errors import CheckError
 from edgeevo.firmware_export.firmware import Firmware
 from edgeevo.hil.cable import Relay
-from edgeevo.hil.orders import Cost
+from edgeevo.hil.orders import Cost, Stopped, messages, send
 
 
 class VirtualBoard(ABC):
@@ -42,15 +44,45 @@ class VirtualBoard(ABC):
     def wait(self) -> None:
         """Serve until the firmware faults, which raises, or the user interrupts."""
         assert self._process.stderr
-        self._stopped(self._process.stderr.read().decode(errors="replace").strip())
+        reason = self._process.stderr.read().decode(errors="replace")
+        raise stop_error(f"The virtual {self.firmware.board.name}", reason)
 
     def require_running(self) -> None:
         if self._process.poll() is not None:
             self.wait()
 
-    def _stopped(self, reason: str) -> NoReturn:
-        name = self.firmware.board.name
-        raise CheckError(f"The virtual {name} stopped: {reason.rstrip('.') or 'it was ended'}.")
+
+class Emulator:
+    """A process that obeys `orders.py`. Once it has stopped, every order raises with the reason."""
+
+    def __init__(self, process: subprocess.Popen[bytes], subject: str) -> None:
+        self.process, self._subject = process, subject
+        self._speaking = threading.Lock()  # a cable presses reset from its own thread
+        self._stopped: Stopped | None = None
+
+    def order(self, order: object) -> Any:
+        assert self.process.stdin and self.process.stdout
+        with self._speaking:
+            if self._stopped is None:
+                with contextlib.suppress(BrokenPipeError):  # it has stopped; its answer says why
+                    send(self.process.stdin, order)
+                answer = next(messages(self.process.stdout), Stopped(""))
+                if not isinstance(answer, Stopped):
+                    return answer
+                self._stopped = answer
+        raise stop_error(self._subject, self._stopped.reason)
+
+
+@contextlib.contextmanager
+def emulator(module: str, subject: str) -> Iterator[Emulator]:
+    """Run that module of this package for the block. Its errors begin with `subject`."""
+    # -P keeps files in the user's folder from shadowing modules.
+    with child([sys.executable, "-P", "-m", f"edgeevo.hil.{module}"]) as process:
+        yield Emulator(process, subject)
+
+
+def stop_error(subject: str, reason: str) -> CheckError:
+    return CheckError(f"{subject} stopped: {reason.strip().rstrip('.') or 'it was ended'}.")
 
 
 def rows_of(observations: ArrayLike) -> list[bytes]:

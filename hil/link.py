@@ -27,8 +27,9 @@ TIMEOUT = 5.0  # seconds; opening the port resets an Arduino, which is then deaf
 # Seconds allowed for a reply, besides the time on the wire. They follow the board's recent pace.
 _FIRST_PATIENCE, _LEAST_PATIENCE, _MOST_PATIENCE = 0.2, 0.03, 1.0
 _LOOK_SECONDS = 0.05  # between looks for a port that has gone
+_LISTEN_BYTES = 4096
 _MOST_NOTICES = 1 << 16  # kept for a caller that does not listen
-_READ_SECONDS = 0.02
+_READ_SECONDS = 0.002  # what it costs to ask the port for more bytes than come
 
 
 class Lines(NamedTuple):
@@ -124,14 +125,14 @@ class Link:
             reason,
         )
 
-    def listen(self, payload_bytes: int = 0) -> list[Frame]:
+    def listen(self) -> list[Frame]:
         """The notices that the agent has sent unasked since the last call, during requests too.
 
-        Without any, it waits up to 20 ms for as many bytes as one with `payload_bytes` has.
+        Without any, it reads the port for a moment.
         """
         if not self._notices:
             try:
-                self._receive(payload_bytes + OVERHEAD)
+                self._receive(_LISTEN_BYTES)
             except OSError as error:
                 raise self._unplugged(error) from None
         return [self._notices.popleft() for _ in range(len(self._notices))]

@@ -1,27 +1,30 @@
-"""What a virtual board and the process that started it say to each other, a line of JSON each.
+"""What an emulator's process and the one that started it say to each other, over two pipes.
 
-Orders go to the board's standard input, and each gets one Report on its standard output. None of
-this travels on the serial port, which carries only what a real board's would.
+Each order gets one answer. None of this travels on the serial port, which carries only what a real
+board's would.
 """
 
-import msgspec
+import contextlib
+import pickle
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
 
 from edgeevo.firmware_export.board import Board
 
 
-class Boot(msgspec.Struct, tag=True):
-    """The first order. Its report is the TCP port on the loopback interface."""
+class Boot(NamedTuple):
+    """Start the board. The answer is its port."""
 
     board: Board
     image: bytes
 
 
-class Reset(msgspec.Struct, tag=True):
+class Reset(NamedTuple):
     """Press the reset button."""
 
 
-class Measure(msgspec.Struct, tag=True):
-    """Play one episode on a CPU of its own. As the first order, it is also the only one."""
+class Measure(NamedTuple):
+    """Play one episode on a CPU of its own. The answer is each step's Cost."""
 
     cpu: str
     segments: list[tuple[int, bytes]]
@@ -30,7 +33,7 @@ class Measure(msgspec.Struct, tag=True):
     observations: list[bytes]  # little-endian float32
 
 
-class Cost(msgspec.Struct, frozen=True):
+class Cost(NamedTuple):
     """Of one call of policy_step."""
 
     instructions: int
@@ -38,7 +41,19 @@ class Cost(msgspec.Struct, frozen=True):
     cycles: int | None = None  # only simavr counts them
 
 
-class Report(msgspec.Struct):
-    port: int = 0
-    costs: list[Cost] = []
-    fault: str = ""  # why the board has stopped; such a report comes unasked
+class Stopped(NamedTuple):
+    """An emulator's last words, which may come unasked."""
+
+    reason: str
+
+
+def send(pipe: IO[bytes], message: object) -> None:
+    pipe.write(pickle.dumps(message))  # in one piece, since two threads may send
+    pipe.flush()
+
+
+def messages(pipe: IO[bytes]) -> Iterator[Any]:
+    """Until the other process ends, even in the middle of one."""
+    with contextlib.suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            yield pickle.load(pipe)

@@ -3,6 +3,7 @@
 import contextlib
 import struct
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,10 +23,10 @@ from edgeevo.hil.link import BAUD, Link, LinkError, RefusedError, SilenceError
 from edgeevo.hil.telemetry import Ending, RigEpisode, rewarder, rows_of, sample_type
 from edgeevo.sim.compiled_plant import compile_plant
 from edgeevo.sim.evaluator import Episodes, Transitions
-from edgeevo.sim.scoring import Score, scoring_seeds
+from edgeevo.sim.scoring import Score, evaluate
 from edgeevo.sim.task import Task
 
-DESCRIBE, ARM, STATUS, STOP = range(0x40, 0x44)
+DESCRIBE, ARM, STATUS = range(0x40, 0x43)
 TOLERATED = 0.05  # the share of an episode's samples that may be lost, or of its periods missed
 
 _STATUS = struct.Struct("<BIII")
@@ -55,14 +56,22 @@ class Rig:
     """
 
     def __init__(
-        self, link: Link, task: Task, name: str, baud: int = BAUD, episodes: Path | None = None
+        self,
+        link: Link,
+        task: Task,
+        name: str,
+        baud: int = BAUD,
+        episodes: Path | None = None,
+        succeeded: Callable[[], bool] | None = None,
     ) -> None:
-        """Each episode is saved in the folder `episodes`, after any that it holds."""
-        self.rig, self._link, self._folder = name, link, episodes
+        """Each episode is saved in the folder `episodes`, after any that it holds.
+
+        Success is a matter of the plant's state, so only a virtual rig has `succeeded` to ask.
+        """
+        self.rig, self._link, self._folder, self._succeeded = name, link, episodes, succeeded
         self._spec, self._rewards = RigSpec.of(task), {task: rewarder(task)}
         self._sample_bytes = sample_type(self._spec).itemsize + OVERHEAD
         self.played = 0
-        self.last: RigEpisode | None = None
         saved = episodes.glob("[0-9]*.npz") if episodes else ()
         self._first = max((int(f.stem) + 1 for f in saved if f.stem.isdecimal()), default=0)
         self._require_bandwidth(baud)
@@ -103,7 +112,7 @@ class Rig:
         exploration: float = 0.0,
         record: bool = False,
     ) -> Episodes:
-        """As any Evaluator. Success is of the plant's state, which a rig hides, so it is NaN."""
+        """As any Evaluator. Where success cannot be told, it is NaN."""
         if exploration:
             raise InputError("A rig takes no random actions. Set --exploration 0.")
         played = Episodes.blank(len(players))._replace(succeeded=np.full(len(players), np.nan))
@@ -112,12 +121,14 @@ class Rig:
             episode = self.episode(Policy(wiring, networks.network(player)), task)
             played.returns[number] = episode.rewards.sum()
             played.steps[number] = len(episode.rewards)
-            transitions += [episode.transitions()] if record else []
+            if self._succeeded:
+                played.succeeded[number] = self._succeeded()
+            if record:
+                transitions.append(episode.transitions())
         return played._replace(transitions=Transitions.join(transitions) if record else None)
 
     def score(self, policy: Policy, task: Task, *, episodes: int) -> Score:
-        starts, players = scoring_seeds(0, episodes), np.zeros(episodes, np.int32)
-        return Score.of(task, self.play(task, policy.wiring, policy.networks, players, starts))
+        return evaluate(policy, task, episodes=episodes, on=self)
 
     def episode(self, policy: Policy, task: Task) -> RigEpisode:
         """Upload, arm, and listen to the end. One that is cut short is saved too."""
@@ -138,7 +149,7 @@ class Rig:
                 self.agent.greet()  # which stops it, whatever became of the last request
             raise
         finally:
-            self.last = episode = self._keep(policy, task, tag, frames, status)
+            episode = self._keep(policy, task, tag, frames, status)
         self._require_sound(episode)
         return episode
 
@@ -169,10 +180,8 @@ class Rig:
         if not status:
             with contextlib.suppress(LinkError):
                 frames += self._link.listen()
-        steps, turns = (
-            status.steps if status else None,
-            [s.turn for s in compile_plant(task).signals],
-        )
+        steps = status.steps if status else None
+        turns = [signal.turn for signal in compile_plant(task).signals]
         seen, actions, received = rows_of(frames, self._spec, tag, steps, turns)
         ending, late = (Ending(status.ending), status.late) if status else (Ending.NOT_ENDED, 0)
         rewards = np.full(len(seen) - 1, np.nan)

@@ -15,7 +15,9 @@ from edgeevo.core.streams import seeds
 from edgeevo.core.vectors import LANES
 from edgeevo.firmware_export.rig_firmware import RigSpec
 from edgeevo.hil.chips import FirmwareError, Stm32f4
+from edgeevo.hil.frames import BITS_PER_BYTE
 from edgeevo.sim.compiled_plant import compile_plant
+from edgeevo.sim.plant_template import STREAK
 from edgeevo.sim.task import Task
 
 POWER, LIMIT_SWITCH, WINCH = 0x60000000, 0x60000004, 0x60000008  # as in virtual_rig.c
@@ -57,6 +59,10 @@ class Mechanism:
         self.actuators = np.zeros(len(self.spec.safe), np.uint32)
         self._command = self.actuators.view(np.int32 if self.spec.discrete else np.float32)
         self._restart()
+
+    @property
+    def succeeded(self) -> bool:
+        return int(self._words[STREAK, 0]) >= self._plant.handle.hold
 
     def _restart(self) -> None:
         seed, plant = seeds(self._seed, 1, self.starts)[0], self._plant
@@ -106,13 +112,14 @@ class RigChip(Stm32f4):
         **dict.fromkeys(DMA, ("DMA1", Stm32f4.AHB1ENR, 1 << 21)),
     }
     RECEIVING, SENDING, SENT_FLAGS = 0x08000501, 0x08000441, 0x00300000
+    START_DOG, FEED_DOG = 0xCCCC, 0xAAAA
 
     def __init__(
         self, baud: int, trade: Callable[[bytes], bytes], rig: Mechanism, memory: Memory
     ) -> None:
         super().__init__(baud, trade)
         self.now, self._rig, self._memory = 0, rig, memory
-        self._byte_time, self._stride = 1e7 / baud, rig.stride
+        self._byte_time, self._stride = 1e6 * BITS_PER_BYTE / baud, rig.stride
         self._step_at, self._trade_at = rig.spec.period, self._stride
         self._sent_at = self._bite_at = _NEVER
         self._arrived, self._flags, self._timer_checked = b"", 0, False
@@ -121,7 +128,7 @@ class RigChip(Stm32f4):
 
     def read(self, address: int) -> int:
         # The commonest come first, since this is where the virtual rig spends its time.
-        if address >= SENSORS and address < SENSORS + 4 * len(self._rig.sensors):
+        if SENSORS <= address < SENSORS + 4 * len(self._rig.sensors):
             return self._rig.sensors[address - SENSORS >> 2]  # type: ignore[no-any-return]
         if address == self.TIM2_CNT and self._timer_checked:
             return self.microseconds()
@@ -139,13 +146,15 @@ class RigChip(Stm32f4):
     def write(self, address: int, value: int) -> None:
         rig = self._rig
         if address == self.IWDG_KR:
-            if value == 0xCCCC or (value == 0xAAAA and self._bite_at != _NEVER):
+            if value == self.START_DOG or (value == self.FEED_DOG and self._bite_at != _NEVER):
                 self._bite_at = self.now + _WATCHDOG
         elif ACTUATORS <= address < ACTUATORS + 4 * len(rig.actuators):
             rig.actuators[address - ACTUATORS >> 2] = value & 0xFFFFFFFF
         elif address == self.HIFCR:
             self._flags &= ~value
-        elif address == self.TX_NDTR and self._sent_at == _NEVER:
+        elif address == self.TX_NDTR:
+            if self._sent_at != _NEVER:
+                raise FirmwareError("it changed a DMA stream in the middle of a transfer")
             self.registers[address] = value
         elif address == self.TX_CR and value & 1:
             self._start_sending(value)
@@ -153,11 +162,10 @@ class RigChip(Stm32f4):
             rig.powered = bool(value)
         elif address == WINCH:
             rig.winch = WINCH_PERIODS
-        elif address == self.TX_NDTR:
-            raise FirmwareError("it changed a DMA stream in the middle of a transfer")
         else:
             super().write(address, value)
-            self._ring_bytes = value if address == self.RX_NDTR else self._ring_bytes
+            if address == self.RX_NDTR:
+                self._ring_bytes = value
 
     def _uart_needs(self) -> dict[str, bool]:
         registers = self.registers
@@ -197,10 +205,11 @@ class RigChip(Stm32f4):
 
     def _deliver(self, count: int) -> None:
         self._check_uart()
-        registers, (piece, self._arrived) = self.registers, _split(self._arrived, count)
+        registers = self.registers
+        piece, self._arrived = self._arrived[:count], self._arrived[count:]
         while piece:
             left = registers[self.RX_NDTR]
-            part, piece = _split(piece, left)
+            part, piece = piece[:left], piece[left:]
             self._memory.mem_write(registers[self.RX_M0AR] + self._ring_bytes - left, part)
             registers[self.RX_NDTR] = left - len(part) or self._ring_bytes
 
@@ -210,7 +219,3 @@ class RigChip(Stm32f4):
         self._sent += self._memory.mem_read(registers[self.TX_M0AR], registers[self.TX_NDTR])
         registers[self.TX_CR] &= ~1
         registers[self.TX_NDTR], self._flags, self._sent_at = 0, self.SENT_FLAGS, _NEVER
-
-
-def _split(data: bytes, at: int) -> tuple[bytes, bytes]:
-    return data[:at], data[at:]

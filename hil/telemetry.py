@@ -91,9 +91,10 @@ def rows_of(
         seen = np.full((len(rows), spec.observations), np.nan, np.float32)
         return seen, np.full((len(rows), len(spec.safe)), np.nan, np.float32), received
     held = samples[first[(numbers.searchsorted(rows, "right") - 1).clip(0)]]
-    seen = held["seen"].copy()
-    for column, known, turn in itertools.zip_longest(seen.T, samples["seen"][first].T, turns):
-        column[~received] = _between(rows[~received], numbers, known, turn)
+    seen, lost = held["seen"].copy(), rows[~received]
+    if len(lost):
+        for column, known, turn in itertools.zip_longest(seen.T, samples["seen"][first].T, turns):
+            column[lost] = _between(lost, numbers, known, turn)
     return seen, held["action"].astype(np.float32), received
 
 
@@ -117,8 +118,8 @@ def rewarder(task: Task) -> Callable[[Singles, Singles], Doubles]:
     state = task.reset(p, Stream(0))
     as_seen = _shaper(task.observe(state, p) if task.observe else state)
     as_action = _shaper(task.action.example())
-    whole = isinstance(next(leaves(task.action.example())), int)
-    (weights, largest), safe = task.change_costs(), [list(leaves(task.action.example()))]
+    safe = list(leaves(task.action.example()))
+    whole, (weights, largest) = isinstance(safe[0], int), task.change_costs()
 
     def rewards(observations: Singles, actions: Singles) -> Doubles:
         seen = [*map(as_seen, observations.tolist())]
@@ -131,7 +132,7 @@ def rewarder(task: Task) -> Callable[[Singles, Singles], Doubles]:
         if not np.isfinite(earned).all():
             step = int(np.isfinite(earned).argmin())
             raise PlantError(f"reward gave {earned[step]} for the rig's {seen[step + 1]}.")
-        changes = np.abs(np.diff(actions[: len(earned)], axis=0, prepend=safe))
+        changes = np.abs(np.diff(actions[: len(earned)], axis=0, prepend=[safe]))
         return earned - np.minimum(changes, largest) ** 2 @ weights  # type: ignore[no-any-return]
 
     return rewards

@@ -13,11 +13,10 @@ from pathlib import Path
 
 from numpy.typing import ArrayLike
 
-from edgeevo.core.errors import CheckError
 from edgeevo.firmware_export.arduino import DEBIAN_CORE
 from edgeevo.firmware_export.firmware import Firmware
 from edgeevo.firmware_export.tools import Tool, apt, require, run
-from edgeevo.hil.child import VirtualBoard, child, rows_of, terminal
+from edgeevo.hil.child import VirtualBoard, child, rows_of, stop_error, terminal
 from edgeevo.hil.orders import Cost
 
 _DRIVER = Path(__file__).with_name("simavr_uno.c")
@@ -66,7 +65,7 @@ def measure_uno(firmware: Firmware, observations: ArrayLike) -> list[Cost]:
     with _driver(firmware, "measure") as command:
         done = subprocess.run([*command, *numbers], input=b"".join(rows), capture_output=True)
     if done.returncode:
-        raise CheckError(f"A step for {firmware.board.name} stopped: {done.stderr.decode()}")
+        raise stop_error(f"A step for {firmware.board.name}", done.stderr.decode())
     return [Cost(*map(int, line.split())) for line in done.stdout.splitlines()]
 
 

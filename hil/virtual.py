@@ -33,6 +33,11 @@ def emulator_tools(board: Board) -> tuple[Tool, ...]:
     )
 
 
+def counts_cycles(board: Board) -> bool:
+    """Whether time on a virtual `board` is the chip's. On the others it is this computer's."""
+    return board.chip == "atmega328p"
+
+
 def require_emulator(board: Board) -> None:
     require(emulator_tools(board), f"The virtual {board.name}")
 
@@ -68,4 +73,4 @@ def measure(firmware: Firmware, observations: ArrayLike) -> list[Cost]:
     """As `VirtualBoard.measure`, with no board running. Empty for a CPU that has no emulator."""
     if not firmware.board.fqbn:
         return measure_arm(firmware, observations)
-    return measure_uno(firmware, observations) if firmware.board.chip == "atmega328p" else []
+    return measure_uno(firmware, observations) if counts_cycles(firmware.board) else []

@@ -1,19 +1,18 @@
 """The virtual rig: real firmware on an emulated STM32F4, wired to a plant in a child process."""
 
 import contextlib
-import subprocess
+import enum
 import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import msgspec
-
-from edgeevo.core.errors import CheckError, InputError
+from edgeevo.core.errors import InputError
 from edgeevo.core.limits import require_within
 from edgeevo.firmware_export.board import Board
 from edgeevo.firmware_export.firmware import Firmware
-from edgeevo.hil.child import child
+from edgeevo.hil.child import Emulator, emulator
 from edgeevo.hil.link import LinkError
+from edgeevo.hil.orders import Boot
 from edgeevo.hil.rig_chip import Period
 from edgeevo.hil.virtual import require_emulator
 from edgeevo.sim.crew import pack
@@ -23,43 +22,36 @@ MOST_DELAY = 10_000
 
 
 class Setup(NamedTuple):
-    board: Board
-    image: bytes
-    plant: Task
+    """The first order. The answer is the rig's port."""
+
+    boot: Boot
+    import_path: list[str]  # with ours, it can import whichever module the plant comes from
+    plant: bytes  # a pickled Task
     delay: int
     seed: int
     patience: float
     head_start: float
 
 
-class RigReport(msgspec.Struct):
-    """It travels as MessagePack, since JSON has no NaN."""
+class Look(enum.Enum):
+    """The other orders: what only a simulated plant can tell."""
 
-    port: int = 0
-    history: list[Period] = []
-    fault: str = ""
+    HISTORY = enum.auto()
+    SUCCESS = enum.auto()
 
 
 class VirtualRig:
-    def __init__(self, process: subprocess.Popen[bytes], setup: Setup) -> None:
-        self._process = process
-        # With our path, it can import whichever module the plant comes from.
-        self.port = f"socket://127.0.0.1:{self._order(pack(sys.path) + pack(setup)).port}"
+    def __init__(self, running: Emulator, setup: Setup) -> None:
+        self._emulator = running
+        self.port: str = running.order(setup)
 
     def history(self) -> list[Period]:
         """The latest periods, as the plant saw them and whatever the firmware says."""
-        return self._order(b"\n").history
+        return list(self._emulator.order(Look.HISTORY))
 
-    def _order(self, order: bytes) -> RigReport:
-        assert self._process.stdin and self._process.stdout
-        with contextlib.suppress(BrokenPipeError):  # it has stopped; its report says why
-            self._process.stdin.write(order)
-            self._process.stdin.flush()
-        line = self._process.stdout.readline().decode()
-        report = msgspec.msgpack.decode(bytes.fromhex(line), type=RigReport) if line else None
-        if not report or report.fault:
-            raise CheckError(f"The virtual rig stopped: {report.fault if report else 'it ended'}.")
-        return report
+    def succeeded(self) -> bool:
+        """Whether the episode that has just ended did, by the plant's `success` and `hold`."""
+        return bool(self._emulator.order(Look.SUCCESS))
 
 
 def require_virtual_rig(board: Board) -> None:
@@ -88,10 +80,10 @@ def boot_rig(
     """
     require_virtual_rig(firmware.board)
     require_within("The rig's delay", delay, 0, MOST_DELAY)
-    setup = Setup(firmware.board, firmware.image, plant, delay, seed, patience, head_start)
-    # -P keeps files in the user's folder from shadowing modules.
-    with child([sys.executable, "-P", "-m", "edgeevo.hil.rig_emulator"]) as process:
-        rig = VirtualRig(process, setup)
+    boot = Boot(firmware.board, firmware.image)
+    setup = Setup(boot, sys.path, pack(plant), delay, seed, patience, head_start)
+    with emulator("rig_emulator", "The virtual rig") as running:
+        rig = VirtualRig(running, setup)
         try:
             yield rig
         except LinkError:

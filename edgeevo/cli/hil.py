@@ -27,13 +27,16 @@ from edgeevo.core.errors import CheckError, EdgeevoError, InputError
 from edgeevo.core.limits import require_within
 from edgeevo.core.policy_file import load_policy
 from edgeevo.core.vectors import LANES
+from edgeevo.firmware_export.board import load_board
 from edgeevo.firmware_export.fixed import Controller
 from edgeevo.hil import trace as tracing
 from edgeevo.hil.job import CutShortError
 from edgeevo.hil.loops import RealTime
+from edgeevo.hil.virtual import counts_cycles
 from edgeevo.sim.loading import task_of
 from edgeevo.sim.scoring import Score
 from edgeevo.sim.task import Task
+from edgeevo.workflows.boards import DEFAULT_BOARD
 from edgeevo.workflows.hil import LoopResult, run_in_the_loop
 from edgeevo.workflows.report import Files, keep_board_test
 from edgeevo.workflows.verdict import Check, Requirements, require_passed, write_junit
@@ -82,15 +85,16 @@ def hil(
     rate
         Real time at so many steps a second, whatever the task's own rate.
     per_frame
-        The most episodes that share a frame. By default, as many as the board takes.
+        The most episodes that share a frame. By default all that fit, or 1 to time a deadline.
     junit
         A file for the verdict, as JUnit XML.
     trace
         A file for every step, which `edgeevo replay` reads.
     """
-    if per_frame is None:  # a board's clock times whole frames, which would hide a slow step
-        per_frame = 1 if needs.deadline_ms is not None and port is not None else LANES
     with _verdict_in(junit) as checks:
+        if per_frame is None:  # a board's clock times whole frames, which would hide a slow step
+            clocked = port is not None or counts_cycles(load_board(board or DEFAULT_BOARD))
+            per_frame = 1 if clocked and needs.deadline_ms is not None else LANES
         controller, plant = _load(policy, task, numbers)
         if report:
             Files.of(policy).require_room()
@@ -113,7 +117,7 @@ def hil(
         except CutShortError as error:
             if error.finished.any():
                 score = Score.of(plant, error.episodes)
-                facts = {**_score_facts(score), "steps": score.steps, "passed": False}
+                facts = {**score_facts(score), "steps": score.steps, "passed": False}
                 show(json, facts, [("Score", f"{score}, cut short")])
             raise
         checks += needs.judge(result)
@@ -149,7 +153,7 @@ def replay(
         ("Mismatches", f"{tally.mismatches:,} in {tally.steps:,} answers of {heading.board}"),
     ]
     rows += [("Deadlines", f"{missed:,} of {score.steps:,} missed")] if heading.period else []
-    show(json, {**_score_facts(score), **counts, "board": heading.board}, rows)
+    show(json, {**score_facts(score), **counts, "board": heading.board}, rows)
     if tally.mismatches:
         raise CheckError(f"The traced board differs from the host. {tally.first_mismatch}")
 
@@ -184,7 +188,7 @@ def _verdict_in(junit: Path | None) -> Iterator[list[Check]]:
             write_junit(junit, checks, time.monotonic() - began, trouble)
 
 
-def _score_facts(score: Score) -> dict[str, object]:
+def score_facts(score: Score) -> dict[str, object]:
     return {
         "score": score.mean,
         "interval": score.interval,
@@ -196,7 +200,7 @@ def _score_facts(score: Score) -> dict[str, object]:
 def loop_facts(result: LoopResult) -> dict[str, object]:
     """The result for `--json`."""
     facts = dict(vars(result))
-    return {**asdict(facts.pop("footprint")), **facts, **_score_facts(result.score)}
+    return {**asdict(facts.pop("footprint")), **facts, **score_facts(result.score)}
 
 
 def loop_rows(result: LoopResult) -> list[tuple[str, str]]:
@@ -221,9 +225,8 @@ def _budget_rows(result: LoopResult) -> list[tuple[str, str]]:
         return []
     if not cost.microseconds:
         return [("Budget", f"{step_time(cost)} a step; Compute is the emulator's time, no chip's")]
-    longer = max(cost.microseconds, result.compute.worst)
     why = "Instructions times the policy alone, and Compute adds interrupts and the agent"
-    return [("Budget", f"{longer:,.0f} us a step, the longer of the two: {why}")]
+    return [("Budget", f"{result.longest_step:,.0f} us a step, the longer of the two: {why}")]
 
 
 def _time_rows(result: LoopResult) -> list[tuple[str, str]]:

@@ -6,6 +6,7 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from edgeevo.cli.export import FLOAT32, Precision
+from edgeevo.cli.hil import score_facts
 from edgeevo.cli.options import assign
 from edgeevo.cli.output import Json, console, show
 from edgeevo.core.policy_file import load_policy
@@ -113,12 +114,12 @@ def test(
     """
     controller = load_policy(policy)
     model = task_of(controller, task)
-    require_fit(controller, model)
+    require_fit(controller, model)  # refused now, not after a build
     plant = assign(model, rig_set) if rig_set else None
     with (
         console(stderr=True).status("Playing"),
         open_rig(model, board, port, plant=plant, delay=rig_delay, seed=seed, episodes=out) as on,
     ):
         score = on.score(controller, model, episodes=episodes)
-    facts = {"score": score.mean, "interval": score.interval, "episodes": score.episodes}
-    show(json, {**facts, "steps": score.steps}, [("Score", str(score)), ("Played on", on.rig)])
+    facts = {**score_facts(score), "steps": score.steps}
+    show(json, facts, [("Score", str(score)), ("Played on", on.rig)])

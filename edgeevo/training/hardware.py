@@ -58,9 +58,9 @@ def require_portable(method: Method, where: str = "on a board") -> Portable:
 
 def fitted(method: Method, evaluator: Evaluator, frugal: bool) -> Method:
     """The settings as they will be used, so that the run folder has them."""
-    if isinstance(evaluator, Tutor) and not frugal:
-        return method
     on_host = isinstance(evaluator, Tutor)
+    if on_host and not frugal:
+        return method
     method = require_portable(method, "to a total of episodes" if on_host else "on a board")
     if isinstance(method, NeatQ):
         if method.actions == "softmax":

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from edgeevo.core import limits
 from edgeevo.core.errors import CheckError, InputError
 from edgeevo.core.limits import require_within
 from edgeevo.core.vectors import LANES
@@ -63,6 +64,17 @@ class LoopResult:
     deadlines: int
     missed: int
 
+    @property
+    def longest_step(self) -> float | None:
+        """In microseconds of the chip's own time. Of the virtual boards, only the Uno has that.
+
+        Its counted cycles leave out interrupts, and its clock gives the mean of a frame's steps.
+        """
+        counted, clocked = self.footprint.microseconds, self.compute.worst if self.compute else None
+        if self.port is not None:
+            return clocked
+        return max(counted, clocked or 0) if counted else None
+
     def require_match(self) -> None:
         if not self.mismatches:
             return
@@ -102,7 +114,7 @@ def run_in_the_loop(
         episodes: By default, up to 100: as many as take some thousands of steps, or 20 s.
         out: A folder to keep the firmware in.
         real_time: The plant's pace. Without it, the plant waits for each answer.
-        per_frame: The most episodes that share a frame.
+        per_frame: The most episodes that share a frame. With 1, the board's clock times each step.
         trace: A file for every step, which `replay` reads.
         cable: The pace and the faults of a virtual board's link.
     """
@@ -112,6 +124,7 @@ def run_in_the_loop(
     if cable and port is not None:
         raise InputError("A cable's pace and faults are for a virtual board. Leave out --port.")
     count = _default_episodes(task, real_time) if episodes is None else episodes
+    require_within("episodes", count, 1, limits.EPISODES)  # refused now, not after a build
     files: list[Path] = []
 
     def build(target: Board) -> Firmware:
@@ -120,8 +133,15 @@ def run_in_the_loop(
         return firmware
 
     def play(device: Device) -> Score:
-        about = policy.digest.hex(), device.identity.board, device.identity.exact, seed, count
-        heading = Heading("edgeevo-trace-1", *about, real_time.period if real_time else None)
+        heading = Heading(
+            format="edgeevo-trace-1",
+            policy_hash=policy.digest.hex(),
+            board=device.identity.board,
+            exact=device.identity.exact,
+            seed=seed,
+            episodes=count,
+            period=real_time.period if real_time else None,
+        )
         write = start_trace(trace, heading) if trace else None
         return device.score(
             policy,

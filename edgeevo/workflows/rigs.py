@@ -89,8 +89,9 @@ def _write_sources(folder: Path, generated: dict[str, str]) -> dict[str, str]:
         if path.suffix in _SOURCES
     }
     own = {name: text for name, text in found.items() if not text.startswith(_NOTICE)}
-    for name in sorted(own.keys() & generated.keys()):
-        raise InputError(f"{folder / name} is not from an earlier build. Rename it, or move it.")
+    if clashes := own.keys() & generated.keys():
+        clash = folder / min(clashes)
+        raise InputError(f"{clash} is not from an earlier build. Rename it, or move it.")
     for name, text in generated.items():
         write_whole(folder / name, (_NOTICE + text).encode())
     for name in found.keys() - own.keys() - generated.keys():
@@ -119,7 +120,7 @@ def open_rig(
             and `seed` chooses its starts.
         episodes: A folder to save each episode in.
     """
-    target, name = load_board(board or DEFAULT_BOARD), REAL_RIG
+    target, name, succeeded = load_board(board or DEFAULT_BOARD), REAL_RIG, None
     spec = RigSpec.of(task)
     rewarder(task)  # refused now, not after a build
     with contextlib.ExitStack() as stack:
@@ -131,13 +132,15 @@ def open_rig(
                 raise InputError("A rig's plant needs its task's dt, observations and action.")
             sources = rig_sources(task, target) | {"my_rig.c": virtual_functions()}
             firmware = link_rig(sources, target, None)
-            port = stack.enter_context(boot_rig(firmware, plant, delay=delay, seed=seed)).port
-            name = _describe(task, plant, delay)
+            virtual = stack.enter_context(boot_rig(firmware, plant, delay=delay, seed=seed))
+            port, name = virtual.port, _describe(task, plant, delay)
+            succeeded = virtual.succeeded if plant.success else None
         elif plant or delay:
             raise InputError("Parameters and a delay are for a virtual rig. Drop them, or --port.")
         link = Link(port, target.baud, lines=Lines(target.dtr, target.rts))
         stack.callback(link.close)
-        yield Rig(link, task, name, target.baud, None if episodes is None else Path(episodes))
+        folder = None if episodes is None else Path(episodes)
+        yield Rig(link, task, name, target.baud, folder, succeeded)
 
 
 def _describe(task: Task, plant: Task, delay: int) -> str:

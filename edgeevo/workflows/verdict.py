@@ -60,15 +60,7 @@ class Requirements:
             )
             yield Check("deadline", result.missed <= self.max_missed * result.deadlines, message)
         elif self.deadline_ms is not None:
-            microseconds, measure = _longest_step(result)
-            if microseconds is None:
-                yield Check("deadline", False, f"{measure} Test with --real-time.")
-                return
-            message = (
-                f"A step takes {microseconds / 1000:.3g} ms {measure}, and may take "
-                f"{self.deadline_ms:g} ms."
-            )
-            yield Check("deadline", microseconds <= 1000 * self.deadline_ms, message)
+            yield _step_within(self.deadline_ms, result)
 
     def _memory(self, result: LoopResult) -> Iterator[Check]:
         cost = result.footprint
@@ -77,10 +69,12 @@ class Requirements:
             ("RAM", cost.ram_bytes, self.max_ram),
             ("stack", cost.stack_bytes, self.max_stack),
         ):
-            if budget is not None and used is None:
+            if budget is None:
+                continue
+            if used is None:
                 message = f"The {name} that this board uses is not known. Test a virtual one."
                 yield Check(name.lower(), False, message)
-            elif budget is not None and used is not None:
+            else:
                 message = f"It uses {used:,} bytes of {name}, and may use {budget:,}."
                 yield Check(name.lower(), used <= budget, message)
 
@@ -93,16 +87,18 @@ def _match(result: LoopResult) -> Check:
     return Check("actions", True, f"All {result.steps:,} actions are the host's.")
 
 
-def _longest_step(result: LoopResult) -> tuple[float | None, str]:
-    """In microseconds, and how that is known. An emulator's own time says nothing of a chip's."""
-    cost = result.footprint
-    if result.port is not None and result.compute:
-        return result.compute.worst, "by the board's clock"
-    if cost.microseconds:
-        return cost.microseconds, "by counted cycles"
-    if cost.least_microseconds:
-        return cost.least_microseconds, "at one cycle an instruction (a chip takes longer)"
-    return None, "The time of a step on this board is not known."
+def _step_within(milliseconds: float, result: LoopResult) -> Check:
+    microseconds, measure = result.longest_step, "by the board's clock"
+    if microseconds is None:
+        microseconds = result.footprint.least_microseconds
+        measure = "at one cycle an instruction (a chip takes longer)"
+    if microseconds is None:
+        message = "The time of a step on this board is not known. Test with --real-time."
+        return Check("deadline", False, message)
+    message = (
+        f"A step takes {microseconds / 1000:.3g} ms {measure}, and may take {milliseconds:g} ms."
+    )
+    return Check("deadline", microseconds <= 1000 * milliseconds, message)
 
 
 def require_passed(checks: Sequence[Check]) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import serial
 from boards import need_board
+from commands import facts
 from rigs import SAFE, controller, slider
 
 import edgeevo as ee
@@ -121,7 +122,7 @@ def test_a_limit_ends_the_episode_in_the_period_that_shows_it(virtual, rig):
     runaway, one = controller(1.0), np.zeros(1, np.int32)
     played = rig.play(slider, runaway.wiring, runaway.networks, one, seeds(0, 1), record=True)
     periods = last_episode(virtual)
-    assert rig.last.ending == Ending.LIMIT and played.steps[0] == len(periods) < 12
+    assert played.steps[0] == len(periods) < 12 and np.isnan(played.succeeded[0])
     assert not any(period.at_limit for period in periods)
     assert played.transitions.observations[-1, 0] > 2 and played.transitions.status[-1] == 1
 
@@ -204,6 +205,22 @@ def test_alone_it_plays_past_the_step_limit_with_no_host_and_stays_off_after_a_l
         assert virtual.history()[-1].at_limit
     assert len(periods) == int((2 - periods[0].observation[0]) / (0.125 * 0.005)) + 1
     assert periods[-1].microseconds > RigSpec.of(task).silence
+
+
+SETTLING = """
+import dataclasses, rigs
+settling = dataclasses.replace(rigs.slider, success=lambda state, p: state[0] < 0.1, hold=28)
+"""
+
+
+def test_a_virtual_rig_tells_which_episodes_succeed(capsys, tmp_path):
+    need_board("stm32f4")
+    (tmp_path / "plant.py").write_text(SETTLING)
+    ee.save_policy(controller(0.0, feedback=-0.95), tmp_path / "policy.json")
+    flags = "--task", f"{tmp_path / 'plant.py'}:settling", "--episodes", 12, "--out", tmp_path
+    told = facts(capsys, "rig", "test", tmp_path / "policy.json", *flags)["success"]
+    positions = np.array([np.load(file)["observations"][:, 0] for file in tmp_path.glob("*.npz")])
+    assert 0 < told == (positions[:, -28:] < 0.1).all(axis=1).mean() < 1
 
 
 SKETCH = """

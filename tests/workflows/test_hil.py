@@ -53,6 +53,14 @@ def test_an_uno_on_a_clean_cable_has_no_retries_and_one_time_to_budget_for(hil):
     assert "; 0 retries" in out
 
 
+def test_an_unos_deadline_counts_its_interrupts_in_every_step(hil):
+    need_board("uno")
+    told = json.loads(hil("--board", "uno", "--episodes", 3, "--per-frame", 1, "--json")[1])
+    between = (told["microseconds"] + told["compute"]["worst"]) / 2000
+    status, _, error = hil("--board", "uno", "--episodes", 3, "--deadline-ms", between)
+    assert (status, "by the board's clock" in error) == (1, True)
+
+
 def test_a_port_is_tested_as_the_board_that_answers_on_it(hil):
     with virtual_board("microbit", POLICY) as virtual:
         status, out, _ = hil("--port", virtual.port, "--episodes", 3, "--json")
@@ -60,7 +68,6 @@ def test_a_port_is_tested_as_the_board_that_answers_on_it(hil):
     facts = json.loads(out)
     assert (status, facts["board"], facts["mismatches"]) == (0, "microbit", 0)
     assert facts["score"] == evaluate(POLICY, load_task("cartpole"), episodes=3).mean
-    assert facts["steps"] / facts["steps_per_second"] > 0
     sizes = virtual.firmware.flash_bytes, virtual.firmware.ram_bytes
     assert (facts["flash_bytes"], facts["ram_bytes"], facts["instructions"]) == (*sizes, None)
     assert refused == 2
