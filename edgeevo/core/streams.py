@@ -21,6 +21,7 @@ from edgeevo.core.jit import inline, intrinsic
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 DRAWS = np.uint64(1 << 24)  # that each stretch of a key has to itself
+WORD = 2**64 - 1
 ONE = 0x3FF << 52  # the bits of 1.0
 
 
@@ -37,9 +38,10 @@ class Purpose(enum.IntEnum):
 
 @inline
 def mix(word: Any) -> Any:
-    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return word ^ (word >> np.uint64(31))
+    """For a kernel's uint64, an array of them, or a plain integer."""
+    word = (word ^ (word >> 30)) * 0xBF58476D1CE4E5B9 & WORD
+    word = (word ^ (word >> 27)) * 0x94D049BB133111EB & WORD
+    return word ^ (word >> 31)
 
 
 @inline
@@ -58,6 +60,11 @@ def seeds_at(key: int, numbers: Ints | Seeds) -> Seeds:
     return mix.py_func(counters)  # type: ignore[attr-defined, no-any-return]
 
 
+def _key(key: int, number: int) -> int:
+    """One of `seeds`, without the cost of an array."""
+    return mix.py_func(int(key) + (int(number) + 1) * int(GOLDEN) & WORD)  # type: ignore[attr-defined, no-any-return]
+
+
 def fractions(key: int, count: int) -> Doubles:
     """The first numbers of `Stream(key).random()`."""
     return (seeds(key, count) >> np.uint64(12)) * 2.0**-52
@@ -65,10 +72,7 @@ def fractions(key: int, count: int) -> Doubles:
 
 def derive(seed: int, *path: int) -> int:
     """The key at a path of numbers under a seed, such as `(Purpose.TRAINING, generation)`."""
-    key = int(seeds(0, 1, seed)[0])
-    for number in path:
-        key = int(seeds(key, 1, number)[0])
-    return key
+    return functools.reduce(_key, (seed, *path), 0)
 
 
 class Stream:
@@ -82,7 +86,7 @@ class Stream:
         self._position = stretch * int(DRAWS)
 
     def _fraction(self) -> float:
-        word = int(seeds(self._key, 1, self._position)[0])
+        word = _key(self._key, self._position)
         self._position += 1
         return (word >> 12) * 2.0**-52
 
