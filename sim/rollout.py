@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from edgeevo.core.arrays import Indices, Ints, Seeds, Words
+from edgeevo.core.arrays import Indices, Ints, Seeds, Words, unsigned
 from edgeevo.core.batch import Networks, Stages
-from edgeevo.core.block import Block, clear_lane, copy_lane, new_block, seat
-from edgeevo.core.forward import decide, remember
+from edgeevo.core.block import Block, clear_lane, copy_lane, hidden_count, new_block, seat
+from edgeevo.core.forward import conclude, propagate_part, remember, sense
 from edgeevo.core.jit import compiled, inline, intrinsic, kernel
 from edgeevo.core.maths import from_bits
 from edgeevo.core.signal_path import carry, restart
-from edgeevo.core.vectors import LANES, new_rows
+from edgeevo.core.vectors import LANES, new_word_rows
 from edgeevo.sim.compiled_plant import PlantHandle, call_advance, call_begin
 from edgeevo.sim.evaluator import Episodes
 from edgeevo.sim.plant_template import AGE, RUNNING, STATUS, STREAK, TOTAL
@@ -27,7 +27,7 @@ STOP = 16  # where `signals` asks threads to stop: a cache line from its count o
 class Schedule(NamedTuple):
     """The episodes to play. Threads share it, and each takes the next block when it is free."""
 
-    order: Ints  # [turn]: the episode that is played then
+    order: Ints  # [turn]: the episode that is played then, by `widest_first`
     players: Indices  # [turn]
     seeds: Seeds  # [turn]
     block_size: int  # episodes
@@ -35,11 +35,9 @@ class Schedule(NamedTuple):
 
 
 def widest_first(networks: Networks, players: Indices) -> Ints:
-    """An order in which a block's networks are alike, since all its lanes pay for the largest."""
-    nodes = (networks.first_node[:-1] - networks.first_node[1:]).astype(
-        np.int16
-    )  # sorts in one pass
-    return nodes[players].argsort(kind="stable")
+    """All lanes pay for the largest network in play, so those of a size should play together."""
+    nodes = networks.first_node[:-1] - networks.first_node[1:]
+    return nodes.astype(np.int16)[players].argsort(kind="stable")  # int16 sorts in linear time
 
 
 @intrinsic
@@ -58,13 +56,13 @@ def play_blocks(
     plant: PlantHandle, stages: Stages, networks: Networks, schedule: Schedule, into: Episodes
 ) -> None:
     words = new_words(plant)
-    playing = np.zeros(LANES, np.int64)
+    playing = np.empty(LANES, np.int64)
     while not schedule.signals[STOP]:
         first = take_number(schedule.signals) * schedule.block_size
         last = min(first + schedule.block_size, len(schedule.seeds))
         if first >= last:
             return
-        block = new_block(stages, networks, schedule.players[first:last])
+        block = new_block(stages, networks, schedule.players[first:last], True)
         play_block(plant, stages, networks, schedule, into, block, words, playing, first, last)
 
 
@@ -77,38 +75,48 @@ def play_block(
     into: Episodes,
     block: Block,
     words: Words,
-    playing: Ints,
+    playing: Ints,  # [lane]: its turn
     waiting: int,
     last: int,
 ) -> None:
-    busy = min(LANES, last - waiting)
+    order, players, seeds, _, signals = schedule
+    busy, widest = min(LANES, last - waiting), waiting
     for lane in range(busy):
-        seat(block, lane, networks, schedule.players[waiting])
-        begin(plant, block, words, lane, schedule.seeds[waiting])
+        seat(block, lane, networks, players[waiting])
+        begin(plant, block, words, lane, seeds[waiting])
         playing[lane], waiting = waiting, waiting + 1
-    while busy and not schedule.signals[STOP]:
-        decide(stages, block)
+    while busy and not signals[STOP]:
+        while into.steps[order[widest]]:  # it has ended
+            widest += 1
+        sense(stages, block)
+        propagate_part(block, busy, hidden_count(networks, players[widest]))
+        conclude(stages, block)
         remember(block)
         carry(stages, block)
-        arguments = words, block.observation, block.action, busy, plant.max_steps
-        if not call_advance(plant.advance, arguments):
-            continue
-        for lane in range(busy - 1, -1, -1):
-            if words[STATUS, lane] == RUNNING:
-                continue
-            record(plant, block, words, lane, into, schedule.order[playing[lane]])
+        arguments, lane = (words, block.observation, block.action, busy, plant.max_steps), busy
+        for _ended in range(call_advance(plant.advance, arguments)):
+            lane = last_ended(words, lane)
+            record(plant, block, words, lane, into, order[playing[lane]])
             if waiting < last:
-                if schedule.players[waiting] != schedule.players[playing[lane]]:
+                if players[waiting] != players[playing[lane]]:
                     clear_lane(block.bias, lane)
                     clear_lane(block.weight, lane)
-                    seat(block, lane, networks, schedule.players[waiting])
-                begin(plant, block, words, lane, schedule.seeds[waiting])
+                    seat(block, lane, networks, players[waiting])
+                begin(plant, block, words, lane, seeds[waiting])
                 playing[lane], waiting = waiting, waiting + 1
             else:
                 busy -= 1
                 if lane < busy:
                     move_lane(block, words, busy, lane)
                     playing[lane] = playing[busy]
+
+
+@inline
+def last_ended(words: Words, before: int) -> int:
+    lane = before - 1
+    while words[STATUS, unsigned(lane)] == RUNNING:
+        lane -= 1
+    return lane
 
 
 @inline
@@ -145,4 +153,4 @@ def move_lane(block: Block, words: Words, lane: int, to: int) -> None:
 
 @compiled
 def new_words(plant: PlantHandle) -> Words:
-    return new_rows(2 * plant.rows).reshape((plant.rows, 2 * LANES)).view(np.uint64)
+    return new_word_rows(plant.rows)

@@ -50,6 +50,7 @@ def twin(block: Block) -> Block:
         block.link_at,
         block.bias,
         block.weight,
+        block.common,
         new_rows(len(block.value)),
         block.observation,
         block.action,

@@ -27,6 +27,7 @@ class Block(NamedTuple):
     link_at: Indices  # [node, source]: the link between them, where there is one
     bias: Singles  # [node, lane]
     weight: Singles  # [link, lane]
+    common: Singles  # [link]: in place of `weight`, where all lanes hold one network; else empty
     value: Singles  # [source, lane]: inputs, nodes, and the nodes of the last step
     observation: Singles  # [observation, lane], raw; a view of `signals`
     action: Singles  # [actuator, lane]; a choice is one row of whole numbers
@@ -48,28 +49,32 @@ def links_of(networks: Networks, network: int) -> range:
 @inline
 def place(node: int, hidden: int, room: int) -> int:
     """Where a node of a network with `hidden` hidden nodes stands in a block with `room`."""
-    return node + (room - hidden) * (node >= hidden)
+    return node + room - hidden if node >= hidden else node
 
 
 @inline
 def place_link(networks: Networks, link: int, hidden: int, room: int) -> tuple[int, int]:
     """The block's numbers for a link's target and source."""
-    outputs = len(networks.output_activation)
-    source = networks.source[link]
-    node = source - networks.inputs
+    target, source, gap = networks.target[link], networks.source[link], room - hidden
+    if not gap:  # as in every network of a fixed shape; the compiler tests it once for all links
+        return unsigned(target), unsigned(source)  # type: ignore[return-value]
     # This step's outputs, and all after them, move up; last step's outputs move up again.
-    moves = int(node >= hidden) + int(node >= 2 * hidden + outputs)
-    target = place(networks.target[link], hidden, room)
-    return unsigned(target), unsigned(source + (room - hidden) * moves)  # type: ignore[return-value]
+    moved = source + gap if source >= networks.inputs + hidden else source
+    again = source >= networks.inputs + 2 * hidden + len(networks.output_activation)
+    return unsigned(place(target, hidden, room)), unsigned(moved + gap if again else moved)  # type: ignore[return-value]
 
 
 @compiled
-def new_block(stages: Stages, networks: Networks, members: Indices) -> Block:
-    """An empty block whose lanes can hold any of the `members` of `networks`."""
+def new_block(stages: Stages, networks: Networks, members: Indices, fixed: bool = False) -> Block:
+    """An empty block whose lanes can hold any of the `members` of `networks`.
+
+    If weights stay `fixed` and there is only one network, lanes share them, which halves the loads.
+    """
     inputs, outputs = networks.inputs, len(networks.output_activation)
     room = 0
     for network in members:
         room = max(room, hidden_count(networks, network))
+        fixed &= network == members[0]
     nodes = room + outputs
 
     link_at = np.zeros((nodes, inputs + 2 * nodes), np.int32)
@@ -100,6 +105,7 @@ def new_block(stages: Stages, networks: Networks, members: Indices) -> Block:
         first[node + 1] = link
 
     signals = new_rows(stages.path.progress + stages.path.state)
+    shared, start = (links, networks.first_link[members[0]]) if fixed else (0, 0)
     return Block(
         inputs,
         outputs,
@@ -109,7 +115,8 @@ def new_block(stages: Stages, networks: Networks, members: Indices) -> Block:
         source,
         link_at,
         new_rows(nodes),
-        new_rows(links),
+        new_rows(links - shared),
+        networks.weight[start : start + shared],
         new_rows(inputs + 2 * nodes),
         signals[: stages.observations],
         new_rows(max(1, len(stages.actuators))),
@@ -125,6 +132,8 @@ def seat(block: Block, lane: int, networks: Networks, network: int) -> None:
     first_node = networks.first_node[network]
     for node in range(hidden + block.outputs):
         block.bias[place(node, hidden, room), lane] = networks.bias[first_node + node]
+    if len(block.common):
+        return
     for link in links_of(networks, network):
         node, row = place_link(networks, link, hidden, room)
         block.weight[unsigned(block.link_at[node, row]), unsigned(lane)] = networks.weight[link]

@@ -1,12 +1,24 @@
 """One decision in every lane of a block. With `signal_path`, all the host's policy arithmetic."""
 
+from collections.abc import Callable
+
 from edgeevo.core.activations import activate
 from edgeevo.core.arrays import unsigned
 from edgeevo.core.batch import Stages
 from edgeevo.core.block import Block
 from edgeevo.core.jit import inline
 from edgeevo.core.signal_path import derive, limit_rate
-from edgeevo.core.vectors import Vector, clamp, load, spread, store, where, whole_part
+from edgeevo.core.vectors import (
+    HALF,
+    Vector,
+    clamp,
+    load,
+    load_half,
+    spread,
+    store,
+    where,
+    whole_part,
+)
 
 INFINITY = float("inf")
 
@@ -70,10 +82,32 @@ def grid_cell(stages: Stages, block: Block, grid: int) -> Vector:
 @inline
 def propagate(block: Block) -> None:
     for node in range(len(block.bias)):
-        total = load(block.bias, node)
-        for link in range(unsigned(block.first[node]), unsigned(block.first[node + 1])):
-            total += load(block.weight, link) * load(block.value, block.source[link])
-        store(block.value, block.inputs + node, activate(block.activation[node], total))
+        _evaluate(block, node, load)
+
+
+@inline
+def propagate_part(block: Block, lanes: int, hidden: int) -> None:
+    """For the first `lanes` lanes only, in which no network has more than `hidden` hidden nodes."""
+    for node in range(len(block.bias)):
+        if hidden <= node < len(block.bias) - block.outputs:
+            continue
+        if lanes > HALF:
+            _evaluate(block, node, load)
+        else:
+            _evaluate(block, node, load_half)
+
+
+@inline
+def _evaluate(block: Block, node: int, read: Callable[..., Vector]) -> None:
+    total = read(block.bias, node)
+    links = range(unsigned(block.first[node]), unsigned(block.first[node + 1]))
+    if len(block.common):
+        for link in links:
+            total += block.common[link] * read(block.value, block.source[link])
+    else:
+        for link in links:
+            total += read(block.weight, link) * read(block.value, block.source[link])
+    store(block.value, block.inputs + node, activate(block.activation[node], total))
 
 
 @inline

@@ -54,6 +54,7 @@ class Kernel(Generic[Arguments, Result]):
         self.py_func = function
         self._options = options
         self._returns = function.__annotations__.get("return") not in (None, float)
+        self._entry: Any = None
         self.__doc__ = function.__doc__
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
@@ -70,6 +71,12 @@ class Kernel(Generic[Arguments, Result]):
             _signal.signal(_signal.SIGINT, handler)
             if interrupts:
                 _signal.raise_signal(_signal.SIGINT)
+
+    def unchecked(self, *args: Any) -> None:
+        """A call with exactly the types of the first. Finding types takes a microsecond a tuple."""
+        if self._entry is None:
+            self._entry = self.dispatcher.compile(tuple(map(numba.typeof, args)))
+        self._entry(*args)
 
     @functools.cached_property
     def dispatcher(self) -> Any:

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgeevo.core.arrays import Bools, Ints, Singles
+from edgeevo.core.arrays import Bools, Doubles, Ints, Singles
 from edgeevo.core.batch import Networks, Stages, flatten, gather
 from edgeevo.core.errors import InputError
 from edgeevo.core.network import Network
@@ -82,39 +82,40 @@ class Policy:
         """One step of one controller. `state` comes from `new_state` and is updated in place."""
         if state is None and self.state_size:
             raise InputError("This policy has memory: pass it a state from policy.new_state().")
-        seen = np.asarray(observation)[None]
+        seen = np.array(observation, np.float64)[None]
         action, _, memory, _ = self._step(seen, None if state is None else state[None])
         if state is not None:
             state[:] = memory[0]
-        return int(action[0, 0]) if isinstance(self.wiring.action, Choice) else action[0]
+        return int(action.item()) if isinstance(self.wiring.action, Choice) else action[0]
 
     def step(self, observations: ArrayLike, state: ArrayLike | None = None) -> Decisions:
         """One step for `observations[batch, n]` from `state[batch, k]`, which is zeros if None."""
-        action, values, memory, fault = self._step(observations, state)
+        action, values, memory, fault = self._step(
+            np.array(observations, np.float64, order="C"), state
+        )
         if isinstance(self.wiring.action, Choice):
             return Decisions(action[:, 0].astype(np.int64), values, memory, fault)
         return Decisions(action, values, memory, fault)
 
     def _step(
-        self, observations: ArrayLike, state: ArrayLike | None
+        self, seen: Doubles, state: ArrayLike | None
     ) -> tuple[Singles, Singles, Singles, Bools]:
-        with np.errstate(over="ignore"):  # past float32 is infinite, and so a fault
-            seen = np.array(observations, np.float32, order="C")
-        if seen.ndim != 2 or seen.shape[1] != len(self.wiring.observations):
+        """The kernel narrows `seen`: what is past float32 becomes infinite, and so a fault."""
+        stages, network, width, size = self._for_kernel
+        if seen.shape[1:] != (stages.observations,):
             raise InputError(
-                f"The policy takes {len(self.wiring.observations)} observations a step, "
+                f"The policy takes {stages.observations} observations a step, "
                 f"but was given the shape {seen.shape[1:]}."
             )
-        shape = len(seen), self.state_size
-        memory = (
-            np.zeros(shape, np.float32) if state is None else np.array(state, np.float32, order="C")
-        )
-        if memory.shape != shape:
-            raise InputError(f"The state must have the shape {shape}, not {memory.shape}.")
-        action = np.empty((len(seen), self.wiring.action.size), np.float32)
-        values = np.empty((len(seen), self.network.outputs), np.float32)
-        fault = np.empty(len(seen), np.bool_)
-        step_rows(self._stages, self._shared, seen, memory, action, values, fault)
+        rows = len(seen)
+        if state is None:
+            memory = np.zeros((rows, size), np.float32)
+        elif (memory := np.array(state, np.float32, order="C")).shape != (rows, size):
+            raise InputError(f"The state must have the shape {rows, size}, not {memory.shape}.")
+        action = np.empty((rows, width), np.float32)
+        values = np.empty((rows, network.outputs), np.float32)
+        fault = np.empty(rows, np.bool_)
+        step_rows.unchecked(stages, network, seen, memory, action, values, fault)
         return action, values, memory, fault
 
     @cached_property
@@ -123,9 +124,6 @@ class Policy:
         return gather([self.network])
 
     @cached_property
-    def _stages(self) -> Stages:
-        return flatten(self.wiring)
-
-    @cached_property
-    def _shared(self) -> Shared:
-        return share(self.network)
+    def _for_kernel(self) -> tuple[Stages, Shared, int, int]:
+        """The last two are the sizes of an action and of a state."""
+        return flatten(self.wiring), share(self.network), self.wiring.action.size, self.state_size

@@ -1,23 +1,24 @@
 """One network, stepped for any number of controllers: the kernel behind `Policy.step`.
 
-All lanes share its weights, so nothing is seated, and a link's weight is read where it lies. Each
-sum keeps its order, so the bits are those of `forward.decide`. A call works in rows of its own, so
-any number of threads may step one network.
+All lanes share its weights, so nothing is seated. One controller would leave all lanes but one
+idle, so there the lanes take the nodes of a layer. Each sum keeps its order, so the bits are those
+of `forward.decide`. A call works in rows of its own, so any number of threads may step one network.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
 from edgeevo.core.activations import CODES, activate
-from edgeevo.core.arrays import Bools, Indices, Singles, unsigned
+from edgeevo.core.arrays import Bools, Doubles, Indices, Singles, unsigned
 from edgeevo.core.batch import Stages
 from edgeevo.core.block import Block
 from edgeevo.core.forward import conclude, fall_back, sense
 from edgeevo.core.jit import compiled, inline, kernel
 from edgeevo.core.network import Network
 from edgeevo.core.signal_path import carry
-from edgeevo.core.vectors import LANES, load, new_rows, spread, store
+from edgeevo.core.vectors import HALF, LANES, load, load_from, new_rows, spread, store
 
 
 class Shared(NamedTuple):
@@ -28,20 +29,37 @@ class Shared(NamedTuple):
     activation: Indices  # [node]
     first: Indices  # [node + 1]: where each node's links begin
     source: Indices  # [link]
-    bias: Singles  # [node]
+    bias: Singles  # [node + HALF]
     weight: Singles  # [link]
+    layers: (
+        Indices  # [layer + 1]: where each begins. Its nodes, HALF at most, differ only in weights
+    )
+    across: Singles  # [link + HALF]: each layer's weights, source by source
     remembered: Indices  # [node in the state]: its row among the values
 
 
 def share(network: Network) -> Shared:
+    first = np.searchsorted(network.target, np.arange(network.size + 1)).astype(np.int32)
+    sources = map(np.ndarray.tobytes, np.split(network.source, first[1:-1]))
+    layers = [0]
+    for _, alike in itertools.groupby(zip(network.activations, sources, strict=True)):
+        end = layers[-1] + len(list(alike))
+        layers += [*range(layers[-1] + HALF, end, HALF), end]
+    across = (
+        network.weight[first[start] : first[end]].reshape(end - start, -1).T.ravel()
+        for start, end in itertools.pairwise(layers)
+    )
+    padding = np.zeros(HALF)  # which the last layer's idle lanes read
     return Shared(
         network.inputs,
         network.outputs,
         np.array([CODES[name] for name in network.activations], np.int32),
-        np.searchsorted(network.target, np.arange(network.size + 1)).astype(np.int32),
+        first,
         network.source.astype(np.int32),
-        network.bias.astype(np.float32),
+        np.concatenate([network.bias, padding], dtype=np.float32),
         network.weight.astype(np.float32),
+        np.array(layers, np.int32),
+        np.concatenate([*across, padding], dtype=np.float32),
         (network.remembered + network.inputs).astype(np.int32),
     )
 
@@ -50,7 +68,7 @@ def share(network: Network) -> Shared:
 def step_rows(
     stages: Stages,
     network: Shared,
-    seen: Singles,
+    seen: Doubles,
     state: Singles,
     action: Singles,
     values: Singles,
@@ -58,7 +76,7 @@ def step_rows(
 ) -> None:
     """Moves `state` on, and fills the last three, which are as in `Decisions`. Checks no shape."""
     block: Block = _unseated_block(stages, network)
-    nodes, remembered = len(network.bias), network.remembered
+    nodes, remembered = len(network.activation), network.remembered
     first_output = network.inputs + nodes - network.outputs
     path, path_state = block.signals[stages.path.progress :], state[:, len(remembered) :]
     for start in range(0, len(seen), LANES):
@@ -89,8 +107,8 @@ def step_rows(
 
 @compiled
 def _unseated_block(stages: Stages, network: Shared) -> Block:
-    """It has a row for every value, and no weights. The length of `bias` still counts its nodes."""
-    nodes, signals = len(network.bias), new_rows(stages.path.progress + stages.path.state)
+    """It has a row for every value, and no biases. The length of `bias` still counts its nodes."""
+    nodes, signals = len(network.activation), new_rows(stages.path.progress + stages.path.state)
     recurrent = len(network.remembered) > 0
     return Block(
         network.inputs,
@@ -101,7 +119,8 @@ def _unseated_block(stages: Stages, network: Shared) -> Block:
         network.source,
         np.empty((0, 0), np.int32),
         np.empty((nodes, 0), np.float32),
-        np.empty((0, 0), np.float32),
+        new_rows(0),
+        network.weight,
         new_rows(network.inputs + nodes * (1 + recurrent)),
         signals[: stages.observations],
         new_rows(max(1, len(stages.actuators))),
@@ -113,21 +132,34 @@ def _unseated_block(stages: Stages, network: Shared) -> Block:
 @inline
 def _decide(stages: Stages, network: Shared, block: Block, lanes: int) -> None:
     sense(stages, block)
-    _propagate(network, block.value, lanes)
+    if lanes == 1:
+        _propagate_one(network, block.value)
+    else:
+        _propagate(network, block.value)
     conclude(stages, block)
 
 
 @inline
-def _propagate(network: Shared, value: Singles, lanes: int) -> None:
-    for node in range(len(network.bias)):
-        links = range(unsigned(network.first[node]), unsigned(network.first[node + 1]))
-        if lanes == 1:  # it then reads one number of each row, not four cache lines
-            alone = network.bias[node]
-            for link in links:
-                alone += network.weight[link] * value[unsigned(network.source[link]), 0]
-            total = spread(alone)
-        else:
-            total = spread(network.bias[node])
-            for link in links:
-                total += network.weight[link] * load(value, network.source[link])
+def _propagate(network: Shared, value: Singles) -> None:
+    for node in range(len(network.activation)):
+        total = spread(network.bias[node])
+        for link in range(unsigned(network.first[node]), unsigned(network.first[node + 1])):
+            total += network.weight[link] * load(value, network.source[link])
         store(value, network.inputs + node, activate(network.activation[node], total))
+
+
+@inline
+def _propagate_one(network: Shared, value: Singles) -> None:
+    for layer in range(len(network.layers) - 1):
+        node, width = network.layers[layer], network.layers[layer + 1] - network.layers[layer]
+        total, place, row = (
+            load_from(network.bias, node),
+            network.first[node],
+            network.inputs + node,
+        )
+        for link in range(unsigned(network.first[node]), unsigned(network.first[node + 1])):
+            total += load_from(network.across, place) * value[unsigned(network.source[link]), 0]
+            place += width
+        store(value, row, activate(network.activation[node], total))
+        for lane in range(1, width):
+            value[row + lane, 0] = value[row, lane]

@@ -2,11 +2,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from plain import PlainController
 from samples import random_network, random_policy
 
 import edgeevo as ee
 from edgeevo.core.activations import ACTIVATIONS
 from edgeevo.core.controllers import Controllers
+from edgeevo.core.network import Node
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -22,6 +24,21 @@ def test_one_row_and_many_give_the_bits_of_a_seated_block(activation):
         alone = np.array(list(map(policy.act, seen, apart)))
         assert seated(seen).tobytes() == action.tobytes() == alone.tobytes()
         assert together.tobytes() == np.array(apart).tobytes()
+
+
+@pytest.mark.parametrize("widths", [(1, 2), (31, 32, 2), (33, 70, 2)])
+def test_one_row_through_dense_layers_gives_the_plain_sums(widths):
+    rng, wiring = np.random.default_rng(0), random_policy(0, action="commands").wiring
+    nodes, sources = [], range(wiring.inputs)
+    for width in widths:
+        for index in range(width):
+            weights = tuple(rng.normal(0, 0.5, len(sources)).tolist())
+            nodes.append(Node("relu" if index == 40 else "tanh", 0.1, tuple(sources), weights))
+        sources = range(sources.stop, sources.stop + width)
+    policy = ee.Policy(wiring, ee.Network.from_nodes(wiring.inputs, 2, nodes))
+    plain = PlainController(wiring, policy.network)
+    for seen in rng.normal(size=(3, 4)):
+        assert policy.act(seen).tolist() == plain(seen)
 
 
 def test_threads_that_share_a_policy_get_what_each_would_alone():
