@@ -1,18 +1,18 @@
 """`edgeevo compare`"""
 
+import itertools
 import tomllib
 from pathlib import Path
 
-from rich.progress import Progress
-
-from edgeevo.cli.options import UNCHANGED, Changes, stem_of
-from edgeevo.cli.output import Json, console, show, show_table
+from edgeevo.cli.options import UNCHANGED, Changes, folder_for
+from edgeevo.cli.output import Json, show, show_table
+from edgeevo.cli.progress import counting_runs
 from edgeevo.core.errors import InputError
 from edgeevo.methods.catalogue import method_named
+from edgeevo.methods.presets import preset
 from edgeevo.sim.crew import dask_cluster
 from edgeevo.sim.loading import load_task
 from edgeevo.sim.task import Task
-from edgeevo.training.folder import unused_folder
 from edgeevo.training.settings import check_settings, method_settings
 from edgeevo.workflows import compare as workflow
 from edgeevo.workflows.compare import FIGURE, RESULTS, Comparison, Entrant
@@ -43,7 +43,7 @@ def compare(
         A name from `edgeevo tasks`, plant.py[:name], or gym:[module:]Id.
     methods
         Each is a method, or a variant such as neat:population=50,frame_skip=4. A variant may also
-        set parameters of the task, for its training only.
+        name a preset, and set parameters of the task for its training only.
     seeds
         Runs of each method.
     first_seed
@@ -63,11 +63,12 @@ def compare(
     """
     plant = changes.apply(load_task(task))
     entrants = {text: entrant_from(text, plant) for text in methods}
-    out = out or unused_folder(Path("runs"), f"{stem_of(plant)}-compare")
-    screen = console(stderr=True)
-    progress = Progress(console=screen, transient=True, disable=not screen.is_terminal)
-    with dask_cluster(scheduler) as executor, progress:
-        bar = progress.add_task("Training", total=seeds * len(entrants))
+    done = itertools.count(1)
+    with (
+        folder_for(out, plant, "compare") as out,
+        dask_cluster(scheduler) as executor,
+        counting_runs() as count,
+    ):
         comparison = workflow.compare(
             plant,
             entrants,
@@ -79,7 +80,7 @@ def compare(
             overwrite=overwrite,
             threads=threads,
             executor=executor,
-            on_trial=lambda: progress.advance(bar),
+            on_trial=lambda: count(next(done), seeds * len(entrants)),
         )
     if not json:
         show_table([HEADINGS, *rows_of(comparison)])
@@ -98,11 +99,15 @@ def entrant_from(text: str, task: Task) -> Entrant:
             f"{text} needs the form {name}:setting=1,other=[2,3], with any text in quotes."
         ) from None
     values = {key.replace("-", "_"): value for key, value in typed.items()}
-    own = {*method_settings(method), "frame_skip"}
+    own = {*method_settings(method), "frame_skip", "preset"}
     parameters = {key: values.pop(key) for key in (values.keys() & task.parameters.keys()) - own}
     values = check_settings(values, method, text)
     for key in values.keys() - own:
-        raise InputError(f"{text}: {key} is the same for all in a comparison, so use its flag.")
+        raise InputError(
+            f"{text}: {key} is no setting of one method. If compare has it, use its flag."
+        )
+    if "preset" in values:
+        values = preset(values.pop("preset"), method) | values
     frame_skip = values.pop("frame_skip", None)
     return Entrant(method(**values), parameters, frame_skip)
 

@@ -1,7 +1,8 @@
 """The flags of training. They follow from a method's settings, and may come from a file."""
 
+import contextlib
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -14,10 +15,12 @@ from edgeevo.core.errors import InputError
 from edgeevo.methods.catalogue import method_named
 from edgeevo.methods.learner import Method
 from edgeevo.methods.presets import preset
-from edgeevo.sim.imperfections import IDEAL
+from edgeevo.sim.compiled_plant import compile_plant
+from edgeevo.sim.imperfections import IDEAL, SENSOR_SWITCHES
 from edgeevo.sim.loading import load_task
 from edgeevo.sim.task import Task
 from edgeevo.training.budget import Budget
+from edgeevo.training.folder import new_folder
 from edgeevo.training.settings import check_settings, known_settings, read_settings
 
 TABLES = "parameters", "imperfections"
@@ -112,20 +115,13 @@ def parse(
     def collect(options: Chosen, budget: Budget, chosen: Method) -> tuple[Chosen, Request]:
         if options.task is None:
             raise InputError(f"Name a task: edgeevo {command} TASK. `edgeevo tasks` lists some.")
-        task, parameters = load_task(options.task), tables.get("parameters", {})
-        for table, own in (
-            ("parameters", task.parameters),
-            ("imperfections", IDEAL.__struct_fields__),
-        ):
-            for name in (tables.get(table, {}).keys() - set(own)) & known_settings(settings).keys():
-                raise InputError(f"{options.config}: the setting {name!r} goes above [{table}].")
-        if "imperfections" in tables:
-            task = task.with_imperfections(IDEAL, **tables["imperfections"])
-        task = options.changes.apply(task.with_parameters(**parameters))
+        task = _with_tables(load_task(options.task), tables, settings, options.config)
+        task = options.changes.apply(task)
         return options, Request(task, _held_to_board(chosen, task, options), budget)
 
     own = Group(f"Settings of {method}", sort_key=2)
     flags = Parameter(name="*", group=own, negative=None, consume_multiple=True)  # --hidden 64 64
+    # cyclopts makes flags from a signature, and this one depends on the method.
     collect.__annotations__ = {
         "options": Annotated[kind, Parameter(name="*", group=Group("Options", sort_key=0))],
         "budget": Limits,
@@ -145,6 +141,18 @@ def parse(
     return app(tokens, exit_on_error=False, print_error=False)  # type: ignore[no-any-return]
 
 
+def _with_tables(
+    task: Task, tables: Mapping[str, dict[str, Any]], method: type[Method], file: Path | None
+) -> Task:
+    own = {"parameters": task.parameters.keys(), "imperfections": IDEAL.__struct_fields__}
+    for table, values in tables.items():
+        for name in (values.keys() - own[table]) & known_settings(method).keys():
+            raise InputError(f"{file}: the setting {name!r} goes above [{table}].")
+    if "imperfections" in tables:
+        task = task.with_imperfections(IDEAL, **tables["imperfections"])
+    return task.with_parameters(**tables.get("parameters", {}))
+
+
 def _held_to_board(method: Method, task: Task, options: Options) -> Method:
     if options.fit:
         from edgeevo.workflows.fitting import fit  # the toolchains are slow to import
@@ -159,9 +167,10 @@ def _as_flags(settings: dict[str, Any]) -> dict[str, Any]:
     return {name.strip("_").replace("_", "-"): value for name, value in settings.items()}
 
 
-def stem_of(task: Task) -> str:
-    """The start of a folder's name for runs on this task."""
-    return Path(task.source.rpartition(".py:")[0] or task.source).name.replace(":", "-")
+def folder_for(out: Path | None, task: Task, job: str) -> contextlib.AbstractContextManager[Path]:
+    """The folder of --out, or else a new one such as runs/cartpole-neat-1."""
+    name = Path(task.source.rpartition(".py:")[0] or task.source).name.replace(":", "-")
+    return contextlib.nullcontext(out) if out else new_folder(Path("runs", f"{name}-{job}"))
 
 
 def assign(task: Task, assignments: Sequence[str]) -> Task:
@@ -175,6 +184,8 @@ def _switched(task: Task, switch: str) -> Task:
     name, _, part = key.partition(".")
     if part:
         others = getattr(task.imperfections, name, None)
+        if name in SENSOR_SWITCHES and others and not isinstance(others, dict):
+            others = {signal.name: others for signal in compile_plant(task).signals}
         value = (others if isinstance(others, dict) else {}) | {part: value}
     return task.with_imperfections(**{name: value})
 

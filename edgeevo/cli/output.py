@@ -16,8 +16,8 @@ def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
-def show(json: bool, facts: Mapping[str, object], rows: Iterable[tuple[str, str]]) -> None:
-    """Print `facts` as JSON, or else `rows` of a heading and its text."""
+def show(json: bool, facts: Mapping[str, object], rows: Iterable[Sequence[str]]) -> None:
+    """Print `facts` as JSON, or else `rows` as a table."""
     if json:
         print(msgspec.json.encode(facts, enc_hook=str).decode())
     else:

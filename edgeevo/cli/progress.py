@@ -1,9 +1,9 @@
-"""The live display of training, on standard error."""
+"""Live displays of training, on standard error."""
 
 import contextlib
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from rich.text import Text
 
@@ -13,13 +13,14 @@ from edgeevo.training.sitting import Watcher
 
 BARS = "▁▂▃▄▅▆▇█"
 CURVE_WIDTH = 24
+TERMINAL_PERIOD, LOG_PERIOD = 0.1, 5.0  # seconds
 
 
 @contextlib.contextmanager
 def watching() -> Iterator[Watcher]:
     """One line that changes in place on a terminal, or a line every few seconds in a log."""
     screen = console(stderr=True)
-    period, shown = 0.1 if screen.is_terminal else 5.0, -math.inf
+    period, shown = TERMINAL_PERIOD if screen.is_terminal else LOG_PERIOD, -math.inf
     scores: list[float] = []
 
     def watch(standing: Standing) -> None:
@@ -35,6 +36,27 @@ def watching() -> Iterator[Watcher]:
 
     with screen.status("Compiling; only the first run takes long") as status:
         yield watch
+
+
+@contextlib.contextmanager
+def counting_runs() -> Iterator[Callable[[int, int], None]]:
+    """Call it with the runs that are done and their total: a bar, or a line now and then."""
+    from rich.progress import MofNCompleteColumn, Progress
+
+    screen, shown = console(stderr=True), -math.inf
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    live = Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal)
+    bar = live.add_task("Runs", total=None)
+
+    def count(done: int, total: int) -> None:
+        nonlocal shown
+        live.update(bar, completed=done, total=total)
+        if not screen.is_terminal and time.monotonic() - shown >= LOG_PERIOD:
+            shown = time.monotonic()
+            screen.print(f"{done} of {total} runs")
+
+    with live:
+        yield count
 
 
 def describe(standing: Standing) -> str:

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rich.progress import MofNCompleteColumn, Progress
-
-from edgeevo.cli.output import Json, console, show, show_table
+from edgeevo.cli.output import Json, show, show_table
+from edgeevo.cli.progress import counting_runs
 from edgeevo.workflows import paper
 from edgeevo.workflows import reproduce as workflow
 from edgeevo.workflows.experiments import POPULATION
@@ -21,7 +20,7 @@ def reproduce(
     threads: int | None = None,
     json: Json = False,
 ) -> None:
-    """Repeat the experiments of Whiteson and Stone (2006). Run it again to go on after a stop.
+    """Repeat the experiments of Whiteson and Stone (2006).
 
     Parameters
     ----------
@@ -32,22 +31,13 @@ def reproduce(
     task
         Only mountain-car-random-start, or only scheduling.
     out
-        The folder that keeps each run's result, and the figures.
+        The folder for the figures and each run's result. After a stop, the command goes on there.
     threads
         Runs at once. By default, one for each core.
     """
-    screen = console(stderr=True)
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as live:
-        bar = live.add_task("Runs")
-
-        def on_progress(done: int, total: int) -> None:
-            live.update(bar, completed=done, total=total)
-            if not screen.is_terminal:
-                screen.print(f"{done} of {total} runs")
-
+    with counting_runs() as count:
         result = workflow.reproduce(
-            out, quick=quick, runs=runs, task=task, threads=threads, on_progress=on_progress
+            out, quick=quick, runs=runs, task=task, threads=threads, on_progress=count
         )
     episodes = result.size.generations * result.size.episodes * POPULATION
     if not json:
@@ -58,7 +48,9 @@ def reproduce(
             print()
         print("The mean return of all episodes at that point, and of champions on fresh ones.")
         print("In brackets, the paper's figures, at 100,000, 500,000 and 1,000,000 episodes.")
-        print("We mask empty buckets, which probably makes scheduling easier than in the paper.\n")
+        if paper.SCHEDULING in result.tables:
+            print("We mask empty buckets, which probably makes scheduling easier than the paper's.")
+        print()
     tables = {
         task: {name: row._asdict() for name, row in table.items()}
         for task, table in result.tables.items()

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from edgeevo.cli.hardware import Hardware, Where, opened
-from edgeevo.cli.options import Limits, Options, Request, Token, assign, parse, stem_of
+from edgeevo.cli.options import Limits, Options, Request, Token, assign, folder_for, parse
 from edgeevo.cli.output import Json, show, show_table
 from edgeevo.cli.progress import watching
 from edgeevo.cli.report import Wanted, report_of, report_rows, require_room
@@ -22,8 +22,7 @@ from edgeevo.sim.loading import load_task
 from edgeevo.sim.task import Task
 from edgeevo.training import loop
 from edgeevo.training.budget import Budget
-from edgeevo.training.checkpoint import load_checkpoint
-from edgeevo.training.folder import CHECKPOINT, size_file, unused_folder
+from edgeevo.training.folder import CHECKPOINT, RunFolder, size_file
 from edgeevo.training.hardware import require_portable
 from edgeevo.training.sitting import Run, Watcher, summary_of
 from edgeevo.training.sizes import nearly_as_good
@@ -54,11 +53,10 @@ def train(*tokens: Token) -> None:
 
 
 def start(options: Options, request: Request, hardware: Hardware = ON_THIS_COMPUTER) -> Run:
-    stem = f"{stem_of(request.task)}-{request.method.name}"
-    out = options.out or unused_folder(Path("runs"), stem)
     if hardware.wanted:
         require_portable(request.method)
     with (
+        folder_for(options.out, request.task, request.method.name) as out,
         dask_cluster(options.scheduler) as executor,
         _interruptible(out, hardware) as watch,
         _played_on(hardware, request.task, options.seed, out) as on,
@@ -90,12 +88,12 @@ def resume(
     hardware: Where = ON_THIS_COMPUTER,
     json: Json = False,
 ) -> None:
-    """Go on with a run from its checkpoint. A new budget counts from the run's start.
+    """Go on with a run from its checkpoint.
 
     Parameters
     ----------
     folder
-        The run folder.
+        The run folder. A new budget counts from that run's start.
     task
         The run's plant, if its file has moved.
     changed_plant
@@ -105,12 +103,9 @@ def resume(
     scheduler
         The address of a Dask scheduler, whose workers then play the episodes.
     """
-    checkpoint = load_checkpoint(folder / CHECKPOINT)
+    plant, seed = _plant_and_rig_seed(folder, task)
     if report:
         require_room(folder)
-    plant = loop.task_of_run(checkpoint, load_task(task) if task else None)
-    # A virtual rig goes on with other starts than those that it began with.
-    seed = derive(checkpoint.origin.seed or 0, checkpoint.played or 0) % limits.SEED
     with (
         dask_cluster(scheduler) as executor,
         _interruptible(folder, hardware) as watch,
@@ -127,6 +122,13 @@ def resume(
             **asdict(budget),
         )
     _conclude(run, plant, report, threads, json)
+
+
+def _plant_and_rig_seed(folder: Path, task: str | None) -> tuple[Task, int]:
+    run = RunFolder(folder).description()
+    # A virtual rig goes on with other starts than those that it began with.
+    seed = derive(run.origin.seed or 0, run.played or 0) % limits.SEED
+    return loop.task_of_run(run, load_task(task) if task else None), seed
 
 
 def _conclude(run: Run, task: Task, report: bool, threads: int | None, json: bool) -> None:

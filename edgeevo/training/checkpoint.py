@@ -1,11 +1,11 @@
 """The checkpoint: a zip of one JSON heading and plain arrays, which `numpy.load` opens."""
 
-import dataclasses
 import io
+import math
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -22,6 +22,7 @@ from edgeevo.training.budget import Budget
 from edgeevo.training.census import Census
 from edgeevo.training.judge import Front, Verdict, worst_share
 from edgeevo.training.search import Standing, Tally
+from edgeevo.training.settings import plain_settings
 
 VERSION = 1
 History = list[dict[str, float]]
@@ -61,7 +62,7 @@ class _Heading(Record, frozen=True):
     version: int
     origin: Origin
     method: dict[str, Any]
-    budget: Budget
+    budget: dict[str, int | float | Literal["inf", "-inf"] | None]  # as given: steps may be 1e6
     wiring: Wiring
     tally: Tally
     champion: _StoredVerdict | None
@@ -82,8 +83,8 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         "edgeevo-checkpoint",
         VERSION,
         checkpoint.origin,
-        dataclasses.asdict(checkpoint.method),
-        checkpoint.budget,
+        plain_settings(checkpoint.method),
+        {name: _as_json(value) for name, value in plain_settings(checkpoint.budget).items()},
         checkpoint.wiring,
         standing.tally,
         champion,
@@ -100,17 +101,28 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     write_whole(path, content.getvalue())
 
 
-def load_checkpoint(path: Path) -> Checkpoint:
+def _as_json(limit: float | None) -> Any:
+    """JSON has no infinity, and null would mean the task's own target."""
+    return str(limit) if limit and math.isinf(limit) else limit
+
+
+def load_checkpoint(path: Path, *, learner: bool = True) -> Checkpoint:
+    """Without the `learner`, whose arrays are most of the file, it only describes the run."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            arrays = dict(archive)
-        text = arrays.pop("heading").tobytes()
-    except FileNotFoundError:
+            text = archive["heading"].tobytes()
+            arrays = {name: archive[name] for name in archive if learner and name != "heading"}
+    except (FileNotFoundError, NotADirectoryError):
         raise InputError(f"{path.parent} is no run folder: it has no {path.name}.") from None
     except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read the checkpoint {path}: {error}") from None
     heading = decode_stored(text, path, _Heading, "checkpoint", VERSION)
-    method = msgspec.convert(heading.method, method_named(heading.origin.method))
+    # Not strict, since training took `max_links=1e3` too.
+    method = msgspec.convert(heading.method, method_named(heading.origin.method), strict=False)
+    budget: dict[str, Any] = {
+        name: float(limit) if isinstance(limit, str) else limit
+        for name, limit in heading.budget.items()
+    }
     champion, leader = (
         each.verdict(heading.wiring, method) if each else None
         for each in (heading.champion, heading.leader)
@@ -118,7 +130,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
     return Checkpoint(
         heading.origin,
         method,
-        heading.budget,
+        Budget(**budget),
         heading.wiring,
         Standing(heading.tally, champion, leader),
         heading.history,

@@ -1,10 +1,11 @@
 """The run folder."""
 
+import contextlib
 import csv
 import io
 import itertools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -24,6 +25,7 @@ SETTINGS, CHECKPOINT, HISTORY = "settings.toml", "checkpoint.npz", "history.csv"
 RETURNS, SUMMARY = "returns.f32", "summary.json"
 SPECIES, SIZES, SIZES_FOLDER = "species.csv", "sizes.csv", "sizes"
 RETURN = np.dtype("<f4")
+TABLE_BYTES = 256 << 20
 
 
 class RunFolder:
@@ -87,11 +89,11 @@ class RunFolder:
         """What `publish_sizes` wrote, if anything."""
         path = self.path / SIZES
         if not path.exists():
-            load_checkpoint(self.path / CHECKPOINT)  # which says so if this is no run at all
+            self.description()  # which says so if this is no run at all
             return ()
         sizes = []
         try:
-            for row in csv.DictReader(read_text(path, "table", 1 << 26).splitlines()):
+            for row in csv.DictReader(read_text(path, "table", TABLE_BYTES).splitlines()):
                 policy = load_policy(self.path / row["file"])
                 success = float(row["success"]) if row["success"] else None
                 sizes.append(Size.of(policy, float(row["score"]), success))
@@ -116,6 +118,10 @@ class RunFolder:
     def summarise(self, summary: Mapping[str, object]) -> None:
         write_whole(self.path / SUMMARY, msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
 
+    def description(self) -> Checkpoint:
+        """The checkpoint without its learner."""
+        return load_checkpoint(self.path / CHECKPOINT, learner=False)
+
     def load(self) -> tuple[Checkpoint, Singles]:
         """The checkpoint, and the return of every episode before it."""
         checkpoint, path = load_checkpoint(self.path / CHECKPOINT), self.path / RETURNS
@@ -130,10 +136,11 @@ class RunFolder:
         path = self.path / RETURNS
         try:
             with path.open("ab") as file:
-                missing = first - file.tell() // RETURN.itemsize
-                file.truncate(RETURN.itemsize * min(first, first - missing))
-                file.write(np.full(max(0, missing), np.nan, RETURN).data)
-                file.write(returns.astype(RETURN).data)
+                # A crash may have left too many, and a user too few.
+                kept = min(first, file.tell() // RETURN.itemsize)
+                file.truncate(RETURN.itemsize * kept)
+                file.write(np.full(first - kept, np.nan, RETURN).data)
+                file.write(returns.astype(RETURN, copy=False).data)
                 file.flush()
                 os.fsync(file.fileno())
         except OSError as error:
@@ -144,6 +151,24 @@ def size_file(size: Size) -> str:
     return f"{SIZES_FOLDER}/{size.links}.json"
 
 
-def unused_folder(parent: Path, stem: str) -> Path:
-    names = (parent / f"{stem}-{number}" for number in itertools.count(1))
-    return next(name for name in names if not name.exists())
+@contextlib.contextmanager
+def new_folder(stem: Path) -> Iterator[Path]:
+    """The first free one of `stem-1`, `stem-2` ... It goes again if it stays empty.
+
+    It is made at once, or commands that start together would all choose the same.
+    """
+    for number in itertools.count(1):
+        path = Path(f"{stem}-{number}")
+        try:
+            path.mkdir(parents=True)
+            break
+        except FileExistsError as error:
+            if not os.path.lexists(path):  # it is a parent that is in the way
+                raise InputError(f"Cannot make {path}: {error.filename} is no folder.") from None
+        except OSError as error:
+            raise InputError(f"Cannot make the folder {path}: {error.strerror}.") from None
+    try:
+        yield path
+    finally:
+        with contextlib.suppress(OSError):
+            os.removedirs(path)

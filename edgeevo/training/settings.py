@@ -28,6 +28,9 @@ GENERAL = {
     "change_penalty": float,
     "threads": int,
     "scheduler": str,
+    "preset": str,
+    "fit": str,
+    "max_flash": int,
     "parameters": dict[str, Any],
     "imperfections": dict[str, Any],
 }
@@ -65,7 +68,10 @@ def check_settings(
             hint = f" Choose from: {choices}." if choices else ""
             raise InputError(f"{path}: {name} = {value!r} will not do: {error}.{hint}") from None
     if checked.get("method", method.name) != method.name:
-        raise InputError(f"{path} is for the method {checked['method']}, not {method.name}.")
+        raise InputError(
+            f"{path} is for the method {checked['method']}, not {method.name}. "
+            "Name that one in the command, or delete the file's `method` line."
+        )
     return checked
 
 
@@ -96,6 +102,12 @@ def _unknown(name: str, value: Any, kinds: Mapping[str, Any], method: type[Metho
     )
 
 
+def plain_settings(settings: Method | Budget) -> dict[str, Any]:
+    """By name, as a file can hold them. A sweep from Python often gives numpy's numbers."""
+    plain: dict[str, Any] = msgspec.to_builtins(settings, enc_hook=lambda number: number.tolist())
+    return plain
+
+
 def settings_text(origin: Origin, method: Method, budget: Budget) -> str:
     """What `--config` needs to repeat a run."""
     settings = {
@@ -104,8 +116,8 @@ def settings_text(origin: Origin, method: Method, budget: Budget) -> str:
         "seed": origin.seed,
         "frame_skip": origin.frame_skip,
         "change_penalty": origin.change_penalty,
-        **dataclasses.asdict(budget),
-        **dataclasses.asdict(method),
+        **plain_settings(budget),
+        **plain_settings(method),
         "parameters": origin.parameters,
         "imperfections": origin.imperfections,
     }

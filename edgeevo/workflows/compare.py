@@ -22,11 +22,12 @@ from edgeevo.methods.learner import Method
 from edgeevo.report.curves import Curve, Panel, held, save_curves
 from edgeevo.sim.baselines import baselines
 from edgeevo.sim.crew import Crew
-from edgeevo.sim.lanes import usable_cores
+from edgeevo.sim.lanes import Lanes
 from edgeevo.sim.scoring import Score, mean_and_interval
 from edgeevo.sim.survey import wiring_for
 from edgeevo.sim.task import Task
 from edgeevo.training.budget import Budget
+from edgeevo.training.settings import plain_settings
 from edgeevo.training.trial import Trial, run_trial
 
 RESULTS, FIGURE = "comparison.json", "curves.png"
@@ -89,9 +90,10 @@ class Comparison:
         return {name: Result.of(trials) for name, trials in self.trials.items()}
 
     def summary(self) -> dict[str, object]:
+        budget = plain_settings(self.budget)
         return {
             "task": self.task.source,
-            "budget": {"steps": self.budget.steps, "seconds": self.budget.seconds},
+            "budget": {name: budget[name] for name in ("steps", "seconds")},
             "methods": self.results,
             "baselines": {name: score.mean for name, score in self.baselines.items()},
         }
@@ -156,8 +158,7 @@ def compare(
     Trials run whole, in `threads` processes or on the workers of an `executor`. With `out`, the
     figures and the curves are written to that folder. `on_trial` is called as each one ends.
     """
-    threads = usable_cores() if threads is None else threads
-    require_within("threads", threads, 1, 1024)
+    threads = Lanes(threads).threads  # checked, or else one for each core
     require_within("seeds", seeds, 1, MOST_SEEDS)
     require_within("The first seed", first_seed, 0, limits.SEED - seeds)
     if steps is None and seconds is None:

@@ -18,7 +18,7 @@ from edgeevo.core.limits import require_within
 from edgeevo.core.storage import decode_stored
 from edgeevo.report.curves import Curve, Panel, save_curves
 from edgeevo.sim.crew import Crew
-from edgeevo.sim.lanes import usable_cores
+from edgeevo.sim.lanes import Lanes
 from edgeevo.sim.loading import load_task
 from edgeevo.sim.scoring import mean_and_interval
 from edgeevo.workflows import experiments, paper
@@ -75,6 +75,7 @@ def reproduce(
     usual = QUICK if quick else FULL
     size = usual if runs is None else usual._replace(runs=runs)
     require_within("runs", size.runs, 2, 1000)
+    threads = Lanes(threads).threads  # checked, or else one for each core
     if task not in (None, *paper.TITLE):
         raise InputError(f"The paper has no task {task!r}. {suggest(str(task), paper.TITLE)}")
     folder = Path(out) / ("quick" if quick else "full")
@@ -82,7 +83,7 @@ def reproduce(
     waiting = [partial(_keep, job) for job in jobs if not job.file.exists()]
     done = iter(range(len(jobs) - len(waiting), len(jobs) + 1))
     on_progress(next(done), len(jobs))
-    with Crew(usable_cores() if threads is None else threads, executor) as crew:
+    with Crew(threads, executor) as crew:
         crew.run(waiting, lambda: on_progress(next(done), len(jobs)))
 
     results: dict[str, dict[str, list[Result]]] = {job.task: {} for job in jobs}

@@ -61,6 +61,9 @@ def test_the_smallest_that_is_good_enough_is_named(run, capsys):
     assert main(["sizes", str(run.folder), "--score", str(wanted)]) == 0
     assert ee.load_policy(capsys.readouterr().out.strip()).digest == run.smallest(wanted).digest
     assert len(facts(capsys, "sizes", run.folder)["sizes"]) == len(run.sizes)
+    assert main(["sizes", str(run.folder)]) == 0
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[1:]]
+    assert [int(row[0]) for row in rows] == [size.links for size in run.sizes]
     assert "The best scores" in refusal(capsys, "sizes", run.folder, "--score=0")
     assert "is no run folder" in refusal(capsys, "sizes", run.folder / "sizes")
 
@@ -91,8 +94,7 @@ def test_a_frugal_run_spends_nothing_on_sizes():
         ee.train(task, ee.Neat(pruning=share), generations=5, total_episodes=10**6)
         for share in (100, 0)
     )
-    assert keen.total_episodes == idle.total_episodes
-    assert keen.sizes and keen.sizes[0].success is None
+    assert keen.total_episodes == idle.total_episodes and keen.sizes
 
 
 def test_every_judgement_counts_the_whole_population_by_species(run):

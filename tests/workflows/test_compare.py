@@ -8,6 +8,7 @@ from scipy import stats
 
 import edgeevo as ee
 from edgeevo.cli import main
+from edgeevo.cli.compare import entrant_from
 from edgeevo.report.curves import Curve, Panel, held, save_curves
 
 HILL = Path(__file__).parents[2] / "examples" / "hill_climb.py"
@@ -60,6 +61,11 @@ def test_the_table_has_the_baselines_and_an_overrun_is_told(tmp_path, capsys):
 def test_a_bad_entrant_is_refused_before_any_training(method, words, tmp_path, capsys):
     assert words in refusal(capsys, "compare", "pendulum", "neat", method, "--out", tmp_path / "c")
     assert not (tmp_path / "c").exists()
+
+
+def test_a_variant_may_start_from_a_preset():
+    entrant = entrant_from("neat:preset='xor',population=7", ee.load_task("xor"))
+    assert entrant.method == ee.Neat(**ee.preset("xor", ee.Neat) | {"population": 7}) != ee.Neat()
 
 
 def test_curves_hold_their_last_value_and_names_stay_text(tmp_path):

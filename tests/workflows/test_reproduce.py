@@ -1,6 +1,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,8 +29,7 @@ def test_reproduce_reports_what_the_methods_do_and_goes_on_after_a_stop(tiny, tm
     result = facts(capsys, *command)
     for task, published in paper.PUBLISHED_CURVES.items():
         assert result[task].keys() >= {*published, *paper.PUBLISHED_SCORES[task]}
-    assert all(file.read_bytes().startswith(b"\x89PNG") for file in tmp_path.glob("*/*.png"))
-    assert len(result["files"]) == 2
+    assert [Path(file).read_bytes()[:4] for file in result["files"]] == [b"\x89PNG"] * 2
 
     task = ee.load_task("scheduling")
     method = ee.Neat(
