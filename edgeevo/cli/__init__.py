@@ -50,6 +50,9 @@ for position, (name, (target, summary)) in enumerate(COMMANDS.items()):
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     warnings.formatwarning = lambda message, *_, **__: f"edgeevo: {message}\n"
+    arguments = sys.argv[1:] if arguments is None else arguments
+    # Markdown wraps a docstring's lines anew, but its parser is a quarter of `edgeevo --help`.
+    app.help_format = "markdown" if COMMANDS.keys() & arguments else "plaintext"
     try:
         app(arguments, exit_on_error=False, print_error=False)
     except (EdgeevoError, CycloptsError) as error:

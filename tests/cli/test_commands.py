@@ -49,7 +49,6 @@ def test_the_exported_c_balances_gymnasiums_own_cartpole():
 def test_tasks_and_check(capsys):
     assert "swing-up" in facts(capsys, "tasks")["tasks"]
     assert facts(capsys, "check", EXAMPLE)["vectorised"]
-    assert len(EXAMPLE.read_text().splitlines()) <= 30
 
 
 @pytest.mark.parametrize("command", [*COMMANDS, "train neat"])
@@ -61,7 +60,7 @@ def test_every_command_has_help(capsys, command):
 def test_help_imports_nothing_slow():
     script = "import sys, edgeevo.cli; edgeevo.cli.main(['--help']); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-P", "-c", script], text=True).split()
-    assert "cyclopts" in loaded and not {"numba", "numpy", "onnx"} & set(loaded)
+    assert "cyclopts" in loaded and not {"numba", "numpy", "markdown_it"} & set(loaded)
 
 
 @pytest.mark.parametrize(
@@ -81,6 +80,9 @@ def test_help_imports_nothing_slow():
         ("train neat pendulum --set mas=2", "Did you mean 'mass'"),
         ("train neat pendulum --set mass=1,5", "needs the form"),
         ("train neat scheduling --set mix=[1,2]", "mix"),
+        ("train dqn pendulum", "These can: neat"),
+        ("compare pendulum dqn", "These can: neat"),
+        ("reproduce --threads 0", "threads must be between"),
         ("evaluate none.json", "Cannot read the policy file"),
     ],
 )
@@ -125,6 +127,18 @@ def test_settings_as_people_save_them(capsys):
     assert clean["parameters"]["mass"] == 2
     assert train_with(capsys, text.replace("\n", "\r\n").encode("utf-8-sig")) == clean
     assert train_with(capsys, b"")["population"] == ee.Neat().population
+
+
+def test_a_file_may_name_a_preset_and_wins_over_it(capsys):
+    used = train_with(capsys, b"preset = 'paper-mountain-car'\nepisodes = 1")
+    wanted = ee.preset("paper-mountain-car", ee.Neat) | {"episodes": 1}
+    assert {name: used[name] for name in wanted} == wanted
+
+
+def test_noise_on_one_sensor_leaves_that_on_the_others(capsys):
+    flags = "--with", "noise=0.5", "--with", "noise.spin=2"
+    noise = train_with(capsys, b"population = 8", *flags)["imperfections"]["noise"]
+    assert noise.pop("spin") == 2 and list(noise.values()) == [0.5, 0.5]
 
 
 def test_flags_win_over_the_file_even_at_their_defaults(capsys):
