@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-import edgeevo as ee  # which loads the report, and with it the boards, only when one is written
+import edgeevo as ee  # which loads the report only when one is written
 from edgeevo.cli.output import Json, console, show
 from edgeevo.sim.loading import load_task
 from edgeevo.sim.task import Task

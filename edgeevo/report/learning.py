@@ -1,9 +1,7 @@
 """The course of training, as the run folder's tables tell it."""
 
 import csv
-import io
 import math
-import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +13,11 @@ from edgeevo.core.errors import InputError
 from edgeevo.core.files import read_text
 from edgeevo.core.limits import SETTINGS_FILE_BYTES
 from edgeevo.report.charts import Chart, Scale, spread_over
-from edgeevo.training.folder import HISTORY
+from edgeevo.training.folder import TABLE_BYTES
+from edgeevo.training.settings import read_settings
 
 Columns = dict[str, Doubles]
 
-TABLE_BYTES = 256 << 20
 GENERATIONS = 250  # drawn in the stack of species
 SPECIES = 400  # the largest are drawn one by one, and the rest as one
 SIZES = 200  # dots
@@ -51,16 +49,13 @@ def read_summary(path: Path) -> Summary:
 
 def read_method_settings(path: Path) -> dict[str, Any]:
     """Without those of the task, which the policy has too."""
-    try:
-        settings = tomllib.loads(read_text(path, "settings file", SETTINGS_FILE_BYTES))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is damaged: {error}.") from None
-    return {n: v for n, v in settings.items() if n != "task" and not isinstance(v, dict)}
+    settings = read_settings(path).items()
+    return {name: each for name, each in settings if name != "task" and not isinstance(each, dict)}
 
 
 def read_columns(path: Path, needed: tuple[str, ...], *, others: bool = False) -> Columns:
     """The `needed` columns of a CSV file, and perhaps its `others`. An empty cell is NaN."""
-    rows = csv.reader(io.StringIO(read_text(path, "table", TABLE_BYTES)))
+    rows = csv.reader(read_text(path, "table", TABLE_BYTES).splitlines())
     try:
         heading = next(rows, [])
         names = list(dict.fromkeys([*needed, *heading * others]))
@@ -74,9 +69,12 @@ def read_columns(path: Path, needed: tuple[str, ...], *, others: bool = False) -
     return dict(zip(names, table.T, strict=True))
 
 
-def history_charts(path: Path) -> list[Chart]:
+def read_history(path: Path) -> Columns:
+    return read_columns(path, (*EFFORT, *SCORES, "champion_links"), others=True)
+
+
+def history_charts(history: Columns) -> list[Chart]:
     """The learning curve, and then a chart for each of the method's metrics that ever changed."""
-    history = read_columns(path, EFFORT + SCORES, others=True)
     steps, champion, training = history["env_steps"], history["champion"], history["mean_return"]
     across = Scale.across(0, steps)
     # The first networks' returns can be so low that they would flatten all the rest.
@@ -93,7 +91,8 @@ def history_charts(path: Path) -> list[Chart]:
 
     charts = [curve]
     for name, values in history.items():
-        if name not in EFFORT + SCORES and np.ptp(values) > 0:
+        # A metric that a run gained when it was resumed begins with NaN.
+        if name not in EFFORT + SCORES and np.fmin.reduce(values) < np.fmax.reduce(values):
             charts.append(Chart(name.replace("_", " "), across, Scale.up(values), "training steps"))
             charts[-1].line(steps, values, "c0")
     return charts
@@ -118,11 +117,10 @@ def species_chart(path: Path) -> Chart:
     return chart
 
 
-def sizes_chart(path: Path) -> Chart:
+def sizes_chart(path: Path, history: Columns) -> Chart:
     """With the champion from the history, since a smaller policy may have displaced it."""
     table = read_columns(path, ("links", "hidden", "score", "success"))
-    history = read_columns(path.with_name(HISTORY), ("champion_links", "champion"))
-    links, best = (column[-1] for column in history.values())
+    links, best = history["champion_links"][-1], history["champion"][-1]
     rows = np.array(list(table.values())).T[np.argsort(table["links"])]
     sizes, _, scores, _ = rows.T
     across, up = Scale.across(0, sizes, links, margin=0.03), Scale.up(scores, best)

@@ -1,10 +1,11 @@
 """The report: one HTML page from a run folder, or from a policy file alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import msgspec
 
@@ -20,13 +21,16 @@ from edgeevo.sim.loading import at_pace_of, has_changed, task_from
 from edgeevo.sim.scoring import require_fit
 from edgeevo.sim.task import Task
 from edgeevo.training.folder import HISTORY, SETTINGS, SIZES, SPECIES, SUMMARY
-from edgeevo.workflows.hil import LoopResult
 from edgeevo.workflows.overwriting import require_ours
-from edgeevo.workflows.verdict import Check, Requirements
+
+if TYPE_CHECKING:  # a page alone needs no board, and those are slow to import
+    from edgeevo.workflows.hil import LoopResult
+    from edgeevo.workflows.verdict import Check
 
 REPORT, BOARD_TESTS = "report.html", "boards.json"
 
 Location = str | PathLike[str]
+Part = TypeVar("Part")
 
 
 class Files(NamedTuple):
@@ -102,11 +106,13 @@ def write_report(
     return path
 
 
-def keep_board_test(policy: Location, result: LoopResult, checks: Sequence[Check] = ()) -> None:
+def keep_board_test(policy: Location, result: "LoopResult", checks: Sequence["Check"] = ()) -> None:
     """Keep what `run_in_the_loop` found beside the policy, so that its report shows it.
 
     `checks` come from `Requirements.judge`. Without them, it is held to the default requirements.
     """
+    from edgeevo.workflows.verdict import Requirements
+
     judged = checks or Requirements().judge(result)
     facts = {**vars(result), **asdict(result.footprint), **asdict(result.score)}
     facts |= {
@@ -126,16 +132,18 @@ def _title(source: str) -> str:
 
 def _add_training(page: Page, folder: Path) -> None:
     """A run that was interrupted has no summary, and only NEAT has species and sizes."""
-    for file, field, read in (
-        (SUMMARY, "summary", learning.read_summary),
-        (SETTINGS, "settings", learning.read_method_settings),
-        (HISTORY, "history", learning.history_charts),
-        (SPECIES, "species", learning.species_chart),
-        (SIZES, "sizes", learning.sizes_chart),
-    ):
-        if (folder / file).exists():
-            with page.noting("Part of the training is missing."):
-                setattr(page, field, read(folder / file))
+
+    def read(name: str, reader: Callable[[Path], Part]) -> Part | None:
+        with page.noting("Part of the training is missing."):
+            return reader(folder / name) if (folder / name).exists() else None
+        return None
+
+    page.summary = read(SUMMARY, learning.read_summary)
+    page.settings = read(SETTINGS, learning.read_method_settings) or {}
+    page.species = read(SPECIES, learning.species_chart)
+    if history := read(HISTORY, learning.read_history):
+        page.history = learning.history_charts(history)
+        page.sizes = read(SIZES, partial(learning.sizes_chart, history=history))
 
 
 def _plant(page: Page, given: Task | None) -> Task | None:
