@@ -32,7 +32,17 @@ class GymTask(Task):
     """Made by `from_gymnasium`. Its `reset` and `step` act on a live instance, not on tuples."""
 
     factory: Factory
-    given: Mapping[str, Any]  # the fields that the user chose, which no parameter changes
+    given: frozenset[str]  # the fields that the user chose, which no parameter changes
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in filter(
+            functools.partial(getattr, self), ("observe", "success", "reward_terms")
+        ):
+            raise InputError(
+                f"A Gymnasium environment keeps its state and its reward to itself, so its task "
+                f"can have no {name}. Wrap the environment instead, or write the plant as a Task."
+            )
 
     @functools.cached_property
     def herd(self) -> Herd:
@@ -41,11 +51,12 @@ class GymTask(Task):
 
     def with_parameters(self, **changes: Any) -> Task:
         """Described afresh, since an argument may change the spaces, the limit or the period."""
-        parameters = super().with_parameters(**changes).parameters
-        if parameters == self.parameters:
+        changed = super().with_parameters(**changes).with_frame_skip(1)
+        if changed.parameters == self.parameters:
             return self
-        task = _describe(self.factory, parameters, self.given)
-        return dataclasses.replace(task, source=self.source).with_frame_skip(self.frame_skip)
+        given = {name: getattr(changed, name) for name in self.given}
+        fields = _describe(self.factory, changed.parameters, given)
+        return dataclasses.replace(changed, **fields).with_frame_skip(self.frame_skip)
 
 
 def from_gymnasium(environment: str | Factory, **fields: Any) -> Task:
@@ -60,17 +71,30 @@ def from_gymnasium(environment: str | Factory, **fields: Any) -> Task:
         defaults = {**_defaults(_creator(spec)), **spec.kwargs}
         defaults["max_episode_steps"] = fields.pop("max_steps", limit)
         # The spec, not its name: a worker's registry lacks what a notebook has registered.
-        factory = functools.partial(gymnasium.make, spec, disable_env_checker=True)
-        return _describe(factory, _numbers(defaults), {"source": f"gym:{environment}", **fields})
-    if not callable(environment):
+        factory: Factory = functools.partial(gymnasium.make, spec, disable_env_checker=True)
+        fields.setdefault("source", f"gym:{environment}")
+    elif callable(environment):
+        factory, defaults = environment, _defaults(environment)
+    else:
         raise InputError(
             "Many episodes run at once, so give an id or a function that makes a new environment, "
             f"such as `lambda: MyEnv()`, not a {type(environment).__name__}."
         )
-    return _describe(environment, _numbers(_defaults(environment)), fields)
+    parameters = {**_numbers(defaults), **fields.pop("parameters", {})}
+    return GymTask(
+        Instance.reset,
+        Instance.step,
+        factory=factory,
+        given=frozenset(fields),
+        parameters=parameters,
+        **_describe(factory, parameters, fields),
+    )
 
 
-def _describe(factory: Factory, parameters: Mapping[str, Any], given: Mapping[str, Any]) -> GymTask:
+def _describe(
+    factory: Factory, parameters: Mapping[str, Any], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The fields of its Task: those `given`, and what an instance tells of the others."""
     try:
         made = factory(**parameters)
     except gymnasium.error.Error as error:
@@ -81,7 +105,7 @@ def _describe(factory: Factory, parameters: Mapping[str, Any], given: Mapping[st
         raise InputError(f"The factory must return a gymnasium.Env, but returned {made!r}.")
     with made:
         dt = getattr(made.unwrapped, "dt", None)
-        found = {
+        found: dict[str, Any] = {
             "action": action_of(made.action_space),
             "observations": signals_of(made.observation_space),
             "max_steps": (made.spec and made.spec.max_episode_steps) or _limit_of(made),
@@ -89,10 +113,10 @@ def _describe(factory: Factory, parameters: Mapping[str, Any], given: Mapping[st
             "dt": dt if isinstance(dt, numbers.Real) else None,
             "cost": PYTHON_COST,
         }
-    fields: dict[str, Any] = {**found, **given, "parameters": parameters}
-    if len(fields["observations"]) != (count := len(signals_of(made.observation_space))):
+    fields, count = {**found, **given}, len(found["observations"])
+    if len(fields["observations"]) != count:
         raise InputError(f"The environment gives {count} observations, so name as many.")
-    return GymTask(Instance.reset, Instance.step, factory=factory, given=given, **fields)
+    return fields
 
 
 def _limit_of(made: Any) -> int:

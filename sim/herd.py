@@ -6,6 +6,7 @@ column holds the number of its instance, and can be moved like any other. What P
 Ctrl-C included, unwinds the kernel and reaches its caller.
 """
 
+import contextlib
 import itertools
 import weakref
 from collections.abc import Callable
@@ -23,6 +24,10 @@ from edgeevo.sim.plant_template import BLANK, PARAMETERS, RUNNING, TERMINATED, T
 # Rows of `words`: the addresses of three methods of the Herd, then the lane's own instance.
 ON_START, ON_STEP, ON_END, INSTANCE, TRAY, ROWS = range(PARAMETERS, PARAMETERS + 6)
 NUMBER, REWARD, SEEN = range(3)  # places in a tray; the action follows the observations
+
+# A sweep makes hundreds of tasks, so only the herds that grew last keep their idle instances.
+KEPT_HERDS = 4
+_HERDS: "weakref.WeakKeyDictionary[Herd, None]" = weakref.WeakKeyDictionary()  # the latest last
 
 
 class Instance:
@@ -63,6 +68,9 @@ class Herd:
         try:
             return self._idle.pop()
         except IndexError:
+            _HERDS[self] = _HERDS.pop(self, None)
+            for earlier in filter(None, (each() for each in _HERDS.keyrefs()[:-KEPT_HERDS])):
+                earlier.close_idle()
             number, instance = next(self._numbers), Instance(self._make(), *self._sizes)
             instance.tray[NUMBER] = number
             self.instances[number] = instance
@@ -71,6 +79,11 @@ class Herd:
     def release(self, number: int) -> int:
         self._idle.append(number)
         return number
+
+    def close_idle(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self.instances.pop(self._idle.pop()).environment.close()
 
     def _start(self, seed: int) -> int:
         instance = self.instances[self.take()]

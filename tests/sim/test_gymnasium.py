@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import signal
 import warnings
@@ -13,6 +14,7 @@ from gymnasium.utils.env_checker import check_env
 
 import edgeevo as ee
 from edgeevo.core.streams import seeds
+from edgeevo.sim.loading import task_of
 from edgeevo.sim.plant import Plant
 from edgeevo.sim.scoring import scoring_seeds
 from edgeevo.sim.survey import wiring_for
@@ -53,6 +55,32 @@ def test_an_abandoned_episode_gives_its_environment_back():
     for seed in range(5):
         Plant(task).start(seed, tag=0)
     assert len(task.herd.instances) == 1
+
+
+def test_a_sweep_does_not_keep_the_environments_of_all_its_points():
+    task = ee.from_gymnasium(sampler())
+    running = Plant(task)
+    running.start(0, tag=0)
+    points = [task.with_imperfections(delay=delay) for delay in range(20)]
+    for point in points:
+        Plant(point).start(0, tag=0)
+    assert [len(point.herd.instances) for point in points] == [0] * 16 + [1] * 4
+    assert running.step([1]).rewards[0] == 1
+
+
+def test_a_new_parameter_leaves_the_rest_of_the_task_as_it_was():
+    task = ee.load_task("gym:Pendulum-v1").with_imperfections(delay=2).with_frame_skip(2)
+    task = dataclasses.replace(task, change_penalty=0.5).with_parameters(max_episode_steps=10)
+    assert (task.imperfections.delay, task.change_penalty, task.max_steps) == (2, 0.5, 5)
+    run = ee.train(task, TINY, generations=1, threads=1)
+    assert ee.evaluate(run.champion, task_of(run.champion), on=ee.Lanes(1)) == run.score
+
+
+def test_keywords_are_heeded_or_refused():
+    task = ee.from_gymnasium("Pendulum-v1", parameters={"g": 2.0})
+    assert task.herd.instances[task.herd.take()].environment.unwrapped.g == 2
+    with pytest.raises(ee.InputError, match="no success"):
+        ee.from_gymnasium("Pendulum-v1", success=lambda state, p: True)
 
 
 def test_what_is_read_from_an_environment():
