@@ -4,18 +4,22 @@ import contextlib
 import itertools
 import re
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numba import types
+from numba.core import event, ir
 
 from edgeevo.core.errors import PlantError
-from edgeevo.core.network import Network, Node
-from edgeevo.core.policy import Policy
-from edgeevo.core.streams import Purpose, derive, fractions, seeds
+from edgeevo.core.specialise import Freezer
+from edgeevo.core.streams import Purpose, derive, seeds
+from edgeevo.core.vectors import LANES
 from edgeevo.sim.compiled_plant import ADVANCE, compile_kernel, compile_plant, plant_kernels
 from edgeevo.sim.lanes import Lanes
 from edgeevo.sim.rehearsal import rehearse, shape_of
-from edgeevo.sim.survey import wander, wiring_for
+from edgeevo.sim.survey import untrained_networks, wander, wiring_for
 from edgeevo.sim.task import Task
 
 WANDER_STEPS = 2000
@@ -26,6 +30,7 @@ UNREPEATABLE = (
 SCALAR_CALL = re.compile(r'call [^@\n]*@"?(?:llvm\.)?(?:numba_)?([a-z][a-z0-9]*)')
 HARMLESS = {"fma", "fabs", "floor", "ceil", "rint", "trunc", "round", "sqrt", "copysign", "abs"}
 HARMLESS |= {"ctpop", "smin", "smax", "umin", "umax", "minnum", "maxnum", "lifetime", "assume"}
+MAKING = {"call", "build_list", "arrayexpr", "binop", "unary"}  # reading a table makes nothing
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ def _repeats(task: Task) -> bool:
     return all(
         np.array_equal(one.observations, other.observations)
         and np.array_equal(one.rewards, other.rewards)
-        for (_, _, one), (_, _, other) in runs
+        for one, other in runs
     )
 
 
@@ -72,7 +77,7 @@ def _repeats_in_python(task: Task) -> bool:
 
 
 def _range_advice(task: Task) -> list[str]:
-    seen = np.concatenate([seen for seen, _, _ in wander(task, WANDER_STEPS)])
+    seen = np.concatenate([step.observations for step in wander(task, WANDER_STEPS)])
     advice = []
     for signal, low, high in zip(
         compile_plant(task).signals, seen.min(0), seen.max(0), strict=True
@@ -88,12 +93,10 @@ def _range_advice(task: Task) -> list[str]:
 
 def _speed(task: Task) -> float:
     wiring, key = wiring_for(task), derive(0, Purpose.SURVEY)
-    inputs, outputs = wiring.inputs, wiring.action.outputs
-    weights = (2 * fractions(key, inputs * outputs) - 1).reshape(outputs, inputs)
-    nodes = [Node("identity", 0.0, tuple(range(inputs)), tuple(row)) for row in weights.tolist()]
-    networks = Policy(wiring, Network.from_nodes(inputs, outputs, nodes)).networks
+    networks = untrained_networks(wiring, 1)
+    fewest = 4 if task.herd else LANES  # idle lanes would understate a compiled plant's speed
     with Lanes(threads=1) as lanes:
-        for episodes in (1, *(4 << doubling for doubling in range(18))):
+        for episodes in (1, *(fewest << doubling for doubling in range(14))):
             began, starts = time.perf_counter(), seeds(key, episodes)
             played = lanes.play(task, wiring, networks, np.zeros(episodes, np.int32), starts)
             seconds = time.perf_counter() - began
@@ -104,12 +107,15 @@ def _speed(task: Task) -> float:
 
 def _obstacles(task: Task) -> list[str]:
     """Read the optimised code of the loop over lanes. Only that loop stores vectors of floats."""
-    dispatcher = compile_kernel(plant_kernels(task)[1].uncached(), ADVANCE)
+    with event.install_recorder("numba:compile") as recorded:
+        dispatcher = compile_kernel(plant_kernels(task)[1].uncached(), ADVANCE)
     code = dispatcher.inspect_llvm(dispatcher.signatures[0]).partition("\n}")[0]
     if re.search(r"store <\d+ x float>", code):
         return []
     if "NRT_MemInfo" in code:
-        return ["The plant makes an array or a list in every step. Use tuples and plain numbers."]
+        places = _arrays_made(each.data["dispatcher"] for _, each in recorded.buffer)
+        where = next((f", at {place.filename}, line {place.line}" for place in places), "")
+        return [f"The plant makes an array or a list{where}. Use tuples and plain numbers."]
     found = []
     if calls := sorted(set(SCALAR_CALL.findall(code)) - HARMLESS):
         found.append(
@@ -125,3 +131,17 @@ def _obstacles(task: Task) -> list[str]:
         "The plant has a loop that could not be unrolled. Give each `for` a small constant "
         "range, not a parameter's, and replace `while` by `%` or `if`."
     ]
+
+
+def _arrays_made(dispatchers: Iterable[Any]) -> Iterator[ir.Loc]:
+    """The places where the user's own functions work out an array or a list."""
+    for dispatcher in dispatchers:
+        if dispatcher.py_func.__module__ != Freezer.__module__:
+            continue
+        for typed in (each.type_annotation for each in dispatcher.overloads.values()):
+            for block in typed.blocks.values():
+                for statement in block.find_insts(ir.Assign):
+                    made = getattr(statement.value, "op", "") in MAKING
+                    kind = typed.typemap.get(statement.target.name)
+                    if made and isinstance(kind, types.Array | types.List):
+                        yield statement.loc

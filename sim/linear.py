@@ -11,14 +11,14 @@ from edgeevo.core.columns import leaves
 from edgeevo.core.errors import InputError
 from edgeevo.core.stages import Choice
 from edgeevo.core.streams import Purpose, derive, fractions
-from edgeevo.sim.compiled_plant import compile_plant
 from edgeevo.sim.imperfections import ends
-from edgeevo.sim.rehearsal import one_step, rehearse
+from edgeevo.sim.rehearsal import one_step, rehearse, shape_of
 from edgeevo.sim.task import State, Task
 from edgeevo.sim.variables import state_variables
 
 NUDGE = 0.02  # of a variable's spread
 PAIRS = 4  # of opposite nudges, for each number that is fitted to the reward
+LINEAR_PAIRS = 256  # suffice where the reward is not fitted
 MOST_VARIABLES, MOST_DELAY = 40, 64
 
 
@@ -42,7 +42,8 @@ def linearise(task: Task, size: float = NUDGE) -> Linear:
     """By least squares over pairs of opposite nudges, which share their random numbers."""
     if task.equilibrium is None or task.herd:
         raise InputError("LQR needs a plant of plain functions, and Task(..., equilibrium=state).")
-    variables = state_variables(task, compile_plant(task).signals)
+    shape_of(task)  # refuses an equilibrium that is no state
+    variables = state_variables(task)
     if not 1 <= len(variables) <= MOST_VARIABLES:
         raise InputError(f"LQR needs a state of 1 to {MOST_VARIABLES} floats.")
     rest, moving = np.array(list(leaves(task.equilibrium)), float), [v.place for v in variables]
@@ -61,12 +62,14 @@ def linearise(task: Task, size: float = NUDGE) -> Linear:
 
     pairs = PAIRS * (count + 1) * (count + 2) // 2
     draws = 2 * fractions(derive(0, Purpose.SURVEY), pairs * count).reshape(pairs, count) - 1
-    nudges, pushes = np.split(size * np.concatenate([draws, -draws]), [len(moving)], axis=1)
-    action = centre
-    for _ in range(1 if whole else 3):  # Newton's method, for the action that holds it still
+    action, few = centre, min(pairs, LINEAR_PAIRS)
+    # Newton's method, for the action that holds it still. The last round's answers are the model.
+    for used in [pairs] if whole else [few, few, pairs]:
+        opposed = size * np.concatenate([draws[:used], -draws[:used]])
+        nudges, pushes = np.split(opposed, [len(moving)], axis=1)
         tried = np.rint(centre + reach * pushes / size) if whole else action + reach * pushes
-        given = np.column_stack([np.ones(2 * pairs), nudges, (tried - action) / reach])
-        answers = np.array([*map(respond, nudges, tried, [*range(pairs)] * 2)])
+        given = np.column_stack([np.ones(2 * used), nudges, (tried - action) / reach])
+        answers = np.array([*map(respond, nudges, tried, [*range(used)] * 2)])
         fit = np.linalg.lstsq(given, answers)[0]
         drift, a, b = (part.T for part in np.split(fit[:, : len(moving)], [1, 1 + len(moving)]))
         change = np.linalg.lstsq(b, -drift[:, 0])[0]
@@ -115,10 +118,13 @@ def _behind(model: Linear, kept: float, through: float, stored: float) -> Linear
 def _curvature(states: Doubles, actions: Doubles, rewards: Doubles) -> Doubles:
     """The nearest cost matrix with no negative direction, from a quadratic fit."""
     terms = np.column_stack([np.ones(len(states)), states, actions])
-    products = (terms[:, :, None] * terms[:, None, :]).reshape(len(terms), -1)
-    fit = np.linalg.lstsq(products, -rewards)[0].reshape(terms.shape[1], -1)
+    row, column = np.tril_indices(terms.shape[1])
+    # A product of two terms stands for two entries of the matrix.
+    weight, fit = np.where(row == column, 1, math.sqrt(2)), np.zeros((terms.shape[1],) * 2)
+    products = terms[:, row] * terms[:, column] * weight
+    fit[row, column] = np.linalg.lstsq(products, -rewards)[0] / weight
     own = slice(1, 1 + states.shape[1])
-    values, vectors = np.linalg.eigh(fit[own, own])
+    values, vectors = np.linalg.eigh(fit[own, own], UPLO="L")
     return (vectors * values.clip(0)) @ vectors.T  # type: ignore[no-any-return]
 
 

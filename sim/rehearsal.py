@@ -4,6 +4,7 @@ Compiled code cannot say which line raised or which value went wrong. This can.
 """
 
 import inspect
+import math
 import numbers
 import traceback
 from collections.abc import Callable, Generator
@@ -30,6 +31,7 @@ ARGUMENTS = {
     "success": "state, p",
 }
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+NUMBER = float, int, np.bool_, numbers.Real  # the last is slow to test for
 
 Actor = Callable[[list[float]], Any]
 Moments = Generator[tuple[State, list[float]], None, None]
@@ -188,7 +190,7 @@ def _terms(task: Task, reward: Any) -> tuple[Any, ...]:
 
 
 def _require_reward(reward: Any, when: str) -> None:
-    if not isinstance(reward, numbers.Real | np.bool_) or not np.isfinite(float(reward)):
+    if not isinstance(reward, NUMBER) or not math.isfinite(reward):
         raise PlantError(f"The reward must be a finite number, but was {reward!r} {when}.")
 
 
@@ -232,7 +234,7 @@ def users_traceback(error: BaseException) -> str:
 
 
 def _numbers(name: str, value: Any) -> Any:
-    if not all(isinstance(leaf, numbers.Real | np.bool_) for leaf in leaves(value)):
+    if not all(isinstance(leaf, NUMBER) for leaf in leaves(value)):
         what = "observations" if name == "observe" else "state"
         raise PlantError(
             f"{name} must give its {what} as a tuple of numbers, such as (x, speed), "

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -105,6 +106,10 @@ class Continuous:
 
     def stage(self) -> Commands:
         """Without the rate limit, which takes a control period."""
+        return self._stage
+
+    @cached_property
+    def _stage(self) -> Commands:
         try:
             low, high = np.broadcast_arrays(np.atleast_1d(self.low), self.high)
             safe = np.clip(0, low, high) if self.safe is None else self.safe

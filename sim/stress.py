@@ -7,16 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgeevo.core.batch import gather
 from edgeevo.core.errors import InputError, PlantError
-from edgeevo.core.network import Network, Node
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Choice
-from edgeevo.core.streams import Purpose, derive, fractions
 from edgeevo.sim.evaluator import Evaluator
 from edgeevo.sim.plant_template import RUNNING
 from edgeevo.sim.scoring import Score, episodes_for, evaluate, scoring_seeds
 from edgeevo.sim.stressors import Stressor, stressors
+from edgeevo.sim.survey import untrained_networks
 from edgeevo.sim.task import Task
 from edgeevo.sim.workers import evaluator_for
 
@@ -65,7 +63,7 @@ class Sweep:
 @dataclass(frozen=True)
 class Stress:
     score: Score  # on the task as it is given
-    ideal: Score  # where each sweep starts: with no imperfections, or those that `bar` names
+    ideal: Score  # where each sweep starts: with no imperfections but those that `bar` names
     bar: str  # what holding means here, or why nothing was swept
     sweeps: tuple[Sweep, ...]
     chatter: float  # the mean change in a step: of a command over its range, of a choice 0 or 1
@@ -91,7 +89,11 @@ def stress(
         return evaluate(policy, variant, episodes=enough, seed=seed, on=on)
 
     unpenalised = dataclasses.replace(task, change_penalty=0.0)
-    clean, steady = unpenalised.ideal(), unpenalised.steady()
+    # Sub-steps are no fault of the plant, and a stiff one runs away without them.
+    clean, steady = (
+        unpenalised.ideal().with_imperfections(substeps=task.substeps),
+        unpenalised.steady(),
+    )
     ideal, note = score(clean), ""
     # A policy that has learned a long dead time is worse off without it.
     if steady.imperfections.surround_plant and _relies_on(kept := score(steady), ideal):
@@ -133,17 +135,10 @@ def _bar(ideal: Score, untrained: Callable[[], float]) -> tuple[str, Test | None
 
 def _untrained_score(policy: Policy, task: Task, episodes: int, seed: int, on: Evaluator) -> float:
     """The median of some random linear networks, since one may run away."""
-    inputs, outputs = policy.network.inputs, policy.network.outputs
-    draws = 2 * fractions(derive(seed, Purpose.SURVEY), UNTRAINED * outputs * (inputs + 1)) - 1
-    sources, starts = tuple(range(inputs)), scoring_seeds(seed, -(-episodes // UNTRAINED))
-    networks = [
-        Network.from_nodes(
-            inputs, outputs, [Node("identity", b, sources, tuple(w)) for b, *w in rows]
-        )
-        for rows in draws.reshape(UNTRAINED, outputs, -1).tolist()
-    ]
+    networks = untrained_networks(policy.wiring, UNTRAINED, seed)
+    starts = scoring_seeds(seed, -(-episodes // UNTRAINED))
     players = np.arange(UNTRAINED, dtype=np.int32).repeat(len(starts))
-    played = on.play(task, policy.wiring, gather(networks), players, np.tile(starts, UNTRAINED))
+    played = on.play(task, policy.wiring, networks, players, np.tile(starts, UNTRAINED))
     return float(np.median(played.returns.reshape(UNTRAINED, -1).mean(axis=1)))
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from edgeevo.core.errors import EdgeevoError
 from edgeevo.core.stages import Choice
 from edgeevo.sim.compiled_plant import compile_plant
-from edgeevo.sim.imperfections import SENSOR_SWITCHES
+from edgeevo.sim.imperfections import MOST_SUBSTEPS, SENSOR_SWITCHES
 from edgeevo.sim.rehearsal import can_substep
-from edgeevo.sim.survey import SURVEY_STEPS, wander
+from edgeevo.sim.survey import survey
 from edgeevo.sim.task import Task
 from edgeevo.sim.variables import state_variables
 
@@ -20,6 +20,7 @@ LARGER = 1.1, 1.2, 1.3, 1.5, 1.7, 2.0, 2.5, 3.0, 4.0, 6.0, 10.0
 PERIODS = 1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 25, 32, 48, 64, 100
 SHARES = 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7
 STRENGTHS = 0.5, 1.0, 1.25, 1.5, 2.0, 3.0, 4.0
+FINER = 4  # times the task's own sub-steps
 SINGLY = 8  # more sensors or state variables than this are disturbed all at once
 
 
@@ -34,20 +35,16 @@ class Stressor(NamedTuple):
 
 
 def stressors(given: Task, clean: Task) -> Iterator[Stressor]:
-    """`clean` is the task `given` with no imperfections, or only with its steady ones."""
+    """`clean` is the task `given` with only its sub-steps, or with all that is steady."""
     yield from _parameters(clean)
     yield from _actuator(clean)
     yield from _sensors(clean)
     if not clean.herd:
-        pushed = given.imperfections.pushes
-        variables = state_variables(clean, compile_plant(clean).signals)
-        named = [v for v in variables if {v.name, str(v.place)} & pushed.keys()]
-        named = named or [v for v in variables if v.moves]  # a setpoint is not pushed
-        often = clean.with_imperfections(push_every=max(2, min(100, clean.max_steps // 4)))
-        yield from _each(often, "pushes", {v.name: (v.unit, v.spread) for v in named}, most=5)
-    if can_substep(clean):
+        yield from _pushes(clean, given.imperfections.pushes)
+    if clean.substeps < MOST_SUBSTEPS and can_substep(clean):
         finer = lambda count: clean.with_imperfections(substeps=count)  # noqa: E731
-        yield Stressor("finer physics", "sub-steps", finer, [4], ideal=1, harmless=True)
+        more = [min(FINER * clean.substeps, MOST_SUBSTEPS)]
+        yield Stressor("finer physics", "sub-steps", finer, more, (), clean.substeps, harmless=True)
     if given.imperfections.surround_plant:
         stronger = lambda times: clean.with_imperfections(  # noqa: E731
             given.imperfections, strength=times * given.imperfections.strength
@@ -102,8 +99,8 @@ def _actuator(task: Task) -> Iterator[Stressor]:
 
 
 def _sensors(task: Task) -> Iterator[Stressor]:
-    seen = np.concatenate([seen for seen, _, _ in wander(task, SURVEY_STEPS)], dtype=np.float64)
-    exact, spreads = getattr(task.action, "mask", ()), seen.std(axis=0).tolist()
+    exact = getattr(task.action, "mask", ())
+    spreads = survey(task).observations.astype(np.float64).std(axis=0).tolist()
     sensors = {
         signal.name: (signal.unit, spreads[index])
         for index, signal in enumerate(compile_plant(task).signals)
@@ -111,6 +108,14 @@ def _sensors(task: Task) -> Iterator[Stressor]:
     }
     for switch in SENSOR_SWITCHES:
         yield from _each(task, switch, sensors, most=2)
+
+
+def _pushes(task: Task, own: Mapping[str, float]) -> Iterator[Stressor]:
+    """On the variables of the task's `own` pushes, or else on all that move: not on a setpoint."""
+    variables = state_variables(task)
+    chosen = [v for v in variables if own.keys() & v.names] or [v for v in variables if v.moves]
+    often = task.with_imperfections(push_every=max(2, min(100, task.max_steps // 4)))
+    return _each(often, "pushes", {v.name: (v.unit, v.spread) for v in chosen}, most=5)
 
 
 def _each(

@@ -3,18 +3,21 @@
 import functools
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from edgeevo.core.arrays import Doubles, Singles
+from edgeevo.core.arrays import Doubles, Ints, Singles
+from edgeevo.core.batch import Networks, gather
 from edgeevo.core.errors import InputError
 from edgeevo.core.limits import ABSURD, LARGEST
+from edgeevo.core.network import Network, Node
 from edgeevo.core.stages import ActionStage, Axis, Choice, Feature, Grid, Scaled, Wiring
 from edgeevo.core.streams import Purpose, derive, fractions, seeds
 from edgeevo.core.tracing import signals_over
 from edgeevo.core.vectors import LANES
 from edgeevo.sim.path_plan import PathPlan, action_stage
-from edgeevo.sim.plant import Plant, Step
+from edgeevo.sim.plant import Plant
 from edgeevo.sim.spaces import Signal
 from edgeevo.sim.task import Task
 
@@ -22,13 +25,28 @@ SURVEY_STEPS = 500
 INPUT_REACH = 1e6  # of a scaled input: far past any use, and far from overflow
 
 
-def wander(task: Task, steps: int, seed: int = 0) -> Iterator[tuple[Singles, Singles, Step]]:
-    """Episodes of random actions, as (observations, actions, what followed).
+class Survey(NamedTuple):
+    """Episodes of random actions, with a row for each step."""
+
+    episodes: Ints
+    ages: Ints  # the steps that its episode took before it
+    observations: Singles  # [row, observation]
+    actions: Singles  # [row, actuator]
+    rewards: Doubles
+
+
+@functools.lru_cache(maxsize=1)  # all that a method asks of a task, it asks in a row
+def survey(task: Task) -> Survey:
+    return Survey._make(map(np.concatenate, zip(*wander(task, SURVEY_STEPS), strict=True)))
+
+
+def wander(task: Task, steps: int) -> Iterator[Survey]:
+    """The first steps of all the episodes, then their second steps, and so on.
 
     Some episodes change their action every step and some hold it for long, since jitter alone
     moves a heavy plant nowhere.
     """
-    plant, stage, key = Plant(task), action_stage(task), derive(seed, Purpose.SURVEY)
+    plant, stage, key = Plant(task), action_stage(task), derive(0, Purpose.SURVEY)
     episodes = LANES if task.herd is None else LANES // 4  # an environment's steps are dear
     for tag, start in enumerate(seeds(key, episodes).tolist()):
         plant.start(start, tag)
@@ -43,7 +61,8 @@ def wander(task: Task, steps: int, seed: int = 0) -> Iterator[tuple[Singles, Sin
         if not isinstance(stage, Choice) and stage.limited:
             most = np.array([each.most_change or np.inf for each in stage.actuators], np.float32)
             actions = last[tags] = actions.clip(last[tags] - most, last[tags] + most)
-        yield seen, actions, plant.step(actions)
+        rewards = plant.step(actions).rewards.copy()  # a view would keep the lanes' whole state
+        yield Survey(tags, np.full(len(tags), age), seen, actions.reshape(len(tags), -1), rewards)
 
 
 def _act(stage: ActionStage, draws: Doubles, seen: Singles) -> Singles:
@@ -73,9 +92,8 @@ def wiring_for(task: Task) -> Wiring:
 
 
 def surveyed(task: Task, wiring: Wiring) -> Singles:
-    """`[step, signal]`: what the wiring's features read, in the steps of `wander` end to end."""
-    steps = list(wander(task, SURVEY_STEPS))
-    seen = np.concatenate([seen for seen, _, _ in steps])
+    """`[row, signal]`: what the wiring's features read in the survey."""
+    episodes, ages, seen, taken, _ = survey(task)
     if not wiring.derived:
         return seen
     for index in wiring.watched:
@@ -84,16 +102,24 @@ def surveyed(task: Task, wiring: Wiring) -> Singles:
                 f"The observation {wiring.observations[index].name!r} passes {ABSURD:.2g}, which "
                 "the signal path takes for a fault. Give it in a larger unit."
             )
-    tags = np.concatenate([step.tags for _, _, step in steps])
-    ages = np.concatenate([step.steps - 1 for _, _, step in steps])
-    shape = tags.max() + 1, len(steps)
-    taken = np.concatenate([actions for _, actions, _ in steps]).reshape(len(seen), -1)
+    shape = episodes.max() + 1, ages.max() + 1
     observations, actions = (
         np.zeros((*shape, each.shape[1]), np.float32) for each in (seen, taken)
     )
-    observations[tags, ages], actions[tags, ages] = seen, taken
-    signals: Singles = signals_over(wiring, observations, actions)[tags, ages]
+    observations[episodes, ages], actions[episodes, ages] = seen, taken
+    signals: Singles = signals_over(wiring, observations, actions)[episodes, ages]
     return signals
+
+
+def untrained_networks(wiring: Wiring, count: int, seed: int = 0) -> Networks:
+    """Linear networks, with weights and biases from -1 to 1."""
+    inputs, outputs, sources = wiring.inputs, wiring.action.outputs, tuple(range(wiring.inputs))
+    draws = 2 * fractions(derive(seed, Purpose.SURVEY), count * outputs * (1 + inputs)) - 1
+    layers = (
+        [Node("identity", bias, sources, tuple(weights)) for bias, *weights in rows]
+        for rows in draws.reshape(count, outputs, -1).tolist()
+    )
+    return gather([Network.from_nodes(inputs, outputs, nodes) for nodes in layers])
 
 
 def _feature(index: int, signal: Signal, mean: float, deviation: float) -> Feature:

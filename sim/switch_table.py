@@ -16,13 +16,10 @@ from edgeevo.sim.imperfections import MOST_DELAY, SENSOR_SWITCHES, ends
 from edgeevo.sim.plant_template import PARAMETERS
 from edgeevo.sim.spaces import Signal
 from edgeevo.sim.task import Task
-from edgeevo.sim.variables import Variable, state_variables
+from edgeevo.sim.variables import state_variables
 
 if TYPE_CHECKING:
     from edgeevo.sim.compiled_plant import PlantHandle
-
-# Names follow from a plant's code, and finding them takes longer than a point of a sweep does.
-_VARIABLES: dict[object, list[Variable]] = {}
 
 
 def switch_table(task: Task, inner: "PlantHandle", signals: Sequence[Signal]) -> Any:
@@ -36,7 +33,7 @@ def switch_table(task: Task, inner: "PlantHandle", signals: Sequence[Signal]) ->
     if np.any(list((errors := sensor_errors(task, signals)).values())):
         _fill(table, "sensors", **errors)
     _set_actuators(table, task)
-    _set_pushes(table, task, signals)
+    _set_pushes(table, task)
     return table
 
 
@@ -109,17 +106,14 @@ def _set_actuators(table: Any, task: Task) -> None:
     table["lag"] = switches.strength * lag / (task.dt or 1)
 
 
-def _set_pushes(table: Any, task: Task, signals: Sequence[Signal]) -> None:
+def _set_pushes(table: Any, task: Task) -> None:
     switches = task.imperfections
     if not switches.pushes:
         return
     if task.herd:
         raise InputError("A Gymnasium environment keeps its state to itself, so none can push it.")
-    plant = task.reset, task.step, task.observe, tuple(signals)
-    if plant not in _VARIABLES:
-        _VARIABLES[plant] = state_variables(task, signals)
-    variables = _VARIABLES[plant]
-    places = {key: each.place for each in variables for key in (str(each.place), each.name)}
+    variables = state_variables(task)
+    places = {name: each.place for each in variables for name in each.names}
     for name in switches.pushes.keys() - places.keys():
         raise InputError(
             f"pushes names {name!r}, which is no float of the state. These are: "

@@ -210,10 +210,11 @@ class Task:
         return self.with_imperfections(IDEAL)
 
     def steady(self) -> "Task":
-        """With only the delay, lag and dead zone that every episode has."""
+        """With only the sub-steps, delay, lag and dead zone that every episode has."""
         own = self.imperfections
         delay, lag, dead = (own.strength * ends(x)[0] for x in (own.delay, own.lag, own.dead_zone))
-        return self.with_imperfections(IDEAL, delay=int(delay), lag=lag, dead_zone=dead)
+        kept = {"substeps": own.substeps, "delay": int(delay), "lag": lag, "dead_zone": dead}
+        return self.with_imperfections(IDEAL, **kept)
 
     def phased_in(self, generation: int) -> "Task":
         """The task that a search of this age trains on."""

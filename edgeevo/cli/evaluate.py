@@ -54,7 +54,7 @@ def evaluate(
     """
     controller = load_policy(policy)
     plant = changes.apply(task_of(controller, task))
-    seed = controller.origin.seed or 0 if seed is None else seed
+    seed = (controller.origin.seed or 0) if seed is None else seed
     stressed = {"policy": controller} if stress else {}
     if stress and plant.equilibrium is not None:
         stressed["LQR"] = lqr(plant)

@@ -80,7 +80,7 @@ class NeatQLearner(NeatLearner):
             self._scale = scale_to_learn_on(start, settings.from_, self._scale)
         wiring = wiring or choosing_by(wiring_for(task), self._scale)
         if settings.rate is None:
-            rate = RATE / input_energy(task, wiring, settings.discount)
+            rate = RATE / input_energy(task, wiring)
             settings = dataclasses.replace(settings, rate=rate)
         super().__init__(settings, task, seed, wiring, start)
         self._learning, self._replay_key = settings, derive(seed, Purpose.SEARCH, 0, 0)

@@ -103,7 +103,7 @@ class ValueLearner:
             self.wiring = choosing_by(self.wiring, self._scale)
         self._rate = LOOKUP_RATE if settings.rate is None else settings.rate
         if settings.rate is None and not self._lookup:
-            self._rate = NETWORK_RATE / input_energy(task, self.wiring, settings.discount)
+            self._rate = NETWORK_RATE / input_energy(task, self.wiring)
         self._played = self._diverged = 0
         self._slowing = 1.0  # of the step size, after learning has diverged
         self.restart()

@@ -1,9 +1,8 @@
 """What the methods that learn action values share: their settings, and what a task suggests."""
 
-import functools
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,7 +14,7 @@ from edgeevo.core.stages import Choice, Scaled, Wiring
 from edgeevo.core.vectors import LANES
 from edgeevo.sim.lesson import Rule
 from edgeevo.sim.spaces import Discrete
-from edgeevo.sim.survey import SURVEY_STEPS, surveyed, wander
+from edgeevo.sim.survey import SURVEY_STEPS, survey, surveyed
 from edgeevo.sim.task import Task
 
 Exploring = Literal["epsilon-greedy", "softmax"]
@@ -65,7 +64,7 @@ class Learning:
         """It has the returns' sign, so that outputs between 0 and 1 can hold the values."""
         if self.scale is not None:
             return self.scale
-        returns = survey_values(task, self.discount).returns
+        returns = _random_returns(task, self.discount)
         return math.copysign(float(np.abs(returns).max()) or 1.0, returns.mean())
 
     def annealed(self, episode: Ints) -> Singles:
@@ -81,25 +80,17 @@ def choosing_by(wiring: Wiring, scale: float) -> Wiring:
     return replace(wiring, action=action)
 
 
-class ValueSurvey(NamedTuple):
-    returns: Singles  # [episode]: discounted, under random actions
-    observations: Singles  # [step, observation]
+def _random_returns(task: Task, discount: float) -> Singles:
+    """[episode], discounted"""
+    played, returns = survey(task), np.zeros(LANES, np.float32)
+    worth = np.array([discount**age for age in range(SURVEY_STEPS)])
+    np.add.at(returns, played.episodes, worth[played.ages] * played.rewards)
+    return returns
 
 
-@functools.lru_cache(maxsize=16)
-def survey_values(task: Task, discount: float) -> ValueSurvey:
-    returns, seen = np.zeros(LANES, np.float32), []
-    for age, (observations, _, step) in enumerate(wander(task, SURVEY_STEPS)):
-        returns[step.tags] += discount**age * step.rewards
-        seen.append(observations)
-    return ValueSurvey(returns, np.concatenate(seen))
-
-
-def input_energy(task: Task, wiring: Wiring, discount: float) -> float:
+def input_energy(task: Task, wiring: Wiring) -> float:
     """The mean squared length of the inputs with the bias. A stable step size is below 2 / this."""
-    # A second survey is spared where it can be, since an environment's steps are dear.
-    seen = surveyed(task, wiring) if wiring.derived else survey_values(task, discount).observations
-    energy = 1.0
+    seen, energy = surveyed(task, wiring), 1.0
     for feature in wiring.features:
         if isinstance(feature, Scaled):
             clipped = seen[:, feature.observation].clip(feature.low, feature.high)

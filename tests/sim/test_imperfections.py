@@ -13,6 +13,7 @@ from scipy import stats
 import edgeevo as ee
 from edgeevo.hil.telemetry import rewarder
 from edgeevo.sim.plant import Plant
+from edgeevo.sim.variables import state_variables
 
 
 class Probe(NamedTuple):
@@ -96,12 +97,28 @@ def test_a_bias_lasts_an_episode_and_readings_come_in_steps():
     np.testing.assert_array_equal(seen[:, 0, 0], np.round(COMMANDS * 4) / 4)
 
 
-@pytest.mark.parametrize("name", ["drift", 2])
+@pytest.mark.parametrize("name", ["drift", 2, "state[2]"])
 def test_pushes_come_as_often_and_as_hard_as_asked(name):
     seen, _ = play(PROBE.with_imperfections(pushes={name: 0.5}, push_every=10), np.zeros(200))
     jumps = np.diff(seen[:, :, 2], axis=0)
     assert np.mean(jumps != 0) == pytest.approx(0.1, abs=0.01)
     assert stats.kstest(jumps[jumps != 0], stats.uniform(-0.5, 1).cdf).pvalue > 0.01
+
+
+def unpacking(state, force, p, random):
+    (x, _), pipe, count, speed = state
+    return ((x + force, speed), (pipe[1], force), count + 1, x), 0.0, False
+
+
+def test_state_variables_are_called_what_step_calls_them():
+    first = (0.0, 1.0), (0.0, 0.0), 0, 2.0
+    task = ee.Task(lambda p, r: first, unpacking, action=ee.Continuous(-1, 1), max_steps=9)
+    variables = state_variables(task)
+    assert [v.name for v in variables] == ["x", "observation 1", "pipe.0", "pipe.1", "speed"]
+    assert "observation 5" in variables[-1].names
+    seen = dataclasses.replace(task, observe=lambda s, p: s[0][0], observations=["speed"])
+    names = [v.name for v in state_variables(seen)]
+    assert names == ["speed", "state[1]", "pipe.0", "pipe.1", "state[5]"]
 
 
 def test_substeps_are_the_plant_at_a_shorter_period():
@@ -195,7 +212,7 @@ def test_training_phases_them_in(method):
         ("swing-up", {"vary": {"pole_mass": 20}}, "0.2 for up to 20%"),
         ("swing-up", {"noise": {"spinn": 0.1}}, "no observation.*spin"),
         ("swing-up", {"noise": -1}, "noise must be between"),
-        ("swing-up", {"pushes": {"angle": 1}}, "position, speed, state\\[2\\], spin"),
+        ("swing-up", {"pushes": {"tilt": 1}}, "position, speed, angle, spin"),
         ("cartpole", {"lag": 0.1}, "Continuous"),
         ("scheduling", {"delay": 1}, "masked"),
         ("scheduling", {"noise": 1}, "must be exact"),

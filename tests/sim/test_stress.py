@@ -113,6 +113,16 @@ def test_the_breaks_are_where_control_theory_puts_them():
     assert {"noise on x", "resolution on x", "pushes on x", "dead zone"} < sweeps.keys()
 
 
+def test_a_stiff_plant_is_stressed_with_the_substeps_that_it_needs():
+    stiff = dataclasses.replace(
+        INTEGRATOR, step=lambda x, u, p, r: (x + p.dt * (u - 3 * x), 0, False)
+    )
+    stiff = dataclasses.replace(stiff, dt=1, parameters={}).with_imperfections(substeps=2)
+    result = ee.stress(proportional(stiff, 0.1), stiff, episodes=4)
+    assert result.ideal.success == 1
+    assert [point.value for point in result.sweeps[-1].points] == [2, 8]
+
+
 def test_a_policy_that_never_held_is_not_swept():
     result = ee.stress(proportional(INTEGRATOR, 0.0001), INTEGRATOR, episodes=4)
     assert (result.sweeps, result.bar) == ((), "It succeeds in only 0% even on the ideal plant.")
