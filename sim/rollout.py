@@ -36,8 +36,8 @@ class Schedule(NamedTuple):
 
 def widest_first(networks: Networks, players: Indices) -> Ints:
     """All lanes pay for the largest network in play, so those of a size should play together."""
-    nodes = networks.first_node[:-1] - networks.first_node[1:]
-    return nodes.astype(np.int16)[players].argsort(kind="stable")  # int16 sorts in linear time
+    nodes = networks.first_node[players] - networks.first_node[1:][players]
+    return nodes.astype(np.int16).argsort(kind="stable")  # int16 sorts in linear time
 
 
 @intrinsic

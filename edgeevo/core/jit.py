@@ -17,6 +17,7 @@ import numba
 from numba.core import event
 
 from edgeevo.core.fingerprint import core_sources, fingerprint
+from edgeevo.core.linking import StepCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Arguments = ParamSpec("Arguments")
@@ -28,6 +29,7 @@ _SHARED = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 def compiled(function: Function, **options: object) -> Function:
     """For a step of a kernel. Only compiled code may call it, which halves its compile time."""
+    options = {"pipeline_class": StepCompiler, **options}
     dispatcher = numba.njit(no_cpython_wrapper=True, **_SHARED, **options)(function)
     return cast(Function, dispatcher)
 

@@ -11,7 +11,7 @@ from edgeevo.core.activations import ACTIVATIONS
 from edgeevo.core.arrays import Bools, Indices, Singles
 from edgeevo.core.errors import InputError, suggest
 from edgeevo.core.limits import LARGEST, require_within
-from edgeevo.core.stages import Record
+from edgeevo.core.records import Record
 
 
 class Node(Record, frozen=True):

@@ -13,7 +13,8 @@ from edgeevo.core.arrays import Bools, Doubles, Ints, Singles
 from edgeevo.core.batch import Networks, Stages, flatten, gather
 from edgeevo.core.errors import InputError
 from edgeevo.core.network import Network
-from edgeevo.core.stages import Choice, Record, Wiring
+from edgeevo.core.records import Record
+from edgeevo.core.stages import Choice, Wiring
 from edgeevo.core.stepping import Shared, share, step_rows
 
 

@@ -10,7 +10,8 @@ from edgeevo.core.files import read_text, write_whole
 from edgeevo.core.limits import POLICY_FILE_BYTES
 from edgeevo.core.network import Network, Node
 from edgeevo.core.policy import Origin, Policy
-from edgeevo.core.stages import Record, Wiring
+from edgeevo.core.records import Record
+from edgeevo.core.stages import Wiring
 from edgeevo.core.storage import decode_stored
 
 VERSION = 2  # of a policy with a signal path; any other is written as 1, which older readers take
