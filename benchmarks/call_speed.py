@@ -1,16 +1,17 @@
-"""The CPU time of what users call on a policy, at a usual size and with ten times the links.
+"""The CPU time and memory of what users call on a policy, at a usual size and at ten times that.
 
     python benchmarks/call_speed.py
 
 The networks are dense, with two layers of tanh. Each figure is the best of three, after a first
-call that compiles. The C compiler's time counts. numpy and onnxruntime get the bare layers, without
-the clips, the scaling and the check for faults that `act` also does.
+call that compiles. The C compiler's time counts, but its memory does not. numpy and onnxruntime get
+the bare layers, without the clips, the scaling and the check for faults that `act` also does.
 """
 
 import itertools
 import resource
 import tempfile
 import time
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,15 @@ def seconds_a_call(call):
     while (first := mean(count)) * count < LEAST_SECONDS:
         count *= 4
     return min(first, *(mean(count) for _ in range(REPEATS - 1)))
+
+
+def peak_megabytes(call):
+    """Of what Python, numpy and numba allocate."""
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return f"{peak / 1e6:.1f}"
 
 
 def network_of(layers):
@@ -113,7 +123,7 @@ def calls(widths, folder):
 def column(widths):
     with tempfile.TemporaryDirectory() as folder:
         links, named = calls(widths, Path(folder))
-        return links, {name: seconds_a_call(call) for name, call in named.items()}
+        return links, {name: (seconds_a_call(f), peak_megabytes(f)) for name, f in named.items()}
 
 
 def shown(seconds):
@@ -123,13 +133,12 @@ def shown(seconds):
 def rows():
     """The table, heading first."""
     (few, usual), (many, large) = column(USUAL), column(LARGE)
-    return [
-        ("Call", f"{few:,} links", f"{many:,} links", "Ratio"),
-        *(
-            (name, shown(x), shown(large[name]), f"{large[name] / x:.1f}")
-            for name, x in usual.items()
-        ),
-    ]
+    table = [("Call", f"{few:,} links", f"{many:,} links", "Ratio", "Peak MB")]
+    for name, (short, little) in usual.items():
+        long, much = large[name]
+        memory = f"{little}, {much}" if name.startswith("`") else ""
+        table.append((name, shown(short), shown(long), f"{long / short:.1f}", memory))
+    return table
 
 
 if __name__ == "__main__":
