@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -30,7 +31,7 @@ def explaining(
     except Exception as error:
         suspects, fault = played.steps == 0, f"raised {error!r}"
     else:
-        if np.isfinite(played.returns.sum()):
+        if math.isfinite(played.returns.sum()):
             return
         suspects, fault = ~np.isfinite(played.returns), "gave a value that is not finite"
     replays = (

@@ -65,7 +65,8 @@ class Lanes:
         plant, stages, played = compile_plant(task).handle, flatten(wiring), Episodes.blank(count)
         work = _work(task, networks, count)
         size = self._block_size(count, work)
-        order = widest_first(networks, players)
+        order = np.empty(count, np.int64)
+        widest_first(networks.first_node, players, order)
         schedule = Schedule(order, players[order], seeds[order], size, _signals())
         kernel = partial(play_blocks, plant, stages, networks, schedule, played)
         with explaining(task, wiring, networks, players, seeds, played):

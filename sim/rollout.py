@@ -34,10 +34,24 @@ class Schedule(NamedTuple):
     signals: Ints
 
 
-def widest_first(networks: Networks, players: Indices) -> Ints:
-    """All lanes pay for the largest network in play, so those of a size should play together."""
-    nodes = networks.first_node[players] - networks.first_node[1:][players]
-    return nodes.astype(np.int16).argsort(kind="stable")  # int16 sorts in linear time
+@kernel
+def widest_first(first_node: Indices, players: Indices, order: Ints) -> None:
+    """All lanes pay for the largest network in play, so those of a size should play together.
+
+    Fills `order` by a counting sort: in a small generation, even a few numpy calls count.
+    """
+    most = 0
+    for player in players:
+        most = max(most, first_node[player + 1] - first_node[player])
+    place = np.zeros(most + 1, np.int32)  # by nodes fewer than the most
+    for player in players:
+        place[most - first_node[player + 1] + first_node[player] + 1] += 1
+    for fewer in range(most):
+        place[fewer + 1] += place[fewer]
+    for episode in range(len(players)):
+        fewer = most - first_node[players[episode] + 1] + first_node[players[episode]]
+        order[place[fewer]] = episode
+        place[fewer] += 1
 
 
 @intrinsic

@@ -32,10 +32,11 @@ class Budget:
 
     @property
     def limited(self) -> bool:
-        return any(getattr(self, name) is not None for name in LIMITS)
+        return bool(self.steps or self.seconds or self.generations or self.total_episodes)
 
     def spent(self, steps: int, seconds: float, generations: int) -> str | None:
         """The name of a limit that has been met. Episodes are set aside ahead, by `Sitting`."""
-        used = {"steps": steps, "generations": generations, "seconds": seconds}
-        met = (name for name, value in used.items() if value >= (getattr(self, name) or math.inf))
-        return next(met, None)
+        for name, used in ("steps", steps), ("generations", generations), ("seconds", seconds):
+            if used >= (getattr(self, name) or math.inf):
+                return name
+        return None

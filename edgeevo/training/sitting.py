@@ -138,7 +138,7 @@ class Sitting:
             self.whole = self.moment(standing, course.learner.snapshot())
             if watch:
                 watch(standing)
-            if self.clock.seconds > save_at:
+            if standing.tally.seconds > save_at:
                 save_at = self.save()
         self.save()
         return standing, reason
