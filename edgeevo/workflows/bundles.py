@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -13,8 +12,8 @@ from edgeevo.firmware_export.c_text import render, require_name
 from edgeevo.firmware_export.firmware import build_firmware
 from edgeevo.firmware_export.fixed import Controller, in_float32
 from edgeevo.hil import frames
-from edgeevo.workflows.export import Export, export_c, export_onnx
-from edgeevo.workflows.overwriting import require_ours, write_all
+from edgeevo.workflows.export import Draft, Export, draft_c, draft_onnx
+from edgeevo.workflows.overwriting import require_ours
 
 _HIL = Path(frames.__file__).parent
 _PROGRAMS = {"agent-arm64": "pi", "agent-arm": "pi32"}  # as systemd names the architectures
@@ -34,8 +33,8 @@ def export_arduino(
     require_name(name)
     texts = library_files(policy, ANY_ARDUINO, name)
     files = _claim(Path(out), {path: text.encode() for path, text in texts.items()})
-    c = export_c(policy, Path(out, "src"), name, goal=goal, flash_bytes=flash_bytes)
-    return replace(c, files=(*c.files, *write_all(files)))
+    c = draft_c(policy, Path(out, "src"), name, goal, flash_bytes)
+    return c._replace(contents={**c.contents, **files}).write()
 
 
 def export_pi(
@@ -57,13 +56,13 @@ def export_pi(
         for program, board in _PROGRAMS.items()
     }
     files = _claim(Path(out), programs | _pi_texts(name))
-    c = export_c(policy, out, name, goal=goal, flash_bytes=flash_bytes)
-    onnx = export_onnx(in_float32(policy), out, name)
-    for path in write_all(files):
-        if path.name in programs:
-            path.chmod(0o755)
-    evidence = f"C: {c.evidence}; ONNX: {onnx.evidence}" if c.checked else ""
-    return replace(c, files=(*c.files, *onnx.files, *files), evidence=evidence)
+    c = draft_c(policy, Path(out), name, goal, flash_bytes)
+    onnx = draft_onnx(in_float32(policy), Path(out), name)
+    evidence = c.evidence and f"C: {c.evidence}; ONNX: {onnx.evidence}"
+    export = Draft({**c.contents, **onnx.contents, **files}, evidence, c.remedy).write()
+    for program in programs:
+        Path(out, program).chmod(0o755)
+    return export
 
 
 def _pi_texts(name: str) -> dict[str, bytes]:

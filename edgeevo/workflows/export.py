@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 from edgeevo.core.errors import InputError
 from edgeevo.firmware_export import c_export
@@ -28,6 +29,17 @@ class Export:
     remedy: str = ""  # why there was none, and how to get one
 
 
+class Draft(NamedTuple):
+    """An export that has passed any check, and may replace what lies at its paths."""
+
+    contents: Mapping[Path, bytes]
+    evidence: str  # empty if it could not be checked
+    remedy: str = ""
+
+    def write(self) -> Export:
+        return Export(write_all(self.contents), bool(self.evidence), self.evidence, self.remedy)
+
+
 def export_c(
     policy: Controller,
     out: str | PathLike[str],
@@ -42,6 +54,17 @@ def export_c(
     With neither, they are written unchecked. For int16, pass what `to_int16` makes of a policy.
     `goal` and `flash_bytes`, the room that the policy has, pick straight-line code or arrays.
     """
+    return draft_c(policy, Path(out), name, goal, flash_bytes).write()
+
+
+def export_onnx(policy: Controller, out: str | PathLike[str], name: str = "policy") -> Export:
+    """Write `<name>.onnx` into the folder `out`. It must be within tolerance of the host."""
+    return draft_onnx(policy, Path(out), name).write()
+
+
+def draft_c(
+    policy: Controller, out: Path, name: str, goal: c_export.Goal, flash_bytes: int | None
+) -> Draft:
     if flash_bytes is not None and (needed := c_export.table_bytes(policy)) > flash_bytes:
         halve = "" if isinstance(policy, FixedPolicy) else ", or halve it with --precision int16"
         raise InputError(
@@ -50,28 +73,22 @@ def export_c(
         )
     files_named = functools.partial(c_export.c_files, policy, goal=goal, flash_bytes=flash_bytes)
     files = files_named(name)
-    contents = {Path(out, file): text.encode() for file, text in files.items()}
+    contents = {out / file: text.encode() for file, text in files.items()}
     require_ours(contents, c_export.SIGNATURE)
-    obstacles = []
+    obstacles = ["The C is not checked: that takes a compiler or a virtual board."]
     checks: list[Callable[[], str]] = [
         lambda: _check_on_this_computer(policy, name, files),
         lambda: _check_on_a_virtual_board(policy, files_named("policy")),
     ]
     for check in checks:
         try:
-            evidence = check()
+            return Draft(contents, check())
         except InputError as obstacle:  # a missing or broken tool; a mismatch is a CheckError
             obstacles.append(str(obstacle))
-        else:
-            return Export(write_all(contents), True, evidence)
-    remedy = "\n".join(
-        ["The C is not checked: that takes a compiler or a virtual board.", *obstacles]
-    )
-    return Export(write_all(contents), False, remedy=remedy)
+    return Draft(contents, "", "\n".join(obstacles))
 
 
-def export_onnx(policy: Controller, out: str | PathLike[str], name: str = "policy") -> Export:
-    """Write `<name>.onnx` into the folder `out`. It must be within tolerance of the host."""
+def draft_onnx(policy: Controller, out: Path, name: str) -> Draft:
     # onnx takes half a second to import.
     from edgeevo.firmware_export import onnx_export
     from edgeevo.firmware_export.onnx_check import OnnxPolicy
@@ -80,10 +97,10 @@ def export_onnx(policy: Controller, out: str | PathLike[str], name: str = "polic
     if isinstance(policy, FixedPolicy):
         raise InputError("An ONNX export is float32. Leave out --precision, or export C.")
     model = onnx_export.onnx_model(policy, name).SerializeToString()
-    contents = {Path(out, f"{name}.onnx"): model}
+    contents = {out / f"{name}.onnx": model}
     require_ours(contents, onnx_export.SIGNATURE)
     OnnxPolicy(policy, model).check()
-    return Export(write_all(contents), True, "within tolerance of the host, run by onnxruntime")
+    return Draft(contents, "within tolerance of the host, run by onnxruntime")
 
 
 def _check_on_this_computer(policy: Controller, name: str, files: Mapping[str, str]) -> str:

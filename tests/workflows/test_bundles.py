@@ -55,7 +55,12 @@ def test_a_new_export_keeps_the_sketch_that_the_user_filled_in(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("export", "file"), [(export_arduino, "library.properties"), (export_pi, "requirements.txt")]
+    ("export", "file"),
+    [
+        (export_arduino, "library.properties"),
+        (export_pi, "requirements.txt"),
+        (export_pi, "policy.onnx"),
+    ],
 )
 def test_a_file_of_the_users_is_not_replaced(tmp_path, export, file):
     (tmp_path / file).write_text("mine")
