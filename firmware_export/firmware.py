@@ -15,7 +15,7 @@ from edgeevo.core.errors import InputError
 from edgeevo.core.files import read_text, write_whole
 from edgeevo.firmware_export import arduino
 from edgeevo.firmware_export.agent_sources import AGENT, agent_sources
-from edgeevo.firmware_export.board import Board, Memory
+from edgeevo.firmware_export.board import Board
 from edgeevo.firmware_export.c_export import Goal, c_files, table_bytes
 from edgeevo.firmware_export.c_text import render
 from edgeevo.firmware_export.fixed import Controller, FixedPolicy
@@ -107,27 +107,13 @@ def build_firmware(
 
     One that does not fit is refused.
     """
-    if policy is None:
-        return _build_loader(board, toolchain)
-    _require_room(policy, board, "flash for its weights alone", table_bytes(policy), board.flash)
+    if policy and 0 < board.flash.size < (weights := table_bytes(policy)):
+        raise _too_big(policy, board, "flash for its weights alone", weights, board.flash.size)
     firmware = link_firmware(firmware_sources(policy, board, goal), board, toolchain)
-    if goal == "speed" and 0 < board.flash.size < firmware.flash_bytes:
+    if policy and goal == "speed" and 0 < board.flash.size < firmware.flash_bytes:
         return build_firmware(policy, board, toolchain, "size")  # the exporter only estimates
-    _require_room(policy, board, "flash", firmware.flash_bytes, board.flash)
-    ram = firmware.ram_bytes + stack_allowance(policy)
-    _require_room(policy, board, "RAM, stack included", ram, board.ram)
-    return firmware
-
-
-def _build_loader(board: Board, toolchain: Toolchain) -> Firmware:
-    firmware = link_firmware(firmware_sources(None, board), board, toolchain)
-    ram = firmware.ram_bytes + _LOADER_STACK_BYTES + board.buffer_bytes
-    for what, needed, has in ("flash", firmware.flash_bytes, board.flash), ("RAM", ram, board.ram):
-        if 0 < has.size < needed:
-            raise TooBigError(
-                f"Firmware that takes uploads needs {needed:,} bytes of {what}; {board.name} has "
-                f"{has.size:,}. Lower upload_bytes in the board's file, or build a policy in."
-            )
+    stack = stack_allowance(policy) if policy else _LOADER_STACK_BYTES + board.buffer_bytes
+    require_room(firmware, policy, stack)
     return firmware
 
 
@@ -137,16 +123,30 @@ def build_without_policy(policy: Controller, board: Board, toolchain: Toolchain)
     return link_firmware(firmware_sources(policy, board) | empty, board, toolchain)
 
 
-def _require_room(policy: Controller, board: Board, what: str, needed: int, has: Memory) -> None:
-    if 0 < has.size < needed:
-        narrow = "" if isinstance(policy, FixedPolicy) else "Try --precision int16. "
-        if has is board.ram and (kept := 4 * policy.wiring.state_size) > needed - has.size:
-            narrow = f"Shorten its histories: the signal path keeps {kept:,} bytes. "
-        raise TooBigError(
-            f"The firmware needs {needed:,} bytes of {what}; {board.name} has {has.size:,}. "
-            f"{narrow}A smaller network than this one of {policy.network.links:,} links, or a "
-            "larger board, would do."
-        )
+def require_room(firmware: Firmware, policy: Controller | None, stack_bytes: int) -> None:
+    """Refuse firmware that does not fit its board. `policy` is the one that is built in."""
+    board, ram = firmware.board, firmware.ram_bytes + stack_bytes
+    if 0 < board.flash.size < firmware.flash_bytes:
+        raise _too_big(policy, board, "flash", firmware.flash_bytes, board.flash.size)
+    if 0 < board.ram.size < ram:
+        raise _too_big(policy, board, "RAM, stack included", ram, board.ram.size)
+
+
+def _too_big(
+    policy: Controller | None, board: Board, what: str, needed: int, has: int
+) -> TooBigError:
+    lack = f"The firmware needs {needed:,} bytes of {what}; {board.name} has {has:,}."
+    in_ram = what.startswith("RAM")
+    if not policy:
+        first = "Lower upload_bytes in the board's file, build" if in_ram else "Build"
+        return TooBigError(f"{lack} {first} a policy in, or use a larger board.")
+    first = "" if isinstance(policy, FixedPolicy) else "Try --precision int16. "
+    if in_ram and (kept := 4 * policy.wiring.state_size) > needed - has:
+        first = f"Shorten its histories: the signal path keeps {kept:,} bytes. "
+    return TooBigError(
+        f"{lack} {first}A smaller network than this one of {policy.network.links:,} links, or a "
+        "larger board, would do."
+    )
 
 
 def room_for_policy(board: Board) -> int | None:

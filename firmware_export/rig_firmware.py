@@ -17,10 +17,10 @@ from edgeevo.firmware_export.c_export import c_files
 from edgeevo.firmware_export.c_text import literal, render
 from edgeevo.firmware_export.firmware import (
     Firmware,
-    TooBigError,
     build_tools,
     firmware_sources,
     link_firmware,
+    require_room,
     room_for_policy,
     stack_allowance,
 )
@@ -136,22 +136,13 @@ def link_rig(sources: Mapping[str, str], board: Board, policy: Controller | None
         firmware = Firmware(board, *arduino.build_sketch(library, board, "Rig"))
     else:
         firmware = link_firmware(sources, board)
-    ram = firmware.ram_bytes + (stack_allowance(policy) if policy else 0) + _STACK_BYTES
-    for what, needed, has in ("flash", firmware.flash_bytes, board.flash), ("RAM", ram, board.ram):
-        if 0 < has.size < needed:
-            remedy = "Try --precision int16" if policy else "Lower upload_bytes in the board's file"
-            raise TooBigError(
-                f"The rig's firmware needs {needed:,} bytes of {what}; {board.name} has "
-                f"{has.size:,}. {remedy}, or use a larger board."
-            )
+    require_room(firmware, policy, (stack_allowance(policy) if policy else 0) + _STACK_BYTES)
     return firmware
 
 
 def _labels(task: Task) -> dict[str, list[Label]]:
-    stage = task.action.stage()
-    actions = [stage.label] if isinstance(stage, Choice) else [a.label for a in stage.actuators]
     observations = [Label(each.name, each.unit) for each in compile_plant(task).signals]
-    return {"observations": observations, "actions": actions}
+    return {"observations": observations, "actions": list(task.action.stage().labels)}
 
 
 def _read(name: str) -> str:

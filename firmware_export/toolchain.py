@@ -53,7 +53,9 @@ def compile_elf(sources: Mapping[str, str], cpu: Cpu, toolchain: Toolchain) -> b
         command += ["-T", "cortex_m.ld", "-Wl,-e,reset"]  # zig overrides the script's entry point
     with tempfile.TemporaryDirectory(prefix="edgeevo-") as folder:
         write_sources(sources, Path(folder))
-        run(command, folder, f"{toolchain} could not build the firmware")
+        # Left to itself, zig keeps the objects of every build for ever, and never uses them again.
+        cache = str(Path(folder, "cache"))
+        run(command, folder, f"{toolchain} could not build the firmware", ZIG_LOCAL_CACHE_DIR=cache)
         return Path(folder, "firmware.elf").read_bytes()
 
 

@@ -1,6 +1,7 @@
 """Programs that edgeevo calls on: whether each is here, how to get it, and running it."""
 
 import importlib.util
+import os
 import shutil
 import subprocess
 from collections.abc import Iterable, Sequence
@@ -40,13 +41,14 @@ def require(tools: Iterable[Tool], job: str) -> None:
 
 
 def attempt(
-    command: Sequence[str | Path], folder: str | Path, seconds: float | None = None
+    command: Sequence[str | Path], folder: str | Path, seconds: float | None = None, **setting: str
 ) -> subprocess.CompletedProcess[str]:
-    """Run a tool in `folder`, and keep what it prints."""
+    """Run a tool in `folder` with those environment variables, and keep what it prints."""
     try:
         return subprocess.run(
             command,
             cwd=folder,
+            env={**os.environ, **setting},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -58,9 +60,13 @@ def attempt(
 
 
 def run(
-    command: Sequence[str | Path], folder: str | Path, failure: str, seconds: float | None = None
+    command: Sequence[str | Path],
+    folder: str | Path,
+    failure: str,
+    seconds: float | None = None,
+    **setting: str,
 ) -> None:
     """If the tool fails, raise the words `failure` and then its own."""
-    done = attempt(command, folder, seconds)
+    done = attempt(command, folder, seconds, **setting)
     if done.returncode:
         raise InputError(f"{failure}:\n{done.stderr.strip() or done.stdout.strip()}")

@@ -81,6 +81,12 @@ def test_a_missing_compiler_is_named_with_its_remedy(monkeypatch, tmp_path):
         build_firmware(POLICY, board)
 
 
+def test_a_build_leaves_nothing_in_zigs_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("ZIG_LOCAL_CACHE_DIR", str(tmp_path))
+    assert build_firmware(POLICY, load_board("stm32f4")).flash_bytes > 1000
+    assert not any(tmp_path.iterdir())
+
+
 def test_the_compilers_complaint_is_passed_on():
     board = load_board("stm32f4")
     with pytest.raises(InputError, match="no such pin"):
