@@ -5,8 +5,9 @@ a Sum and costs nothing; an activation turns Sums into nodes. An observation tha
 clipped by itself on its way in becomes part of the input stage.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,13 +19,14 @@ from edgeevo.core.arrays import Bools, Doubles, Ints, Singles
 from edgeevo.core.errors import InputError
 from edgeevo.core.limits import LARGEST, require_within
 from edgeevo.core.network import Network, Node
+from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Scaled
 
-# A Sum has a column for each observation, feature, node and value from the last step.
+# A Sum has a column for each observation, feature, node and placeholder.
 _FEATURES = limits.OBSERVATIONS
 _NODES = _FEATURES + 8 * limits.OBSERVATIONS
-_MEMORIES = _NODES + limits.NODES
-_COLUMNS = _MEMORIES + limits.NODES
+_PLACEHOLDERS = _NODES + limits.NODES
+_COLUMNS = _PLACEHOLDERS + limits.NODES
 
 
 def _require_room(weights: int) -> None:
@@ -69,7 +71,9 @@ class Sums:
 
     def scaled(self, gain: ArrayLike, shift: ArrayLike = 0.0) -> "Sums":
         gains = np.broadcast_to(np.asarray(gain, np.float64), len(self))
-        weights = (sparse.diags_array(gains) @ self.weights).tocsr()
+        weights = self.weights.copy()
+        weights.data *= np.repeat(gains, np.diff(weights.indptr))
+        weights.eliminate_zeros()
         return Sums(weights, self.offset * gains + np.asarray(shift, np.float64))
 
     def single_columns(self) -> Ints:
@@ -91,6 +95,14 @@ class Foreign(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
+class Own(NamedTuple):
+    """What an importer makes of edgeevo's own export, which it has checked."""
+
+    policy: Policy
+    error: float  # the largest, as a share of the outputs' range
+    unchanged: bool  # it has the hash that the file names
+
+
 class Assembly:
     """The features and nodes so far."""
 
@@ -100,7 +112,8 @@ class Assembly:
         self._features: dict[Scaled, int] = {}
         self._nodes: list[Node] = []  # their sources are columns
         self._links = 0
-        self._remembered: list[int] = []  # the node behind each memory
+        self._filled: list[int] = []  # the node behind each placeholder
+        self._delayed = False  # placeholders are those nodes' values in the last step
 
     def mix(self, matrix: ArrayLike | sparse.csr_array, sums: Sums) -> Sums:
         """`matrix @ sums`"""
@@ -135,9 +148,8 @@ class Assembly:
         below, above = lows > -LARGEST, highs < LARGEST
         if (below & above & (lows < highs)).all():
             middle, half = (lows + highs) / 2, (highs - lows) / 2
-            return self.activate("clamped", sums.scaled(1 / half, -middle / half)).scaled(
-                half, middle
-            )
+            within_one = self.activate("clamped", sums.scaled(1 / half, -middle / half))
+            return within_one.scaled(half, middle)
         for bounded, bound, side in ((below, lows, 1), (above, highs, -1)):
             if bounded.all():
                 sums = self.activate("relu", sums.scaled(side, -side * bound)).scaled(side, bound)
@@ -162,35 +174,48 @@ class Assembly:
         both = whole.scaled(slope).plus(above.scaled(1 - np.asarray(slope, np.float64)))
         return self.activate("identity", both.scaled(gain))
 
-    def new_memories(self, count: int) -> Sums:
-        """Values from the last step. `remember` then says of what."""
+    def placeholders(self, count: int) -> Sums:
+        """Values to read before they are made. `fill` then says what they are."""
         require_within("The number of nodes", count, 0, limits.NODES)
-        return Sums.of(_MEMORIES + np.arange(count))
+        return Sums.of(_PLACEHOLDERS + np.arange(count))
 
-    def remember(self, sums: Sums) -> Sums:
-        """Make these the memories' next values. Returns them as the nodes that they now are."""
-        self._remembered = self._as_nodes(sums)
-        return Sums.of(_NODES + np.array(self._remembered, np.int64))
+    def fill(self, sums: Sums, *, delayed: bool) -> Sums:
+        """The placeholders are these, or if `delayed` their last values. Returns them as nodes."""
+        self._filled, self._delayed = self._as_nodes(sums), delayed
+        return Sums.of(_NODES + np.array(self._filled, np.int64))
 
     def finish(self, outputs: Sums) -> tuple[tuple[Scaled, ...], Network]:
         last = self._as_nodes(outputs)
-        read = {source - _NODES for node in self._nodes for source in node.sources}
+        read = set().union(*map(self._reads, self._nodes))
         if len(set(last)) < len(last) or read & set(last):  # they cannot move to the end
             last = self._as_nodes(self.activate("identity", Sums.of(_NODES + np.array(last))))
-        order = sorted(set(range(len(self._nodes))) - set(last)) + last
+        order = [*self._in_order(without=set(last)), *last]
         features = tuple(self._features) or (Scaled(0),)
 
         source = np.zeros(_COLUMNS, np.int64)
         source[_FEATURES : _FEATURES + len(features)] = range(len(features))
         source[_NODES + np.array(order)] = len(features) + np.arange(len(order))
-        for memory, node in enumerate(self._remembered):
-            source[_MEMORIES + memory] = source[_NODES + node] + len(order)
+        for placeholder, node in enumerate(self._filled, _PLACEHOLDERS):
+            source[placeholder] = source[_NODES + node] + len(order) * self._delayed
         nodes = []
         for old in (self._nodes[index] for index in order):
             sources, link = np.unique(source[list(old.sources)], return_inverse=True)
             weights = np.bincount(link, old.weights, len(sources)).tolist()
             nodes.append(Node(old.activation, old.bias, tuple(sources.tolist()), tuple(weights)))
         return features, Network.from_nodes(len(features), len(last), nodes)
+
+    def _reads(self, node: Node) -> list[int]:
+        """The nodes whose values in this step it reads."""
+        made = [column - _NODES for column in node.sources if _NODES <= column < _PLACEHOLDERS]
+        ahead = (column - _PLACEHOLDERS for column in node.sources if column >= _PLACEHOLDERS)
+        return made if self._delayed else [*made, *(self._filled[each] for each in ahead)]
+
+    def _in_order(self, without: set[int]) -> list[int]:
+        """As they were made, which keeps a layer together, unless placeholders read ahead."""
+        order: Iterable[int] = range(len(self._nodes))
+        if self._filled and not self._delayed:
+            order = TopologicalSorter(dict(enumerate(map(self._reads, self._nodes)))).static_order()
+        return [node for node in order if node not in without]
 
     def activations_of(self, sums: Sums) -> set[str]:
         """Those of the nodes that these are. Any other sum counts as `identity`."""
@@ -200,7 +225,7 @@ class Assembly:
         """For each row, the node whose very value it is, or else -1."""
         column = sums.single_columns()
         plain = (sums.weights.sum(axis=1) == 1) & (sums.offset == 0)
-        return np.where(plain & (column >= _NODES) & (column < _MEMORIES), column - _NODES, -1)
+        return np.where(plain & (column >= _NODES) & (column < _PLACEHOLDERS), column - _NODES, -1)
 
     def _as_nodes(self, sums: Sums) -> list[int]:
         nodes = self._plain(sums)

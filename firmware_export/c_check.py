@@ -82,7 +82,8 @@ def check_c(
     policy: Controller, name: str, files: Mapping[str, str], compiler: Sequence[str]
 ) -> None:
     """Raise CheckError unless `files`, the export of `policy` as `name`, give the host's bits."""
-    load_files({name: policy}, files, [*compiler, "-O2"])[name].check()
+    # -O2 takes three times as long over straight-line code, and tables run no faster for it.
+    load_files({name: policy}, files, [*compiler, "-O1"])[name].check()
 
 
 def compile_policies(

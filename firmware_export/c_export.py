@@ -13,8 +13,9 @@ from edgeevo.firmware_export.c_path import PathCode
 from edgeevo.firmware_export.c_statements import Constant, Statements, constant
 from edgeevo.firmware_export.c_tables import Tables, loop_source, pack
 from edgeevo.firmware_export.c_text import functions, render, require_name
-from edgeevo.firmware_export.fixed import CELL, Controller, FixedPolicy, FixedScaled, fault_sizes
+from edgeevo.firmware_export.fixed import Controller, FixedPolicy, FixedScaled, fault_sizes
 from edgeevo.firmware_export.fixed_path import SINE, SINE_SHIFT, FixedClipped
+from edgeevo.firmware_export.fixed_step import CELL
 
 Goal: TypeAlias = Literal["speed", "size"]
 Form: TypeAlias = Literal["straight-line", "arrays"]
@@ -44,35 +45,23 @@ def c_files(
     """
     require_name(name)
     _require_one_of("goal", goal, Goal)
-    form = form or pick_form(policy, goal, flash_bytes)
-    _require_one_of("form", form, Form)
     fixed, tables = isinstance(policy, FixedPolicy), pack(policy)
+    form = form or _form_for(policy, tables, goal, flash_bytes)
+    _require_one_of("form", form, Form)
     arrays = form == "arrays"
     code = Statements(policy, name)
     inputs = {number: code.input(number) for number in tables.inputs}
     cells = {number: code.cell_terms(number) for number in tables.grids}
-    sums = [] if arrays else code.sums()
+    sums = [] if arrays else code.sums(tables.terms)
     used = set(policy.network.activations) if arrays else code.called
     activations = {each: number for each, number in CODES.items() if each in used}
 
-    read = _signals_read(policy.wiring, tables)
-    path = PathCode(policy, name, read)
-    formulas = [each for each in path.called if each != "delay"]
+    path = PathCode(policy, name, _signals_read(policy.wiring, tables))
+    formulas = [each for each in path.called if each != "delay"]  # which is the template's own
 
     action = policy.wiring.action
     discrete = isinstance(action, Choice)
-    constants = list(code.constants)
-    if isinstance(action, Choice) and action.mask:
-        about = "The observation that allows each action."
-        constants.append(constant(about, "uint16_t", f"{name}_mask", action.mask))
-    if isinstance(policy, FixedPolicy):
-        constants += [
-            constant(f"Points on {each}.", "int16_t", f"{name}_{each}_points", curve.points)
-            for each, curve in policy.curves.items()
-        ]
-        if "wave" in path.called:
-            about = "Points on one turn of a sine."
-            constants.append(constant(about, "int16_t", f"{name}_wave_points", SINE.tolist()))
+    constants = code.constants + _stage_constants(policy, path, name)
     clamps = bool(inputs or (any(cells.values()) and not fixed) or not discrete)
     clamps |= bool({"clamp", "rescale"} & {*path.called})
     context = {
@@ -114,24 +103,32 @@ def c_files(
 
 def pick_form(policy: Controller, goal: Goal = "speed", flash_bytes: int | None = None) -> Form:
     """For speed, straight-line code where it fits on any CPU. For size, whichever is smaller."""
-    code = Statements(policy, "policy")
-    statements = sum(1 + len(node.updates) for node in code.sums())
-    lookups = sum(len(table.values) for table in code.constants) * _number_bytes(policy)
+    return _form_for(policy, pack(policy), goal, flash_bytes)
+
+
+def _form_for(policy: Controller, tables: Tables, goal: Goal, flash_bytes: int | None) -> Form:
+    terms = [term for into in tables.terms for term in into]
+    statements = policy.network.size + sum(len(term.numbers) for term in terms)
+    if statements > _MOST_STATEMENTS:
+        return "arrays"
+    looked_up = (len(term.weights) for term in terms if term.kind == "cell")
+    lookups = sum(count for count in looked_up if count > 1) * _number_bytes(policy)
     each = _AVR_INT16_STATEMENT if isinstance(policy, FixedPolicy) else _AVR_FLOAT_STATEMENT
     longest = each * statements + _AVR_FEATURE * len(policy.wiring.features) + _AVR_REST
     if policy.wiring.derived:
         longest += _AVR_PATH + _AVR_FEATURE * len(policy.wiring.derived)
-    if statements > _MOST_STATEMENTS:
-        return "arrays"
     if goal == "speed" and (flash_bytes is None or longest + lookups <= flash_bytes):
         return "straight-line"
-    smaller = _THUMB_STATEMENT * statements + lookups < _THUMB_LOOP + table_bytes(policy)
+    smaller = _THUMB_STATEMENT * statements + lookups < _THUMB_LOOP + _bytes_of(policy, tables)
     return "straight-line" if smaller else "arrays"
 
 
 def table_bytes(policy: Controller) -> int:
     """The flash that the network takes as arrays, on any CPU. The code comes on top."""
-    tables = pack(policy)
+    return _bytes_of(policy, pack(policy))
+
+
+def _bytes_of(policy: Controller, tables: Tables) -> int:
     return len(tables.layout) * tables.index_bits // 8 + len(tables.numbers) * _number_bytes(policy)
 
 
@@ -161,6 +158,23 @@ def _ranges(policy: FixedPolicy, tables: Tables) -> dict[int, tuple[float, float
 
 def _number_bytes(policy: Controller) -> int:
     return 2 if isinstance(policy, FixedPolicy) else 4
+
+
+def _stage_constants(policy: Controller, path: PathCode, name: str) -> list[Constant]:
+    """Those that both forms have."""
+    action, constants = policy.wiring.action, []
+    if isinstance(action, Choice) and action.mask:
+        about = "The observation that allows each action."
+        constants.append(constant(about, "uint16_t", f"{name}_mask", action.mask))
+    if isinstance(policy, FixedPolicy):
+        constants += [
+            constant(f"Points on {each}.", "int16_t", f"{name}_{each}_points", curve.points)
+            for each, curve in policy.curves.items()
+        ]
+        if "wave" in path.called:
+            about = "Points on one turn of a sine."
+            constants.append(constant(about, "int16_t", f"{name}_wave_points", SINE.tolist()))
+    return constants
 
 
 def _table_constants(tables: Tables, name: str, number: str) -> list[Constant]:

@@ -13,8 +13,9 @@ from edgeevo.core.limits import LARGEST
 from edgeevo.core.stages import Grid, Scaled
 from edgeevo.firmware_export.c_path import signal_name
 from edgeevo.firmware_export.c_text import literal
-from edgeevo.firmware_export.fixed import CELL, Controller, FixedGrid, FixedPolicy, FixedScaled
-from edgeevo.firmware_export.sources import Lookup, Source, Term, strides, terms
+from edgeevo.firmware_export.fixed import Controller, FixedGrid, FixedPolicy, FixedScaled
+from edgeevo.firmware_export.fixed_step import CELL
+from edgeevo.firmware_export.sources import Term, strides
 
 _WITHIN_ONE = {"tanh", "sigmoid", "sign", "clamped", "gauss", "sin"}
 _ROUNDING = 1.1  # far more than rounding can add to a sum
@@ -84,8 +85,8 @@ class Statements:
             result.append(along if stride == 1 else f"{stride}u * {along}")
         return result
 
-    def sums(self) -> list[Sum]:
-        network, into = self._controller.network, terms(self._controller)
+    def sums(self, into: list[list[Term]]) -> list[Sum]:
+        network = self._controller.network
         in_bounds = [False] * network.size if self._fixed else self._never_reach_largest(into)
         result = []
         for node, activation in enumerate(network.activations):
@@ -96,44 +97,51 @@ class Statements:
                 narrowed = f"sum >> {self._fixed.shift[node]}" if self._fixed else "sum"
                 value = f"{self._prefix}_{activation}({narrowed})"
             bias = self._text((self._fixed or network).bias[node].item())
-            result.append(Sum(bias, [self._update(node, term) for term in into[node]], value))
+            updates = [update for term in into[node] for update in self._updates(node, term)]
+            result.append(Sum(bias, updates, value))
         return result
 
     def _never_reach_largest(self, into: list[list[Term]]) -> list[bool]:
         """For each node, whether its sum is so bounded that a clamp at LARGEST would never act."""
         network, result = self._controller.network, []
-        size: dict[Source, float] = defaultdict(lambda: LARGEST)
+        size: dict[tuple[str, int], float] = defaultdict(lambda: LARGEST)
         for number, feature in enumerate(self._controller.wiring.features):
             if isinstance(feature, Scaled):
                 farthest = max(
                     abs(feature.low - feature.centre), abs(feature.high - feature.centre)
                 )
-                size[Source("input", number)] = farthest * abs(feature.gain)
+                size["input", number] = farthest * abs(feature.gain)
         for place, node in enumerate(network.remembered.tolist()):
             if network.activations[node] in _WITHIN_ONE:
-                size[Source("memory", place)] = 1
+                size["memory", place] = 1
         for node, activation in enumerate(network.activations):
-            parts = (
-                max(map(abs, t.weights))
-                if isinstance(t, Lookup)
-                else abs(t.weight) * size[t.source]
-                for t in into[node]
-            )
-            bound = _ROUNDING * (abs(float(network.bias[node])) + sum(parts))
+            total = abs(float(network.bias[node]))
+            for term in into[node]:
+                weights = map(abs, term.weights)
+                if term.kind == "cell":
+                    total += max(weights)
+                else:
+                    pairs = zip(term.numbers, weights, strict=True)
+                    total += sum(weight * size[term.kind, number] for number, weight in pairs)
+            bound = _ROUNDING * total
             result.append(bound < LARGEST)
             if activation in _WITHIN_ONE:
-                size[Source("node", node)] = 1
+                size["node", node] = 1
             elif activation in ("identity", "relu"):
-                size[Source("node", node)] = min(bound, LARGEST)
+                size["node", node] = min(bound, LARGEST)
         return result
 
-    def _update(self, node: int, term: Term) -> str:
-        kind, number, cell = term.source
-        if not isinstance(term, Lookup):
-            value = f"state->memory[{number}]" if kind == "memory" else f"{kind}{number}"
-            if self._fixed:
-                return f"= {self._prefix}_add(sum, {term.weight}, {value})"
-            return f"{_sign(term.weight)}= {literal(abs(term.weight))} * {value}"
+    def _updates(self, node: int, term: Term) -> list[str]:
+        if term.kind == "cell":
+            return [self._lookup(node, term)]
+        value = "state->memory[{}]" if term.kind == "memory" else term.kind + "{}"
+        links = zip(term.weights, map(value.format, term.numbers), strict=True)
+        if self._fixed:
+            return [f"= {self._prefix}_add(sum, {weight}, {x})" for weight, x in links]
+        return [f"{_sign(weight)}= {literal(abs(weight))} * {x}" for weight, x in links]
+
+    def _lookup(self, node: int, term: Term) -> str:
+        number, cell = term.number, term.cell
         if len(term.weights) == 1:
             size = self._text(abs(term.weights[0]) * (CELL if self._fixed else 1))
             return f"{_sign(term.weights[0])}= cell{number} == {cell}u ? {size} : {self._text(0)}"

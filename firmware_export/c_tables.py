@@ -9,21 +9,11 @@ from typing import NamedTuple
 from edgeevo.core.activations import CODES
 from edgeevo.firmware_export.c_text import functions, render
 from edgeevo.firmware_export.fixed import Controller, FixedPolicy
-from edgeevo.firmware_export.sources import Lookup, Source, Term, terms
+from edgeevo.firmware_export.sources import Term, terms
 
 _FOLDER = Path(__file__).parent / "tables"
 _INCLUDE = '#include "ee_tables.h"\n'
-_PATH_FORMULAS = (
-    "clamp",
-    "wave",
-    "shortest",
-    "rate",
-    "recall",
-    "low_pass",
-    "within",
-    "integral",
-    "slew",
-)
+_PATH_FORMULAS = "clamp wave shortest rate recall low_pass within integral slew"
 
 
 class Tables(NamedTuple):
@@ -33,6 +23,7 @@ class Tables(NamedTuple):
     numbers: list[float]  # whole ones for int16
     inputs: list[int]  # the feature behind each input
     grids: list[int]  # the feature behind each of the loop's `cells`
+    terms: list[list[Term]]  # what the tables were made from
 
     @property
     def index_bits(self) -> int:
@@ -41,27 +32,27 @@ class Tables(NamedTuple):
 
 def pack(controller: Controller) -> Tables:
     network, sums = controller.network, terms(controller)
-    read = {term.source[:2] for into in sums for term in into}
-    inputs = sorted(number for kind, number in read if kind == "input")
-    grids = sorted(number for kind, number in read if kind == "cell")
-    values = [Source("input", number) for number in inputs]
-    values += [Source("node", node) for node in range(network.size)]
-    values += [Source("memory", place) for place in range(len(network.remembered))]
+    read = {(term.kind, term.numbers) for into in sums for term in into}
+    inputs = sorted({n for kind, numbers in read if kind == "input" for n in numbers})
+    grids = sorted(numbers[0] for kind, numbers in read if kind == "cell")
+    values = [("input", number) for number in inputs]
+    values += [("node", node) for node in range(network.size)]
+    values += [("memory", place) for place in range(len(network.remembered))]
     place = {source: index for index, source in enumerate(values)}
-    place |= {Source("cell", number): index for index, number in enumerate(grids)}
+    place |= {("cell", number): index for index, number in enumerate(grids)}
 
     numbers: list[float] = []
     for node, into in enumerate(sums):
         numbers += _head(controller, node)
         for term in into:
-            numbers += term.weights if isinstance(term, Lookup) else [term.weight]
+            numbers += term.weights
 
     layout = []
     shapes = zip(network.activations, (_spans(into, place) for into in sums), strict=True)
     for (activation, spans), group in groupby(shapes):
         layout += [len(list(group)), CODES[activation], len(spans)]
         layout += [index for span in spans for index in span]
-    return Tables([*layout, 0], numbers, inputs, grids)
+    return Tables([*layout, 0], numbers, inputs, grids, sums)
 
 
 def _head(controller: Controller, node: int) -> list[float]:
@@ -72,16 +63,16 @@ def _head(controller: Controller, node: int) -> list[float]:
     return [float(controller.network.bias[node])]
 
 
-def _spans(into: list[Term], place: dict[Source, int]) -> list[list[int]]:
+def _spans(into: list[Term], place: dict[tuple[str, int], int]) -> list[list[int]]:
     spans: list[list[int]] = []
-    for term in into:
-        if isinstance(term, Lookup):
-            grid = place[Source("cell", term.source.number)]
-            spans.append([0, grid, term.source.cell, len(term.weights)])
-        elif spans and spans[-1][0] and sum(spans[-1]) == place[term.source]:
-            spans[-1][0] += 1
+    for kind, number, cell, weights in into:
+        first = place[kind, number]
+        if kind == "cell":
+            spans.append([0, first, cell, len(weights)])
+        elif spans and spans[-1][0] and sum(spans[-1]) == first:
+            spans[-1][0] += len(weights)
         else:
-            spans.append([1, place[term.source]])
+            spans.append([len(weights), first])
     return spans
 
 
@@ -96,8 +87,11 @@ def loop_files(shared: Sequence[str] = ()) -> dict[str, str]:
 
     Other files can call the formulas `shared`.
     """
-    context = {"name": "ee", "NAME": "EE", "fixed": False, "activations": CODES}
-    context |= {
+    context = {
+        "name": "ee",
+        "NAME": "EE",
+        "fixed": False,
+        "activations": CODES,
         "functions": functions([*CODES, *shared], "ee"),
         "shared": [f"ee_{each}" for each in shared],
     }
@@ -112,7 +106,7 @@ def loader_files() -> dict[str, str]:
     """The loop, and what it takes to run an uploaded policy with it. They need `ee_config.h`."""
     validating = {file: _read(file) for file in ("ee_loader.h", "ee_loader.c", "ee_path.h")}
     running = {file: _exact(file) for file in ("ee_loaded.c", "ee_path.c")}
-    return loop_files(_PATH_FORMULAS) | validating | running
+    return loop_files(_PATH_FORMULAS.split()) | validating | running
 
 
 def _exact(file: str) -> str:

@@ -37,10 +37,9 @@ def require_name(name: str) -> None:
 
 def literal(value: float) -> str:
     """The shortest float literal that a compiler reads back as the same float32."""
-    single = np.float32(value)
-    if single == 0 or 1e-4 <= abs(single) < 1e7:
-        return np.format_float_positional(single, trim="0") + "f"
-    return np.format_float_scientific(single, trim="-") + "f"
+    if value == 0 or 1e-4 <= abs(value) < 1e7:
+        return np.format_float_positional(np.float32(value), trim="0") + "f"
+    return np.format_float_scientific(np.float32(value), trim="-") + "f"
 
 
 def comment(text: str) -> str:

@@ -1,4 +1,4 @@
-"""A Policy in integers, for chips without an FPU: what it consists of, and the host's version.
+"""A Policy in integers, for chips without an FPU: what it consists of, and how it is stepped.
 
 Observations and commands are int32, each with its own number of fraction bits. The input stage
 works on those, so bins and masks are decided at full width; it narrows to int16 last. The network
@@ -8,6 +8,7 @@ Each docstring gives the arithmetic that the host and the C follow. `>>` rounds 
 
 import hashlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
@@ -16,20 +17,23 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgeevo.core.activations import CODES, IDENTITY, RELU, SIGN
+from edgeevo.core.activations import CODES
 from edgeevo.core.arrays import Bools, Doubles, Indices, Ints, Singles
 from edgeevo.core.errors import InputError
-from edgeevo.core.jit import inline, kernel
 from edgeevo.core.limits import ABSURD
 from edgeevo.core.network import Network
 from edgeevo.core.policy import Decisions, Origin, Policy
 from edgeevo.core.stages import Choice, Commands, Wiring
 from edgeevo.firmware_export.fixed_path import FixedPath
+from edgeevo.firmware_export.fixed_step import (
+    Flat,
+    FlatAction,
+    FlatFeatures,
+    FlatNetwork,
+    step_rows,
+)
 
-INT16_MAX = 2**15 - 1
 INT32_MAX = 2**31 - 1
-CELL = 2**14
-"""What the current cell of a grid gives its links."""
 
 
 def to_fixed(values: ArrayLike, bits: ArrayLike) -> Ints:
@@ -57,11 +61,6 @@ class FixedScaled(NamedTuple):
     origin: int
     shift: int
 
-    def sense(self, observations: Ints) -> tuple[Ints | int, Ints | int]:
-        """For each row, which of this feature's inputs is in use, and its value."""
-        clipped = observations[:, self.observation].clip(self.low, self.high)
-        return 0, (clipped - self.origin) >> self.shift
-
 
 class FixedAxis(NamedTuple):
     """A cell number: how many of `edges` are at most `observations[observation]`."""
@@ -72,13 +71,6 @@ class FixedAxis(NamedTuple):
 
 class FixedGrid(NamedTuple):
     axes: tuple[FixedAxis, ...]
-
-    def sense(self, observations: Ints) -> tuple[Ints | int, Ints | int]:
-        cell = np.zeros(len(observations), np.int64)
-        for observation, edges in self.axes:
-            along = np.searchsorted(edges, observations[:, observation], side="right")
-            cell = cell * (len(edges) + 1) + along
-        return cell, CELL
 
 
 FixedFeature: TypeAlias = FixedScaled | FixedGrid
@@ -167,7 +159,7 @@ class FixedPolicy:
         """`policy_step` for `observations[batch, n]`, as `Policy.step`. The state is int32."""
         with np.errstate(over="ignore"):  # past float32 is infinite, and so a fault
             seen = self._rows(observations, np.float32)
-        fault = faults(self, seen)
+        fault = _beyond(self._fault_bounds, seen)
         fixed = to_fixed(np.where(fault[:, None], 0, seen), self.observation_bits)
         action, values, next_state, _ = self.step_int(fixed, state)
 
@@ -195,22 +187,12 @@ class FixedPolicy:
         if memory.shape != shape:
             raise InputError(f"The state must have the shape {shape}, not {memory.shape}.")
 
-        path = memory[:, len(self.network.remembered) :]
-        signals = self.path.signals(seen, path, self.wiring.state_places)
-        places, inputs = np.empty((2, len(seen), len(self.features)), np.int64)
-        first = 0
-        for number, feature in enumerate(self.features):
-            place, inputs[:, number] = feature.sense(signals)
-            places[:, number] = first + place
-            first += self.wiring.features[number].width
-        outputs = np.empty((len(seen), self.network.outputs), np.int64)
-        _propagate(self._arrays, places, inputs, memory, outputs)
-
         stage = self.wiring.action
-        action = (
-            _choose(stage, seen, outputs) if isinstance(stage, Choice) else self._drive(outputs)
-        )
-        action, fault = self.path.finish(action, path), np.zeros(len(seen), np.bool_)
+        outputs = np.empty((len(seen), stage.outputs), np.int64)
+        action: np.ndarray = np.empty((len(seen), stage.size), np.int64)
+        step_rows(self._flat, seen, memory, outputs, action)
+        action = action[:, 0] if isinstance(stage, Choice) else action
+        fault = np.zeros(len(seen), np.bool_)
         return Decisions(action, self.real_values(outputs), memory, fault)  # type: ignore[arg-type]
 
     def real_values(self, outputs: np.ndarray) -> Singles:
@@ -218,13 +200,8 @@ class FixedPolicy:
         real: Singles = (outputs * self.output_scale).astype(np.float32)
         return real
 
-    def _drive(self, outputs: Ints) -> Ints:
-        _, low, high, centre, gain, shift = np.array(self.actuators).T
-        commands: Ints = (centre + (gain * outputs >> shift)).clip(low, high)
-        return commands
-
     def _rows(self, observations: ArrayLike, kind: type) -> np.ndarray:
-        seen: np.ndarray = np.asarray(observations, kind)
+        seen: np.ndarray = np.array(observations, kind, order="C")
         if seen.shape[1:] != (len(self.observation_bits),):
             raise InputError(
                 f"Observations must have the shape (batch, {len(self.observation_bits)}), "
@@ -233,25 +210,17 @@ class FixedPolicy:
         return seen
 
     @cached_property
-    def _arrays(self) -> "_Arrays":
-        network, points = self.network, [0]
-        curves = np.zeros((len(CODES), 2), np.int64)
-        for name, curve in self.curves.items():
-            curves[CODES[name]] = len(points), curve.shift
-            points += curve.points
-        return _Arrays(
-            network.inputs,
-            self.limit,
-            np.array([CODES[name] for name in network.activations]),
-            self.bias,
-            self.shift,
-            np.searchsorted(network.target, np.arange(network.size + 1)),
-            network.source.astype(np.uint32),
-            self.weight,
-            network.remembered.astype(np.int64),
-            curves,
-            np.array(points),
-        )
+    def _fault_bounds(self) -> Singles:
+        return fault_bounds(self)
+
+    @cached_property
+    def _flat(self) -> Flat:
+        stage, actuators = self.wiring.action, _table(self.actuators, 6)
+        action = FlatAction(actuators, np.zeros(0, np.int64))
+        if isinstance(stage, Choice):
+            mask, sign = np.array(stage.mask, np.int64), -1 if stage.lowest else 1
+            action = FlatAction(actuators, mask, stage.start, stage.safe, sign)
+        return Flat(self.path.flat(self.wiring), _flat_features(self), _flat_network(self), action)
 
 
 Controller: TypeAlias = Policy | FixedPolicy
@@ -277,68 +246,53 @@ def fault_bounds(controller: Controller) -> Singles:
 
 
 def faults(controller: Controller, observations: Singles) -> Bools:
-    fault: Bools = np.any(~(np.abs(observations) < fault_bounds(controller)), axis=1)
+    return _beyond(fault_bounds(controller), observations)
+
+
+def _beyond(bounds: Singles, observations: Singles) -> Bools:
+    fault: Bools = np.any(~(np.abs(observations) < bounds), axis=1)
     return fault
-
-
-def _choose(choice: Choice, observations: Ints, outputs: Ints) -> Ints:
-    allowed = observations[:, choice.mask] > 0 if choice.mask else np.ones(outputs.shape, np.bool_)
-    merit = np.where(allowed, -outputs if choice.lowest else outputs, -INT32_MAX)
-    return np.where(allowed.any(axis=1), choice.start + merit.argmax(axis=1), choice.safe)
-
-
-class _Arrays(NamedTuple):
-    inputs: int
-    limit: int
-    activation: Ints  # [node]
-    bias: Ints  # [node]
-    shift: Ints  # [node]
-    first: Ints  # [node + 1]: where each node's links begin
-    source: np.ndarray  # [link], unsigned so that numba does not test it for counting from the end
-    weight: Ints  # [link]
-    remembered: Ints  # [state]
-    curves: Ints  # [activation, (first point, shift)]
-    points: Ints
-
-
-@kernel
-def _propagate(net: _Arrays, places: Ints, inputs: Ints, memory: Indices, outputs: Ints) -> None:
-    nodes = len(net.bias)
-    value = np.zeros(net.inputs + 2 * nodes, np.int64)
-    for row in range(len(inputs)):
-        for feature in range(inputs.shape[1]):
-            value[places[row, feature]] = inputs[row, feature]
-        for place, node in enumerate(net.remembered):
-            value[net.inputs + nodes + node] = memory[row, place]
-        for node in range(nodes):
-            total = net.bias[node]
-            for link in range(np.uint64(net.first[node]), np.uint64(net.first[node + 1])):
-                total += net.weight[link] * value[net.source[link]]
-            value[net.inputs + node] = _activate(
-                net, net.activation[node], total >> net.shift[node]
-            )
-        for place, node in enumerate(net.remembered):
-            memory[row, place] = value[net.inputs + node]
-        for index in range(outputs.shape[1]):
-            outputs[row, index] = value[net.inputs + nodes - outputs.shape[1] + index]
-        for feature in range(inputs.shape[1]):
-            value[places[row, feature]] = 0
-
-
-@inline
-def _activate(net: _Arrays, code: int, x: int) -> int:
-    if code == IDENTITY:
-        return min(max(x, -net.limit), net.limit)
-    if code == RELU:
-        return min(max(x, 0), net.limit)
-    if code == SIGN:
-        return (net.limit + 1) // (2 if x >= 0 else -2)
-    first, shift = net.curves[code, 0], net.curves[code, 1]
-    position = min(max(x, -INT16_MAX), INT16_MAX) + INT16_MAX + 1
-    before = net.points[first + (position >> shift)]
-    rise = net.points[first + (position >> shift) + 1] - before
-    return before + (rise * (position & (1 << shift) - 1) >> shift)  # type: ignore[no-any-return]
 
 
 def in_float32(policy: Controller) -> Policy:
     return policy.original if isinstance(policy, FixedPolicy) else policy
+
+
+def _table(rows: Sequence[Sequence[int]], width: int) -> Ints:
+    return np.array(rows, np.int64).reshape(-1, width)
+
+
+def _flat_features(policy: FixedPolicy) -> FlatFeatures:
+    scaled, grids, axes, edges, row = [], [], list[tuple[int, ...]](), list[int](), 0
+    for feature, real in zip(policy.features, policy.wiring.features, strict=True):
+        if isinstance(feature, FixedScaled):
+            scaled.append((row, *feature))
+        else:
+            grids.append((row, len(axes), len(axes) + len(feature.axes)))
+            for axis in feature.axes:
+                axes.append((axis.observation, len(edges), len(edges) + len(axis.edges)))
+                edges += axis.edges
+        row += real.width
+    tables = _table(scaled, 6), _table(grids, 3), _table(axes, 3)
+    return FlatFeatures(*tables, np.array(edges, np.int64))
+
+
+def _flat_network(policy: FixedPolicy) -> FlatNetwork:
+    network, points = policy.network, list[int]()
+    curves = np.zeros((len(CODES), 2), np.int64)
+    for name, curve in policy.curves.items():
+        curves[CODES[name]] = len(points), curve.shift
+        points += curve.points
+    return FlatNetwork(
+        network.inputs,
+        policy.limit,
+        np.array([CODES[name] for name in network.activations], np.int64),
+        policy.bias,
+        policy.shift,
+        np.searchsorted(network.target, np.arange(network.size + 1)),
+        network.source.astype(np.int32),
+        policy.weight.astype(np.int32),
+        network.remembered.astype(np.int32),
+        curves,
+        np.array(points, np.int64),
+    )

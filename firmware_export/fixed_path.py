@@ -6,12 +6,14 @@ goes round once in 2^32: then the short way round is a plain difference, and not
 `templates/path.c.jinja` has the same arithmetic in C.
 """
 
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
 from edgeevo.core.arrays import Indices, Ints
 from edgeevo.core.filters import INTERRUPTED, RUNNING
+from edgeevo.core.jit import inline, uncounted
+from edgeevo.core.stages import Wiring
 
 WIDEST = 2**29
 """Counts in any bound, at most, so that two can be added or subtracted."""
@@ -21,35 +23,11 @@ SINE_SHIFT = 9  # each of the sine's 128 straight lines is so many bits of a 16-
 SINE = np.rint(np.ldexp(np.sin(np.linspace(0, 2 * np.pi, 129)), WAVE_BITS)).astype(np.int64)
 
 
-def _wrapped(x: Ints) -> Ints:
-    return x.astype(np.int32).astype(np.int64)
-
-
-def _part(x: Ints, fraction: int) -> Ints:
-    return x * fraction >> 16
-
-
-def _rescaled(x: Ints, shift: int) -> Ints:
-    """`x * 2 ** shift`, saturated at WIDEST."""
-    return (x << shift if shift > 0 else x >> -shift).clip(-WIDEST, WIDEST)
-
-
-def _times(x: Ints, shift: int, fraction: int) -> Ints:
-    """`x * 2 ** shift * fraction / 2 ** 16`. It saturates no sooner than at half of WIDEST."""
-    return _part(_rescaled(x, shift), fraction)
-
-
 class Turn(NamedTuple):
     """The phase that one count of an angle is worth: `whole + fraction / 2 ** 16`."""
 
     whole: int
     fraction: int
-
-    def phase(self, x: Ints) -> Ints:
-        return _wrapped(_wrapped(x * self.whole) + _part(x, self.fraction))
-
-
-# Each `follow` gives the signal for `x[batch]`, and moves `kept[batch, number]` on.
 
 
 class FixedClipped(NamedTuple):
@@ -57,19 +35,11 @@ class FixedClipped(NamedTuple):
     low: int
     high: int
 
-    def follow(self, x: Ints, kept: Indices, progress: Indices) -> Ints:
-        return x.clip(self.low, self.high)
-
 
 class FixedWave(NamedTuple):
     source: int
     turn: Turn
     lead: int  # a phase
-
-    def follow(self, x: Ints, kept: Indices, progress: Indices) -> Ints:
-        line, along = np.divmod((self.turn.phase(x) + self.lead) >> 16 & 0xFFFF, 1 << SINE_SHIFT)
-        sine: Ints = SINE[line] + ((SINE[line + 1] - SINE[line]) * along >> SINE_SHIFT)
-        return sine
 
 
 class FixedChange(NamedTuple):
@@ -80,11 +50,6 @@ class FixedChange(NamedTuple):
     shift: int
     fraction: int
 
-    def follow(self, x: Ints, kept: Indices, progress: Indices) -> Ints:
-        now = self.turn.phase(x) if self.turn else x
-        change, kept[:, 0] = _wrapped(now - kept[:, 0]), now
-        return np.where(progress < RUNNING, 0, _times(change, self.shift, self.fraction))
-
 
 class FixedSmoothed(NamedTuple):
     """`shift` brings the source to the filter's scale. Its share is `fraction >> 16 + drop`."""
@@ -94,20 +59,9 @@ class FixedSmoothed(NamedTuple):
     fraction: int
     drop: int
 
-    def follow(self, x: Ints, kept: Indices, progress: Indices) -> Ints:
-        x, before = _rescaled(x, self.shift), kept[:, 0]
-        moved = before + (_part(x - before, self.fraction) >> self.drop)
-        kept[:, 0] = smoothed = np.where(progress < INTERRUPTED, x, moved)
-        return smoothed
-
 
 class FixedDelayed(NamedTuple):
     source: int
-
-    def follow(self, x: Ints, kept: Indices, progress: Indices) -> Ints:
-        line = np.where(progress[:, None] < INTERRUPTED, x[:, None], np.column_stack([x, kept]))
-        kept[:] = line[:, :-1]
-        return line[:, -1]
 
 
 class FixedActed(NamedTuple):
@@ -123,14 +77,6 @@ class FixedSummed(NamedTuple):
     fraction: int
     limit: int
 
-    def follow(self, x: Ints, kept: Indices, progress: Indices) -> Ints:
-        total = np.where(progress < INTERRUPTED, 0, kept[:, 0]) + _times(
-            x, self.shift, self.fraction
-        )
-        summed: Ints = total.clip(-self.limit, self.limit)
-        kept[:, 0] = summed
-        return summed
-
 
 class FixedSubtracted(NamedTuple):
     """Each side `drops` so many bits, to come to the scale of the result."""
@@ -139,9 +85,6 @@ class FixedSubtracted(NamedTuple):
     minus: int
     drops: tuple[int, int]
     limit: int
-
-    def between(self, a: Ints, b: Ints) -> Ints:
-        return ((a >> self.drops[0]) - (b >> self.drops[1])).clip(-self.limit, self.limit)
 
 
 class FixedApart(NamedTuple):
@@ -153,10 +96,6 @@ class FixedApart(NamedTuple):
     shift: int
     fraction: int
     limit: int
-
-    def between(self, a: Ints, b: Ints) -> Ints:
-        apart = _wrapped(self.turns[0].phase(a) - self.turns[1].phase(b))
-        return _times(apart, self.shift, self.fraction).clip(-self.limit, self.limit)
 
 
 FixedDerived: TypeAlias = (
@@ -170,6 +109,22 @@ FixedDerived: TypeAlias = (
     | FixedSubtracted
     | FixedApart
 )
+_KINDS = get_args(FixedDerived)
+_CLIPPED, _WAVE, _CHANGE, _SMOOTHED, _DELAYED, _ACTED, _SUMMED, _SUBTRACTED, _APART = range(9)
+
+# A record has the fields of every kind, and says where its own numbers lie in the state.
+_FIELDS = {"kind", "place", "keeps", *(name for kind in _KINDS for name in kind._fields)}
+_SHAPES = {"turn": (2,), "turns": (2, 2), "drops": (2,)}
+_RECORD = np.dtype([(name, np.int64, _SHAPES.get(name, ())) for name in sorted(_FIELDS)])
+
+
+class FlatPath(NamedTuple):
+    """A FixedPath in the form that a kernel reads."""
+
+    derived: np.ndarray  # [derived signal], of records
+    safe: Ints
+    most_change: Ints
+    sine: Ints
 
 
 class FixedPath(NamedTuple):
@@ -180,35 +135,124 @@ class FixedPath(NamedTuple):
     safe: tuple[int, ...] = ()  # [number of the action]
     most_change: tuple[int, ...] = ()  # [number of the action]; 0 is no limit
 
-    def signals(self, observations: Ints, state: Indices, places: list[int]) -> Ints:
-        """`[batch, signal]`. What the signals keep in `state[batch, k]` moves on."""
-        columns = list(observations.T)
-        progress = state[:, 0] if state.size else np.zeros(len(state), np.int32)
-        for each, first, end in zip(self.derived, places, [*places[1:], None], strict=False):
-            if isinstance(each, FixedActed):
-                columns.append(_rescaled(self._last(state)[:, each.number], each.shift))
-            elif isinstance(each, FixedSubtracted | FixedApart):
-                columns.append(each.between(columns[each.source], columns[each.minus]))
-            else:
-                columns.append(each.follow(columns[each.source], state[:, first:end], progress))
-        return np.column_stack(columns) if self.derived else observations
-
-    def finish(self, wanted: Ints, state: Indices) -> Ints:
-        """The action within its rate limits, which `state` then holds."""
-        if not state.size:
-            return wanted
-        last, most = self._last(state), np.array([most or 2**32 for most in self.most_change])
-        action = wanted.reshape(last.shape).clip(last - most, last + most)
-        state[:, 0], state[:, 1 : 1 + len(self.safe)] = RUNNING, action
-        return action.reshape(wanted.shape)
+    def flat(self, wiring: Wiring) -> FlatPath:
+        records = np.zeros(len(self.derived), _RECORD)
+        records["place"] = wiring.state_places
+        records["keeps"] = [each.keeps for each in wiring.derived]
+        records["turn"] = Turn(1, 0)  # what is no angle is its own phase
+        for record, each in zip(records, self.derived, strict=True):
+            record["kind"] = _KINDS.index(type(each))
+            for name, value in each._asdict().items():
+                if value is not None:
+                    record[name] = value
+        safe, most_change = (np.array(each, np.int64) for each in (self.safe, self.most_change))
+        return FlatPath(records, safe, most_change, SINE)
 
     def interrupted(self, state: Indices) -> Indices:
-        """The state after a fault."""
+        """`state[batch, k]` after a fault."""
         after = state.copy()
         if state.size:
             after[:, 0], after[:, 1 : 1 + len(self.safe)] = state[:, 0] > 0, self.safe
         return after
 
-    def _last(self, state: Indices) -> Ints:
-        kept = state[:, 1 : 1 + len(self.safe)].astype(np.int64)
-        return np.where(state[:, :1] < INTERRUPTED, self.safe, kept)
+
+@uncounted
+def derive(path: FlatPath, signals: Ints, state: Indices) -> None:
+    """Fill in one controller's `signals` after its observations. What they keep moves on."""
+    progress = state[0] if len(state) else 0
+    for index in range(len(path.derived)):
+        each = path.derived[index]
+        x, kept = signals[each.source], state[each.place : each.place + each.keeps]
+        if each.kind == _CLIPPED:
+            x = clamp(x, each.low, each.high)
+        elif each.kind == _WAVE:
+            x = along(path.sine, (_phase(x, each.turn) + each.lead) >> 16 & 0xFFFF, SINE_SHIFT)
+        elif each.kind == _ACTED:
+            x = _rescaled(_last(path, state, each.number), each.shift)
+        elif each.kind == _SUBTRACTED:
+            x = (x >> each.drops[0]) - (signals[each.minus] >> each.drops[1])
+            x = clamp(x, -each.limit, each.limit)
+        elif each.kind == _APART:
+            x = _wrapped(_phase(x, each.turns[0]) - _phase(signals[each.minus], each.turns[1]))
+            x = clamp(_gained(x, each), -each.limit, each.limit)
+        else:
+            x = _follow(each, x, kept, progress)
+        signals[len(signals) - len(path.derived) + index] = x
+
+
+@inline
+def _follow(each: Any, x: int, kept: Indices, progress: int) -> int:
+    """A signal that keeps something."""
+    begun = progress >= INTERRUPTED
+    if each.kind == _CHANGE:
+        now = _phase(x, each.turn)
+        change, kept[0] = _wrapped(now - kept[0]), now
+        return 0 if progress < RUNNING else _gained(change, each)
+    if each.kind == _DELAYED:
+        for place in range(len(kept)):
+            kept[place], x = x, kept[place] if begun else x
+        return x
+    if each.kind == _SMOOTHED:
+        x = _rescaled(x, each.shift)
+        x = kept[0] + (_part(x - kept[0], each.fraction) >> each.drop) if begun else x
+    else:
+        x = clamp((kept[0] if begun else 0) + _gained(x, each), -each.limit, each.limit)
+    kept[0] = x
+    return x
+
+
+@inline
+def carry(path: FlatPath, action: Ints, state: Indices) -> None:
+    """Bring one controller's action within its rate limits, and keep it in `state`."""
+    if len(state):
+        for index in range(len(action)):
+            last, most = _last(path, state, index), path.most_change[index]
+            if most:
+                action[index] = clamp(action[index], last - most, last + most)
+            state[1 + index] = action[index]
+        state[0] = RUNNING
+
+
+@inline
+def clamp(x: int, low: int, high: int) -> int:
+    return min(max(x, low), high)
+
+
+@inline
+def along(points: Ints, position: int, shift: int) -> int:
+    """On straight lines between points that are `1 << shift` apart."""
+    before: int = points[position >> shift]
+    rise: int = points[(position >> shift) + 1] - before
+    return before + (rise * (position & (1 << shift) - 1) >> shift)
+
+
+@inline
+def _last(path: FlatPath, state: Indices, index: int) -> int:
+    return int(path.safe[index] if state[0] < INTERRUPTED else state[1 + index])
+
+
+@inline
+def _wrapped(x: int) -> int:
+    return (x + 2**31 & 0xFFFF_FFFF) - 2**31
+
+
+@inline
+def _part(x: int, fraction: int) -> int:
+    return x * fraction >> 16
+
+
+@inline
+def _rescaled(x: int, shift: int) -> int:
+    """`x * 2 ** shift`, saturated at WIDEST."""
+    return clamp(x << shift if shift > 0 else x >> -shift, -WIDEST, WIDEST)
+
+
+@inline
+def _gained(x: int, each: Any) -> int:
+    """`x * 2 ** shift * fraction / 2 ** 16`. It saturates no sooner than at half of WIDEST."""
+    return _part(_rescaled(x, each.shift), each.fraction)
+
+
+@inline
+def _phase(x: int, turn: Ints) -> int:
+    return _wrapped(x * turn[0] + _part(x, turn[1]))

@@ -10,7 +10,6 @@ from edgeevo.core.derived import Wave
 from edgeevo.core.errors import InputError
 from edgeevo.core.stages import Actuator, Axis, Scaled, Wiring
 from edgeevo.firmware_export.fixed import (
-    CELL,
     FixedActuator,
     FixedAxis,
     FixedFeature,
@@ -20,6 +19,7 @@ from edgeevo.firmware_export.fixed import (
 )
 from edgeevo.firmware_export.fixed_path import WIDEST
 from edgeevo.firmware_export.fixed_scales import HEADROOM, Need, fraction_bits, signal_bits
+from edgeevo.firmware_export.fixed_step import CELL
 
 # A good controller keeps its plant in a sliver of the range that a push would send it through. So
 # inputs also reach the size that the network expects of them, unless that drowns the recording.

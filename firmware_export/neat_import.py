@@ -8,11 +8,13 @@ import json
 from collections import defaultdict
 from collections.abc import Callable
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from scipy import sparse
 
 from edgeevo.core import limits
 from edgeevo.core.arrays import Doubles, Singles
@@ -22,6 +24,7 @@ from edgeevo.firmware_export.assembly import Assembly, Foreign, Sums
 
 _SELU_ALPHA, _SELU_GAIN = 1.6732632423543772, 1.0507009873554805
 _ROUNDING = 5e-7  # of a float32 node, in its own size
+_NOISY_RUNS = 4
 
 
 class _Activation(NamedTuple):
@@ -110,7 +113,7 @@ class _Node(NamedTuple):
     activation: _Activation
     bias: float
     sources: list[int]
-    weights: list[float]
+    weights: Doubles
 
 
 def read_neat(path: Path) -> Foreign:
@@ -126,39 +129,48 @@ def read_neat(path: Path) -> Foreign:
         ) from None
     recurrent = file.network_type == "recurrent"
     inputs, outputs = file.topology.input_keys, file.topology.output_keys
-    limits.require_within("The number of nodes", len(file.nodes) - len(inputs), 0, limits.NODES)
+    limits.require_within("The number of nodes", len(file.nodes), 0, len(inputs) + limits.NODES)
     limits.require_within("The number of outputs", len(outputs), 1, limits.NODES)
     limits.require_within("The number of connections", len(file.connections), 0, limits.LINKS)
     nodes = _nodes(file, recurrent, path)
 
-    assembly = Assembly(len(inputs))
-    # A node that is not in the file stays 0, as it does in neat-python.
-    known: dict[int, Sums] = defaultdict(lambda: Sums.constant(0))
-    known |= {key: assembly.observations.take(index) for index, key in enumerate(inputs)}
-    if recurrent:
-        memories = assembly.new_memories(len(nodes))
-        known |= {key: memories.take(index) for index, key in enumerate(nodes)}
-    now = known.copy() if recurrent else known
-    for key, node in nodes.items():
-        total = Sums.constant(node.bias)
-        if node.sources:
-            sources = Sums.join([known[source] for source in node.sources])
-            total = total.plus(assembly.mix([node.weights], sources))
-        now[key] = node.activation.build(assembly, total)
-    if recurrent and nodes:
-        kept = assembly.remember(Sums.join([now[key] for key in nodes]))
-        now |= {key: kept.take(index) for index, key in enumerate(nodes)}
-
     def run(observations: Singles) -> tuple[Doubles, Doubles]:
         """Steep weights and feedback amplify rounding. Runs with that much noise show how far."""
-        exact, *noisy = (
-            _simulate(file, nodes, observations, _ROUNDING * (seed > 0), seed) for seed in range(5)
-        )
+        runs = 1 + _NOISY_RUNS
+        noise = np.repeat(_ROUNDING * (np.arange(runs) > 0), observations.shape[1])
+        side_by_side = _simulate(file, nodes, np.tile(observations, (1, runs, 1)), noise)
+        exact, *noisy = np.split(side_by_side, runs, axis=1)
         moved = np.abs(np.array(noisy) - exact).max(axis=0)
         return exact, 4 * (np.maximum.accumulate(moved) if recurrent else moved)
 
-    values = Sums.join([now[key] for key in outputs])
+    assembly = Assembly(len(inputs))
+    values = _assemble(assembly, file.topology, nodes, recurrent)
     return Foreign(assembly, values, run, "neat-python's arithmetic in float64")
+
+
+def _assemble(
+    assembly: Assembly, topology: _Topology, nodes: dict[int, _Node], recurrent: bool
+) -> Sums:
+    """The outputs. All nodes of one activation are made at once, from placeholders for the rest."""
+    alike = defaultdict(list)
+    for key, node in nodes.items():
+        alike[node.activation].append(key)
+    # Row 0 is for a node that is not in the file: it stays 0, as it does in neat-python.
+    row = defaultdict(int, zip(chain(topology.input_keys, *alike.values()), count(1)))
+    given = [Sums.constant(0), assembly.observations]
+    readable = Sums.join([*given, assembly.placeholders(len(nodes))])
+
+    made = []
+    for activation, keys in alike.items():
+        members = [nodes[key] for key in keys]
+        weights = np.concatenate([node.weights for node in members])
+        sources = np.array([row[key] for node in members for key in node.sources], np.int64)
+        starts = np.cumsum([0, *(len(node.sources) for node in members)])
+        matrix = sparse.csr_array((weights, sources, starts), (len(members), len(readable)))
+        totals = assembly.mix(matrix, readable).scaled(1, [node.bias for node in members])
+        made.append(activation.build(assembly, totals))
+    values = [assembly.fill(Sums.join(made), delayed=recurrent)] if made else []
+    return Sums.join(given + values).take([row[key] for key in topology.output_keys])
 
 
 def _require_known(kind: _Kind, path: Path) -> None:
@@ -221,14 +233,15 @@ def _node(gene: _Gene, incoming: list[_Connection], path: Path) -> _Node:
         ACTIVATIONS[activation.name],
         gene.bias + (0 if incoming else gene.response * _AGGREGATIONS[aggregation.name]),
         [connection.source for connection in incoming],
-        [share * connection.weight for connection in incoming],
+        np.array([share * connection.weight for connection in incoming]),
     )
 
 
 def _simulate(
-    file: _File, nodes: dict[int, _Node], observations: Singles, noise: float, seed: int
+    file: _File, nodes: dict[int, _Node], observations: Singles, noise: Doubles
 ) -> Doubles:
-    rng, episodes = np.random.default_rng(seed), observations.shape[1]
+    """`[step, episode, output]`, with each sum and value off by up to `noise[episode]`."""
+    rng, episodes = np.random.default_rng(0), observations.shape[1]
     values: dict[int, Doubles] = defaultdict(lambda: np.zeros(episodes))
     steps = []
     for seen in observations.astype(np.float64):
@@ -238,9 +251,8 @@ def _simulate(
         for key, node in nodes.items():
             terms = np.array([before[source] for source in node.sources]).reshape(-1, episodes)
             size = abs(node.bias) + np.abs(node.weights) @ np.abs(terms)
-            total = node.bias + np.array(node.weights) @ terms
-            value = node.activation.exact(total + noise * size * rng.uniform(-1, 1, episodes))
-            value = value + noise * rng.uniform(-1, 1, episodes)
+            inner, outer = noise * rng.uniform(-1, 1, (2, episodes))
+            value = node.activation.exact(node.bias + node.weights @ terms + size * inner) + outer
             values[key] = value.clip(-limits.LARGEST, limits.LARGEST)
         steps.append([values[key] for key in file.topology.output_keys])
     return np.transpose(steps, (0, 2, 1))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgeevo.core.arrays import Bools, Doubles, Singles
+from edgeevo.core.arrays import Bools, Doubles, Ints, Singles
 from edgeevo.core.limits import LARGEST
 from edgeevo.core.policy import Decisions, Policy
 from edgeevo.core.stages import Choice, Commands
@@ -23,7 +23,7 @@ _UNSTABLE = 0.1
 """Where weights so slightly off move some node by this much of its size, as 1e12 - 1e12 + 0.3 does,
 the order of a sum decides the answer. Such a step need only be finite and within bounds."""
 
-_SUBJECT = "The ONNX export"
+_STEPS_AT_ONCE = 512
 
 
 def session_for(model: bytes) -> Any:
@@ -57,28 +57,55 @@ class OnnxPolicy:
         # The model has no output for a fault; it shows as the safe action.
         return Decisions(action, values, memory, faults(self.policy, seen))
 
-    def check(self, episodes: int = EPISODES) -> None:
+    def check(self, episodes: int = EPISODES) -> float:
         """Raise CheckError unless the model is within tolerance of the host.
 
         Each step starts from the host's state, since a recurrent network may amplify rounding.
+        Returns the largest error in a value, as a share of the values' range.
         """
-        network, stage = self.policy.network, self.policy.wiring.action
         seen, states, expected = zip(*trials(self.policy, episodes), strict=True)
         decisions = Decisions(*map(np.concatenate, zip(*expected, strict=True)))
         trial = Trial(np.concatenate(seen), np.concatenate(states), decisions)
         found = self.step(trial.observations, trial.state)
+        error = np.abs(found.values - decisions.values).max() / (np.ptp(decisions.values) or 1)
 
-        slack = rounding_slack(self.policy, trial)
-        outputs = slack[:, network.hidden :]
-        agrees = np.abs(found.values - decisions.values) <= outputs
-        trial.require(agrees, _SUBJECT, "values", found.values)
-        agrees = states_agree(self.policy, trial, found, slack)
-        trial.require(agrees, _SUBJECT, "next_state", found.next_state)
-        if isinstance(stage, Choice):
-            agrees = choices_agree(stage, trial, found, outputs)
-        else:
-            agrees = commands_agree(stage, trial, found, outputs)
-        trial.require(agrees, _SUBJECT, "action", found.action)
+        # Working out the whole slack is dear, and few steps need it.
+        verdicts = self._verdicts(trial, found, _least_slack(self.policy, trial))
+        doubtful = np.flatnonzero(~np.column_stack(list(verdicts.values())).all(axis=1))
+        for first in range(0, len(doubtful), _STEPS_AT_ONCE):
+            rows = doubtful[first : first + _STEPS_AT_ONCE]
+            some = Trial(trial.observations[rows], trial.state[rows], _rows_of(decisions, rows))
+            theirs = _rows_of(found, rows)
+            verdicts = self._verdicts(some, theirs, rounding_slack(self.policy, some))
+            for field, agrees in verdicts.items():
+                some.require(agrees, "The ONNX export", field, getattr(theirs, field))
+        return float(error)
+
+    def _verdicts(self, trial: Trial, found: Decisions, slack: Singles) -> dict[str, Bools]:
+        """By field of Decisions: where it agrees."""
+        stage, outputs = self.policy.wiring.action, slack[:, self.policy.network.hidden :]
+        return {
+            "values": np.abs(found.values - trial.expected.values) <= outputs,
+            "next_state": states_agree(self.policy, trial, found, slack),
+            "action": choices_agree(stage, trial, found, outputs)
+            if isinstance(stage, Choice)
+            else commands_agree(stage, trial, found, outputs),
+        }
+
+
+def _rows_of(decisions: Decisions, rows: Ints) -> Decisions:
+    return Decisions._make(field[rows] for field in decisions)
+
+
+def _least_slack(policy: Policy, trial: Trial) -> Singles:
+    """No more than `rounding_slack`, and only for the nodes that are outputs or remembered."""
+    network, expected = policy.network, trial.expected
+    shown = [*network.remembered.tolist(), *range(network.hidden, network.size)]
+    exact = np.hstack([expected.next_state[:, : len(network.remembered)], expected.values])
+    # By columns, so that those which are never written take no memory.
+    slack = np.zeros((len(exact), network.size), np.float32, order="F")
+    slack[:, shown] = TOLERANCE * np.maximum(1, np.abs(exact)) * ~expected.fault[:, None]
+    return slack
 
 
 def rounding_slack(policy: Policy, trial: Trial) -> Singles:

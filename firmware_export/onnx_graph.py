@@ -44,6 +44,12 @@ class Graph:
     def integers(self, values: ArrayLike) -> Tensor:
         return self._constant(np.asarray(values, np.int64))
 
+    def as_floats(self, tensor: Tensor) -> Tensor:
+        return self.add("Cast", tensor, to=TensorProto.FLOAT)
+
+    def as_integers(self, tensor: Tensor) -> Tensor:
+        return self.add("Cast", tensor, to=TensorProto.INT64)
+
     def columns(self, matrix: Tensor, indices: list[int], width: int) -> Tensor:
         """`matrix[:, indices]`, of a matrix with `width` columns."""
         if len(indices) == width and indices == list(range(width)):
@@ -59,8 +65,7 @@ class Graph:
         if function == "where":
             return self.add("Where", *arguments)
         if function == "whole_part":
-            whole = self.add("Cast", *arguments, to=TensorProto.INT32)
-            return self.add("Cast", whole, to=TensorProto.FLOAT)
+            return self.as_floats(self.add("Cast", *arguments, to=TensorProto.INT32))
         if function == "clamp":  # two operators for the formula's four; Clip takes only scalars
             value, low, high = arguments
             return self.add("Min", self.add("Max", value, low), high)

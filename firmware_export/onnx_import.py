@@ -1,4 +1,4 @@
-"""A dense ONNX policy: which of its outputs is the action, and the part of the graph behind it."""
+"""Reading ONNX: edgeevo's own export, or the part of a dense policy that lies behind its action."""
 
 import math
 import re
@@ -11,10 +11,14 @@ from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, nump
 
 from edgeevo.core import limits
 from edgeevo.core.arrays import Doubles, Singles
-from edgeevo.core.errors import InputError, suggest
+from edgeevo.core.errors import CheckError, InputError, suggest
 from edgeevo.core.files import read_bytes
-from edgeevo.firmware_export.assembly import Assembly, Foreign
-from edgeevo.firmware_export.onnx_check import session_for
+from edgeevo.core.policy import Policy
+from edgeevo.core.storage import decode_stored
+from edgeevo.firmware_export.assembly import Assembly, Foreign, Own
+from edgeevo.firmware_export.onnx_check import OnnxPolicy, session_for
+from edgeevo.firmware_export.onnx_export import OUTLINE_VERSION, PRODUCER, Outline
+from edgeevo.firmware_export.onnx_layers import network_from
 from edgeevo.firmware_export.onnx_operators import Interpreter, Ranking, Tensor, Value
 
 _NO_ACTION = re.compile(
@@ -24,8 +28,37 @@ _NEWEST_IR = 10  # newer files differ in number types that no dense policy has
 _SUM_ROUNDING = 1e-6  # of an output's size: onnxruntime sums in another order
 
 
-def read_onnx(path: Path, output: str | None = None) -> Foreign:
+def read_onnx(path: Path, output: str | None = None) -> Foreign | Own:
     model = _load(path)
+    facts = {each.key: each.value for each in model.metadata_props}
+    if model.producer_name == PRODUCER or "policy_hash" in facts:
+        return _read_own(model, facts, path)
+    return _read_dense(model, output, path)
+
+
+def _read_own(model: ModelProto, facts: dict[str, str], path: Path) -> Own:
+    if "outline" not in facts:
+        raise InputError(
+            f"{path} is an export of edgeevo's without the outline that an import needs. Use the "
+            "policy file or run folder that it came from."
+        )
+    outline = decode_stored(facts["outline"], path, Outline, "outline", OUTLINE_VERSION)
+    try:
+        constants = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
+        network = network_from(outline.layers, outline.wiring, constants)
+        policy = Policy(outline.wiring, network, outline.origin)
+        error = OnnxPolicy(policy, model.SerializeToString()).check()
+    except CheckError:
+        raise
+    except Exception as cause:  # onnxruntime's errors share no base but this
+        raise InputError(
+            f"{path} has been changed since edgeevo exported it: {cause!r}. Import the export "
+            "itself, or use the policy file that it came from."
+        ) from None
+    return Own(policy, error, policy.digest.hex() == facts.get("policy_hash"))
+
+
+def _read_dense(model: ModelProto, output: str | None, path: Path) -> Foreign:
     graph = model.graph
     chosen = _action_output(graph, output, path)
     nodes, needed = _behind(graph, chosen)

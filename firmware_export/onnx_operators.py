@@ -92,7 +92,8 @@ class Interpreter:
         assert isinstance(first, Tensor)
 
         if operator in _RANKING or operator == "ReduceLogSumExp":
-            if "axis" in options and first.shape[options["axis"]] != len(first.sums):
+            along = first.shape[options["axis"]] if "axis" in options else max(first.shape)
+            if along != len(first.sums):
                 raise InputError("it makes several choices, and a Policy makes one")
             return [Ranking(first, node.input[0]) if operator in _RANKING else Normaliser()]
         if operator in ("Shape", "Size"):

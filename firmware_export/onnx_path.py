@@ -26,6 +26,7 @@ class OnnxPath:
         self._graph, self._policy, wiring = graph, policy, policy.wiring
         self._observation, self._derived = observation, list[Tensor]()
         self._kept: list[Tensor] = []
+        self._first_column = len(policy.network.remembered)  # of its part of the state
         self._progress = self._state(0, 1) if wiring.state_size else ""
         for each, place in zip(wiring.derived, wiring.state_places, strict=True):
             self._derived.append(self._derive(each, place))
@@ -92,6 +93,5 @@ class OnnxPath:
         return self._graph.call("recall", self._progress, self._state(1 + first, count), safe)
 
     def _state(self, place: int, count: int) -> Tensor:
-        width = self._policy.state_size
-        first = width - self._policy.wiring.state_size + place
+        first, width = self._first_column + place, self._policy.state_size
         return self._graph.columns("state", list(range(first, first + count)), width)

@@ -16,9 +16,11 @@ from edgeevo.core.network import Network, Node
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Choice, Commands, Label, Scaled, Wiring
 from edgeevo.core.tracing import signals_at
-from edgeevo.firmware_export.fixed import INT16_MAX, INT32_MAX, Curve, FixedPolicy
+from edgeevo.firmware_export.fixed import INT32_MAX, Curve, FixedPolicy
 from edgeevo.firmware_export.fixed_scales import fixed_path
 from edgeevo.firmware_export.fixed_stages import InputStage, Meaning, fixed_actuator, input_stage
+from edgeevo.firmware_export.fixed_step import INT16_MAX
+from edgeevo.firmware_export.sources import owners
 
 _LINEAR = {"identity", "relu"}
 _FLAT_BEYOND = {"tanh": 4.0, "sigmoid": 8.0, "gauss": 4.0, "clamped": 1.0}
@@ -105,12 +107,6 @@ def _with_comparable_outputs(policy: Policy) -> Network:
     )
 
 
-def _places(wiring: Wiring, network: Network) -> Ints:
-    """For each link, its source's place among features, nodes and last step's nodes."""
-    widths = [feature.width for feature in wiring.features] + [1] * 2 * network.size
-    return np.repeat(np.arange(len(widths)), widths)[network.source]
-
-
 def _links_by_node(network: Network) -> list[Ints]:
     starts = np.searchsorted(network.target, np.arange(1, network.size))
     return np.split(np.arange(network.links), starts)
@@ -118,7 +114,7 @@ def _links_by_node(network: Network) -> list[Ints]:
 
 def _limit(wiring: Wiring, network: Network) -> int:
     """Values, weights and terms share the 31 bits of a sum, so wide layers get narrow values."""
-    places = _places(wiring, network)
+    places = owners(wiring, network)
     terms = max(len(np.unique(places[links])) for links in _links_by_node(network))
     bits = min(15, 17 - max(terms - 1, 1).bit_length() // 2)
     return (1 << bits) - 1
@@ -163,7 +159,7 @@ def _largest_sums(wiring: Wiring, network: Network, seen: Singles, states: Singl
         else:
             is_grid[number] = True
 
-    places, largest = _places(wiring, network), np.zeros(network.size)
+    places, largest = owners(wiring, network), np.zeros(network.size)
     for node, links in enumerate(_links_by_node(network)):
         plain, cells = links[~is_grid[places[links]]], links[is_grid[places[links]]]
         sums = network.bias[node] + network.weight[plain] @ values[places[plain]]
@@ -215,7 +211,7 @@ def _integers(
     wiring: Wiring, network: Network, meanings: list[Meaning], units: Doubles
 ) -> tuple[Ints, Ints, Ints]:
     """Biases, shifts and weights: for each node the finest with which no sum can overflow."""
-    places = _places(wiring, network)
+    places = owners(wiring, network)
     scale, top, offset = np.array(meanings)[places].reshape(-1, 3).T
     bias, shifts = np.zeros((2, network.size), np.int64)
     weight = np.zeros(network.links, np.int64)

@@ -1,78 +1,75 @@
-"""What the number at a link's source stands for, in the terms that exporters need."""
+"""What the numbers at a network's sources stand for, in the terms that exporters need."""
 
-from itertools import groupby
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from edgeevo.core.stages import Grid
+from edgeevo.core.arrays import Ints
+from edgeevo.core.network import Network
+from edgeevo.core.stages import Grid, Wiring
 from edgeevo.firmware_export.fixed import Controller, FixedPolicy
 
 CELLS_PER_LINK = 8
 """A lookup table has a place for every cell, linked or not. Where cells outnumber links by more
 than this, testing for each linked cell is smaller, and keeps an export linear in its policy."""
 
-
-class Source(NamedTuple):
-    """One value that links read."""
-
-    kind: str  # "input", "cell", "node" or "memory"
-    number: int  # of the feature, of the node, or of the place in the state
-    cell: int = 0  # within its grid
+Kind: TypeAlias = Literal["input", "cell", "node", "memory"]
 
 
-class Link(NamedTuple):
-    source: Source
-    weight: float  # a whole number in a FixedPolicy
+class Term(NamedTuple):
+    """Links from neighbouring values of one kind; from a grid, from all its cells or from one."""
 
+    kind: Kind
+    number: int  # of the first feature, node or place in the state
+    cell: int  # the first, within its grid
+    weights: list[float]  # whole numbers in a FixedPolicy
 
-class Lookup(NamedTuple):
-    """The weights from a run of a grid's cells: from all of them, or from one."""
-
-    source: Source  # the first
-    weights: list[float]
-
-
-Term: TypeAlias = Link | Lookup
-
-
-def incoming_links(policy: Controller) -> list[list[Link]]:
-    """Each node's sources with their weights, in the order in which they are summed."""
-    network = policy.network
-    meaning = [
-        Source("cell" if isinstance(feature, Grid) else "input", number, cell)
-        for number, feature in enumerate(policy.wiring.features)
-        for cell in range(feature.width)
-    ]
-    meaning += [Source("node", node) for node in range(network.size)]
-    places = np.searchsorted(network.remembered, np.arange(network.size))
-    meaning += [Source("memory", place) for place in places.tolist()]
-    weights = policy.weight if isinstance(policy, FixedPolicy) else network.weight
-    links: list[list[Link]] = [[] for _ in range(network.size)]
-    columns = network.target.tolist(), network.source.tolist(), weights.tolist()
-    for node, row, weight in zip(*columns, strict=True):
-        links[node].append(Link(meaning[row], weight))
-    return links
+    @property
+    def numbers(self) -> range:
+        """Those of all the features, nodes or places that it reads."""
+        return range(self.number, self.number + (1 if self.kind == "cell" else len(self.weights)))
 
 
 def terms(policy: Controller) -> list[list[Term]]:
-    """What each node adds to its bias, in order, with the links from grids as lookups."""
-    result = []
-    for links in incoming_links(policy):
-        into: list[Term] = []
-        for (kind, number), group in groupby(links, key=lambda link: link.source[:2]):
-            run = list(group)
-            width = policy.wiring.features[number].width if kind == "cell" else 0
-            if kind != "cell":
-                into += run
-            elif len(run) > 1 and width <= CELLS_PER_LINK * len(run):
-                linked = {source.cell: weight for source, weight in run}
-                weights = [linked.get(cell, 0) for cell in range(width)]
-                into.append(Lookup(Source(kind, number), weights))
-            else:
-                into += [Lookup(source, [weight]) for source, weight in run]
-        result.append(into)
+    """What each node adds to its bias, in the order of the sum."""
+    network, features = policy.network, policy.wiring.features
+    kinds: list[Kind] = ["cell" if isinstance(each, Grid) else "input" for each in features]
+    kinds += ["node"] * network.size
+    kinds += ["memory"] * network.size
+    places = np.searchsorted(network.remembered, np.arange(network.size))
+    numbers = np.concatenate([np.arange(len(features)), np.arange(network.size), places])
+    first_cells = np.cumsum([0, *(each.width for each in features)]).tolist()
+
+    owner = owners(policy.wiring, network)
+    kind, number = np.array(kinds, "U1")[owner], numbers[owner]  # the initials tell them apart
+    goes_on = (np.diff(network.target) == 0) & (kind[1:] == kind[:-1])
+    goes_on &= np.diff(number) == (kind[1:] != "c")
+    starts = np.flatnonzero(np.append(True, ~goes_on)[: network.links])
+
+    weights = (policy if isinstance(policy, FixedPolicy) else network).weight.tolist()
+    heads = (column[starts].tolist() for column in (network.target, owner, number))
+    runs = map(slice, starts.tolist(), [*starts[1:].tolist(), network.links])
+    result: list[list[Term]] = [[] for _ in range(network.size)]
+    for node, own, first, run in zip(*heads, runs, strict=True):
+        if kinds[own] == "cell":
+            cells = (network.source[run] - first_cells[own]).tolist()
+            linked = dict(zip(cells, weights[run], strict=True))
+            result[node] += _lookups(first, features[own].width, linked)
+        else:
+            result[node].append(Term(kinds[own], first, 0, weights[run]))
     return result
+
+
+def _lookups(grid: int, width: int, linked: dict[int, float]) -> list[Term]:
+    if len(linked) > 1 and width <= CELLS_PER_LINK * len(linked):
+        return [Term("cell", grid, 0, [linked.get(cell, 0) for cell in range(width)])]
+    return [Term("cell", grid, cell, [weight]) for cell, weight in linked.items()]
+
+
+def owners(wiring: Wiring, network: Network) -> Ints:
+    """For each link, its source's place among features, nodes and last step's nodes."""
+    widths = [feature.width for feature in wiring.features] + [1] * 2 * network.size
+    return np.repeat(np.arange(len(widths)), widths)[network.source]
 
 
 def strides(grid: Grid) -> list[int]:

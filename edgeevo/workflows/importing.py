@@ -12,10 +12,11 @@ from edgeevo.core.errors import CheckError, InputError
 from edgeevo.core.limits import LARGEST, require_within
 from edgeevo.core.policy import Origin, Policy
 from edgeevo.core.stages import ActionStage, Actuator, Choice, Commands, Label, Scaled, Wiring
-from edgeevo.firmware_export.assembly import Foreign, Sums
+from edgeevo.firmware_export.assembly import Foreign, Own, Sums
 from edgeevo.firmware_export.neat_import import read_neat
 from edgeevo.sim.loading import origin_of
 from edgeevo.sim.path_plan import PathPlan
+from edgeevo.sim.scoring import require_fit
 from edgeevo.sim.spaces import Continuous, Discrete
 from edgeevo.sim.task import Task
 
@@ -53,6 +54,8 @@ def import_policy(
 ) -> Import:
     """Read a dense ONNX policy, or neat-python's JSON if the name ends in `.json`.
 
+    edgeevo's own ONNX export comes back whole, and takes none of the options but a task to fit.
+
     Args:
         task: Gives the observations' names, the signal path and the action stage.
         action: The action stage, without a task. With neither, the raw outputs are the action,
@@ -67,6 +70,13 @@ def import_policy(
     if task and action:
         raise InputError("The action stage comes from --task or from flags. Give only one.")
     foreign = _read(Path(file), output)
+    if isinstance(foreign, Own):
+        if any(option is not None for option in (action, mapping, threshold, output)):
+            raise InputError(
+                f"{file} is edgeevo's own export, and brings its action stage along. Leave out "
+                "the flags that describe one."
+            )
+        return _returned(foreign, task)
     outputs, count = foreign.outputs, len(foreign.assembly.observations)
     if threshold is not None:
         if len(outputs) != 1:
@@ -93,11 +103,25 @@ def import_policy(
     wiring = Wiring(labels, features, stage)
     fitted, remarks = _fitted(wiring, task) if task else (wiring, ())
     error = _check(Policy(wiring, network), foreign, tolerance)
-    evidence = f"within {error:.1e} of the outputs' range, against {foreign.runner}"
+    evidence = _evidence(error, foreign.runner)
     return Import(Policy(fitted, network, origin), error, evidence, (*foreign.notes, *remarks, how))
 
 
-def _read(path: Path, output: str | None) -> Foreign:
+def _returned(own: Own, task: Task | None) -> Import:
+    """It keeps its origin, whose control period is part of its rates and filters."""
+    if task:
+        require_fit(own.policy, task)
+    origin = msgspec.structs.replace(own.policy.origin, method="import")
+    note = "the export's own" if own.unchanged else "the export's own, but its weights have changed"
+    evidence = _evidence(own.error, "onnxruntime")
+    return Import(replace(own.policy, origin=origin), own.error, evidence, (note,))
+
+
+def _evidence(error: float, runner: str) -> str:
+    return f"within {error:.1e} of the outputs' range, against {runner}"
+
+
+def _read(path: Path, output: str | None) -> Foreign | Own:
     if path.suffix.lower() != ".json":
         from edgeevo.firmware_export.onnx_import import read_onnx  # onnx takes half a second
 
@@ -168,10 +192,8 @@ def _mapped(stage: Commands, mapping: Mapping) -> Commands:
 def _check(policy: Policy, foreign: Foreign, tolerance: float) -> float:
     """Hold the policy against the original, on inputs from a tenth to thrice their usual size."""
     rng = np.random.default_rng(0)
-    centre, gain = (
-        np.zeros(len(policy.wiring.observations)),
-        np.ones(len(policy.wiring.observations)),
-    )
+    count = len(policy.wiring.observations)
+    centre, gain = np.zeros(count), np.ones(count)
     for feature in policy.wiring.features:
         assert isinstance(feature, Scaled)
         centre[feature.observation], gain[feature.observation] = feature.centre, feature.gain

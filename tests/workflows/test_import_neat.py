@@ -70,6 +70,16 @@ def test_feedback_and_nodes_without_inputs(saved):
     assert_same(ee.import_policy(path).policy, SEEN, [network.activate(x) for x in SEEN.tolist()])
 
 
+def test_a_deep_network_of_mixed_activations_is_put_in_order(saved):
+    rng, names, nodes = np.random.default_rng(0), ["tanh", "softplus", "hat", "lelu", "sin"], []
+    for key in range(40, -1, -1):
+        earlier = [-1, -2, *range(key + 2, 41)]
+        sources = {*rng.choice(earlier, 2).tolist(), key + 1 if key < 40 else -1}
+        nodes.append(node(key, names[key % 5], [(each, rng.normal(0, 0.3)) for each in sources]))
+    network, path = saved(nodes, (0, 20))
+    assert_same(ee.import_policy(path).policy, SEEN, [network.activate(x) for x in SEEN.tolist()])
+
+
 def test_a_fitness_that_is_not_finite_does_no_harm(saved):
     network, path = saved([node(0, "relu", [(-1, 1.0)])])
     export_network_json(network, str(path), metadata={"fitness": -np.inf})

@@ -123,6 +123,12 @@ def test_a_categorical_mode_becomes_a_choice(model):
     assert (ee.import_policy(path).policy.step(seen).action == original(path, seen)[:, 0]).all()
 
 
+def test_several_choices_along_the_default_axis_are_refused(model):
+    path = model(HIDDEN, constant("n", 1, 2, 3), "r = Reshape(z, n) y = Softmax(r)")
+    with pytest.raises(ee.InputError, match="several choices"):
+        ee.import_policy(path)
+
+
 def test_weights_in_a_file_of_their_own(model, tmp_path):
     path = model("y = Gemm(x, w, b)", save_as_external_data=True, location="data", size_threshold=0)
     assert ee.import_policy(path).policy.network.links == 24

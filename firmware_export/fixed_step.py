@@ -1,0 +1,152 @@
+"""The kernel behind `FixedPolicy.step_int`. `fixed.py` describes its arithmetic.
+
+It computes in 64 bits, so a sum that overflowed in C would disagree with it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeevo.core.activations import IDENTITY, RELU, SIGN
+from edgeevo.core.arrays import Indices, Ints, unsigned
+from edgeevo.core.jit import inline, kernel, uncounted
+from edgeevo.core.vectors import LANES
+from edgeevo.firmware_export.fixed_path import FlatPath, along, carry, clamp, derive
+
+INT16_MAX = 2**15 - 1
+CELL = 2**14
+"""What the current cell of a grid gives its links."""
+
+
+class FlatFeatures(NamedTuple):
+    scaled: Ints  # [feature, (its input, then the fields of a FixedScaled)]
+    grids: Ints  # [grid, (its first input, its first axis, the end of its axes)]
+    axes: Ints  # [axis, (signal, its first edge, the end of its edges)]
+    edges: Ints
+
+
+class FlatNetwork(NamedTuple):
+    inputs: int
+    limit: int
+    activation: Ints  # [node]
+    bias: Ints  # [node]
+    shift: Ints  # [node]
+    first: Ints  # [node + 1]: where each node's links begin
+    source: Indices  # [link]
+    weight: Indices  # [link]
+    remembered: Indices  # [node in the state]
+    curves: Ints  # [activation, (first point, shift)]
+    points: Ints
+
+
+class FlatAction(NamedTuple):
+    actuators: Ints  # [actuator, the fields of a FixedActuator]; none for a choice
+    mask: Ints
+    start: int = 0
+    safe: int = 0
+    sign: int = 1  # -1 where the lowest output wins
+
+
+class Flat(NamedTuple):
+    """A FixedPolicy in the form that the kernel reads."""
+
+    path: FlatPath
+    features: FlatFeatures
+    network: FlatNetwork
+    action: FlatAction
+
+
+@kernel
+def step_rows(policy: Flat, seen: Ints, state: Indices, outputs: Ints, action: Ints) -> None:
+    """Moves `state` on, and fills the last two. Each has a row for each controller."""
+    net, width = policy.network, min(LANES, len(seen))
+    last_step, memories = net.inputs + len(net.bias), len(net.remembered)
+    value = np.zeros((last_step + len(net.bias), width), np.int32)  # [source, lane]
+    total = np.zeros(width, np.int64)
+    signals = np.zeros(seen.shape[1] + len(policy.path.derived), np.int64)
+    for start in range(0, len(seen), LANES):
+        rows = range(start, min(start + LANES, len(seen)))
+        for lane, row in enumerate(rows):
+            for index in range(seen.shape[1]):
+                signals[index] = seen[row, index]
+            derive(policy.path, signals, state[row, memories:])
+            _sense(policy.features, signals, value, lane)
+            for place, node in enumerate(net.remembered):
+                value[last_step + node, lane] = state[row, place]
+        _propagate(net, value, total)
+        for lane, row in enumerate(rows):
+            for place, node in enumerate(net.remembered):
+                state[row, place] = value[net.inputs + node, lane]
+            for index in range(outputs.shape[1]):
+                outputs[row, index] = value[last_step - outputs.shape[1] + index, lane]
+            _act(policy.action, seen[row], outputs[row], action[row])
+            carry(policy.path, action[row], state[row, memories:])
+        value[: net.inputs] = 0  # the cells that were current
+
+
+@uncounted
+def _sense(features: FlatFeatures, signals: Ints, value: Indices, lane: int) -> None:
+    for row, signal, low, high, origin, shift in features.scaled:
+        value[row, lane] = (clamp(signals[signal], low, high) - origin) >> shift
+    for first_row, first_axis, end in features.grids:
+        cell = 0
+        for signal, first, last in features.axes[first_axis:end]:
+            cell = cell * (last - first + 1) + _passed(features.edges[first:last], signals[signal])
+        value[first_row + cell, lane] = CELL
+
+
+@inline
+def _passed(edges: Ints, x: int) -> int:
+    """How many of the rising edges are at most x. numba's searchsorted takes seconds to compile."""
+    low, high = 0, len(edges)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if edges[middle] <= x else (low, middle)
+    return low
+
+
+@uncounted
+def _propagate(net: FlatNetwork, value: Indices, total: Ints) -> None:
+    for node in range(len(net.bias)):
+        links = range(unsigned(net.first[node]), unsigned(net.first[node + 1]))
+        if len(total) == 1:  # a loop over lanes would take longer to begin than to run
+            alone = 0
+            for link in links:
+                alone += net.weight[link] * value[unsigned(net.source[link]), 0]
+            total[0] = alone
+        else:
+            total[:] = 0
+            for link in links:
+                weight, source = net.weight[link], unsigned(net.source[link])
+                for lane in range(len(total)):
+                    total[lane] += weight * value[source, lane]
+        for lane in range(len(total)):
+            narrowed = (net.bias[node] + total[lane]) >> net.shift[node]
+            value[net.inputs + node, lane] = _activate(net, net.activation[node], narrowed)
+
+
+@inline
+def _activate(net: FlatNetwork, code: int, x: int) -> int:
+    if code == IDENTITY:
+        return clamp(x, -net.limit, net.limit)
+    if code == RELU:
+        return clamp(x, 0, net.limit)
+    if code == SIGN:
+        return (net.limit + 1) // (2 if x >= 0 else -2)
+    position = clamp(x, -INT16_MAX, INT16_MAX) + INT16_MAX + 1
+    return along(net.points[net.curves[code, 0] :], position, net.curves[code, 1])
+
+
+@uncounted
+def _act(stage: FlatAction, seen: Ints, outputs: Ints, action: Ints) -> None:
+    if len(stage.actuators):
+        for index in range(len(outputs)):
+            _, low, high, centre, gain, shift = stage.actuators[index]
+            action[index] = clamp(centre + (gain * outputs[index] >> shift), low, high)
+        return
+    best = -1
+    for index in range(len(outputs)):
+        allowed = not len(stage.mask) or seen[stage.mask[index]] > 0
+        if allowed and (best < 0 or stage.sign * outputs[index] > stage.sign * outputs[best]):
+            best = index
+    action[0] = stage.safe if best < 0 else stage.start + best
