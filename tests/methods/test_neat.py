@@ -4,12 +4,10 @@ import numpy as np
 import pytest
 
 import edgeevo as ee
-from edgeevo.core.jit import Kernel
 from edgeevo.firmware_export.c_check import compile_policies
 from edgeevo.firmware_export.c_export import c_files
 from edgeevo.firmware_export.onnx_check import OnnxPolicy
 from edgeevo.firmware_export.onnx_export import onnx_model
-from edgeevo.methods.neat.selection import select
 from edgeevo.methods.neat.species import Species
 
 WILD = {"add_node": 0.6, "add_link": 0.9, "delete_link": 0.5, "toggle_link": 0.6, "parsimony": 0}
@@ -67,11 +65,12 @@ def test_constant_fitness_and_short_stagnation_extinguish_nobody(size, fitness):
     assert len(population.ask()) == size
 
 
-def selected(fitness, species, generation, **settings):
-    order = np.argsort(-fitness, kind="stable")
-    return Kernel(select.py_func)(
-        fitness, order, species, generation, ee.Breeding(**settings).culling()
-    )[0]
+def couples_after(fitness, species, generation, **settings):
+    breeding = ee.Breeding(population=len(fitness), crossover=0, parsimony=0, **settings)
+    population = ee.Population(1, 1, breeding)
+    population.species, population.generation = species, generation
+    population.tell(fitness)
+    return population._couples
 
 
 def test_a_stagnant_species_dies_unless_it_leads():
@@ -79,17 +78,28 @@ def test_a_stagnant_species_dies_unless_it_leads():
     species = Species(home, np.arange(3), np.array([9.0, 7, 4]), np.zeros(3, np.int64))
     fitness, species = fitness.repeat(50), species._replace(of=home.repeat(50))
     for generation, alive in ((14, [True, True, True]), (15, [True, False, True])):
-        brood = selected(fitness, species, generation, stagnation=15)
-        assert (brood.children > 0).tolist() == alive  # the last has just improved
+        family = couples_after(fitness, species, generation, stagnation=15).family
+        assert (np.bincount(family) > 0).tolist() == alive  # the last has just improved
 
 
 def test_a_species_earns_by_its_mean_and_not_by_its_size():
     home = np.repeat([0, 1], [90, 10])
     species = Species(home, np.arange(2), np.zeros(2), np.zeros(2, np.int64))
     fitness = np.concatenate([np.arange(90) / 90, (np.arange(10) + 0.5) / 10])  # alike in both
-    brood = selected(fitness, species, 0)
-    assert brood.children.tolist() == pytest.approx([50, 50], abs=2)
-    assert brood.parents.tolist() == [18, 2]
+    couples = couples_after(fitness, species, 0)
+    assert np.bincount(couples.family).tolist() == pytest.approx([50, 50], abs=2)
+    fittest_fifths = {*range(72, 90), 98, 99}
+    assert {*couples.fitter} <= fittest_fifths and len({*couples.fitter}) > 15
+
+
+@pytest.mark.parametrize("count", [2, 3, 64, 257])
+def test_standing_is_the_share_equalled_or_beaten_and_ties_go_to_the_earlier(count):
+    population = drifted(3, population=count, species=1, elites=count - 1, parsimony=0)
+    fitness = np.random.default_rng(count).choice([-np.inf, -0.0, 0.0, 1.0, np.inf], count)
+    population.tell(fitness)
+    shares = (fitness[:, None] >= fitness).mean(axis=1)
+    assert np.array_equal(population.snapshot()["merit"], shares)
+    assert np.array_equal(population._couples.fitter[:-1], (-shares).argsort(kind="stable")[:-1])
 
 
 def test_the_fittest_lives_on_unchanged():
@@ -112,7 +122,8 @@ def test_the_same_split_gives_the_same_node_in_every_lineage():
 def test_crossover_lines_genes_up_by_their_markings():
     population = drifted(15, population=100, species=1, **WILD)
     parents = list(genes_of(population.genomes))
-    population._rates = population._rates._replace(crossover=1.0, crossover_only=1.0, average=0.0)
+    population._culling = population._culling._replace(crossover=1.0)
+    population._rates = population._rates._replace(crossover_only=1.0, average=0.0)
     population.tell(np.arange(100.0))
     mixed = 0
     for child in genes_of(population.genomes):

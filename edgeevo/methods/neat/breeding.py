@@ -95,7 +95,8 @@ class Breeding:
             require_within(name, getattr(self, name), 1e-6, 10**6)
 
     def culling(self) -> Culling:
-        return Culling(int(self.stagnation), float(self.survival), int(self.elites))
+        chances = float(self.crossover), float(self.interspecies)
+        return Culling(int(self.stagnation), float(self.survival), int(self.elites), *chances)
 
     def rates(self, inputs: int, outputs: int) -> Rates:
         return Rates(
@@ -108,5 +109,5 @@ class Breeding:
             initial_spread=float(self.initial_spread),
             weight_power=float(self.weight_power),
             log_power_range=math.log(self.power_range),
-            **{name: float(getattr(self, name)) for name in CHANCES},
+            **{name: float(getattr(self, name)) for name in CHANCES if name in Rates._fields},
         )

@@ -14,16 +14,17 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.core import limits
-from edgeevo.core.arrays import Bools, Indices, Ints, Singles, ragged, unsigned
+from edgeevo.core.arrays import Bools, Ints, Singles, unsigned
 from edgeevo.core.batch import Networks
-from edgeevo.core.jit import inline, kernel
+from edgeevo.core.jit import inline
 from edgeevo.core.network import Network
+from edgeevo.methods.neat.calls import Fields, Scratch, filling
 
 BIAS = 0  # inputs follow, from 1
 FIRST_HIDDEN = limits.INPUTS + 1
 FIRST_OUTPUT = (1 << 31) - limits.NODES
 LAST_STEP = 1 << 31  # added to a source: its value in the last step
-HINTS = 4093  # a prime
+HINTS = 4093  # a prime, and no more than a row of scratch holds
 
 
 class Genomes(NamedTuple):
@@ -44,11 +45,6 @@ class Genomes(NamedTuple):
         order, count = marking.argsort(), len(marking)
         weight = np.concatenate([network.bias, network.weight])[order]
         return cls(np.array([0, count]), marking[order], weight, np.ones(count, np.bool_))
-
-    def subset(self, chosen: Ints) -> "Genomes":
-        lengths = self.first[chosen + 1] - self.first[chosen]
-        first, genes = np.concatenate([[0], lengths.cumsum()]), ragged(self.first[chosen], lengths)
-        return Genomes(first, self.marking[genes], self.weight[genes], self.enabled[genes])
 
     def weighted_as(self, networks: Networks) -> "Genomes":
         """With the weights of networks that were expressed from these genomes and have learned."""
@@ -80,52 +76,67 @@ def source_of(marking: int) -> int:
 @inline
 def lower_bound(rising: Ints, start: int, stop: int, value: int) -> int:
     """The first index in [start, stop) whose item is not below `value`, or `stop`."""
-    while start < stop:
-        middle = (start + stop) >> 1
-        start, stop = (middle + 1, stop) if rising[unsigned(middle)] < value else (start, middle)
-    return start
+    left = stop - start  # at least 1. It alone decides the rounds, so no branch is a guess.
+    while left > 1:
+        half = left >> 1
+        start += half & (rising[unsigned(start + half)] - value) >> 63
+        left -= half
+    return start + 1 if rising[unsigned(start)] < value else start
 
 
-@inline
-def position(nodes: Ints, size: int, hints: Indices, node: int) -> int:
-    """Where a node is among the first `size`. Its hint is right unless another shares that."""
-    hint = int(hints[unsigned(node) % HINTS])
-    return hint if nodes[hint] == node else lower_bound(nodes, 0, size, node)
-
-
-@kernel
-def express(
-    genomes: Genomes, inputs: int
-) -> tuple[Indices, Indices, Singles, Indices, Indices, Singles]:
+def express(genomes: Genomes, chosen: Ints, inputs: int, scratch: Scratch) -> Fields:
     """The arrays of `Networks`, from `first_node` on. Biases and links keep their genes' order."""
-    count, genes = len(genomes.first) - 1, len(genomes.marking)
-    first_node, first_link = np.zeros(count + 1, np.int32), np.zeros(count + 1, np.int32)
+    count, genes = len(chosen), len(genomes.marking)
+    first_node, first_link = np.empty(count + 1, np.int32), np.empty(count + 1, np.int32)
     bias, weight = np.empty(genes, np.float32), np.empty(genes, np.float32)
     target, source = np.empty(genes, np.int32), np.empty(genes, np.int32)
-    nodes, hints = np.empty(limits.NODES, np.int64), np.zeros(HINTS, np.int32)
-    link = 0
-    for genome in range(count):
-        size = 0
-        for gene in genes_in(genomes.first[genome], genomes.first[genome + 1]):
-            if source_of(genomes.marking[gene]) == BIAS:
-                nodes[size] = target_of(genomes.marking[gene])
+    _express(
+        tuple(genomes),
+        chosen,
+        inputs,
+        scratch,
+        (first_node, first_link, bias, target, source, weight),
+    )
+    nodes, links = slice(first_node.item(-1)), slice(first_link.item(-1))
+    return first_node, first_link, bias[nodes], target[links], source[links], weight[links]
+
+
+@filling
+def _express(
+    plain_genomes: Fields, chosen: Ints, inputs: int, scratch: Scratch, networks: Fields
+) -> None:
+    genes = Genomes(*plain_genomes)
+    first_node, first_link, bias, target, source, weight = networks
+    nodes, hints = scratch[0], scratch[1]
+    link = first_node[0] = first_link[0] = 0
+    for network in range(len(chosen)):
+        genome, size = chosen[network], 0
+        start, stop = genes.first[genome], genes.first[genome + 1]
+        for gene in genes_in(start, stop):
+            if source_of(genes.marking[gene]) == BIAS:
+                nodes[size] = target_of(genes.marking[gene])
                 hints[unsigned(nodes[size]) % HINTS] = size
-                bias[first_node[genome] + size] = genomes.weight[gene] + np.float32(0)  # not -0.0
+                bias[first_node[network] + size] = genes.weight[gene] + np.float32(0)  # not -0.0
                 size += 1
         node = -1
-        for gene in genes_in(genomes.first[genome], genomes.first[genome + 1]):
-            origin = source_of(genomes.marking[gene])
+        for gene in genes_in(start, stop):
+            origin = source_of(genes.marking[gene])
             if origin == BIAS:
                 node += 1
-            elif genomes.enabled[gene]:
+            elif genes.enabled[gene]:
                 at = unsigned(link)
-                target[at], weight[at] = node, genomes.weight[gene]
+                target[at], weight[at] = node, genes.weight[gene]
                 if origin < FIRST_HIDDEN:
                     source[at] = origin - 1
                 else:
                     index = position(nodes, size, hints, origin & ~LAST_STEP)
                     source[at] = inputs + index + size * (origin >= LAST_STEP)
                 link += 1
-        first_node[genome + 1], first_link[genome + 1] = first_node[genome] + size, link
-    used = first_node[count]
-    return first_node, first_link, bias[:used], target[:link], source[:link], weight[:link]
+        first_node[network + 1], first_link[network + 1] = first_node[network] + size, link
+
+
+@inline
+def position(nodes: Ints, size: int, hints: Ints, node: int) -> int:
+    """Where a node is among the first `size`. Its hint is right unless another shares that."""
+    hint = hints[unsigned(node) % HINTS]
+    return hint if nodes[unsigned(hint)] == node else lower_bound(nodes, 0, size, node)

@@ -84,7 +84,7 @@ class NeatLearner:
         self.episodes = self._fewest
         self._noise = math.nan  # of the last generation's returns, for on-line selection
         self._astray = False  # the task says what success is, and the last episodes had none
-        self._key = derive(seed, Purpose.TRAINING)
+        self._key = np.uint64(derive(seed, Purpose.TRAINING))
         self._selection_key = derive(seed, Purpose.SELECTION)
         self._begin(start)
 
@@ -99,7 +99,7 @@ class NeatLearner:
         def supply(counts: Ints) -> Supplied:
             players, _, starts = turns.take(counts)
             played = evaluator.play(self.task, self.wiring, networks, players, starts)
-            self._astray = self.task.success is not None and not played.succeeded.any()
+            self._astray = self.task.success is not None and not np.count_nonzero(played.succeeded)
             return Supplied(played.returns, played.steps, np.zeros(len(players), np.bool_))
 
         outcome = self.play(supply, evaluator)

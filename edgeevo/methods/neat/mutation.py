@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgeevo.core.arrays import Ints, unsigned
 from edgeevo.core.jit import inline, uncounted
 from edgeevo.core.maths import exp
 from edgeevo.core.streams import Stream, mix
@@ -44,29 +45,32 @@ class Rates(NamedTuple):
     add_link: float
     delete_link: float
     toggle_link: float
-    crossover: float
     crossover_only: float
     average: float
-    interspecies: float
 
 
 @inline
-def mutate(genes: Genomes, start: int, stop: int, rates: Rates, random: Stream) -> int:
+def mutate(
+    genes: Genomes, start: int, stop: int, rates: Rates, random: Stream, biases: Ints
+) -> int:
     if random.random() < rates.mutate_weights:
         perturb(genes, start, stop, rates, random)
     if random.random() < rates.delete_link:
         stop = delete_link(genes, start, stop, random)
-    nodes, links = census(genes, start, stop)
     if random.random() < rates.toggle_link:
         gene = any_link(genes, start, stop, random)
-        if gene >= 0 and (genes.enabled[gene] or links < rates.max_links):
-            links += -1 if genes.enabled[gene] else 1
+        if gene >= 0 and (
+            genes.enabled[gene] or census(genes, start, stop, biases)[1] < rates.max_links
+        ):
             genes.enabled[gene] = not genes.enabled[gene]
-    if random.random() < rates.add_node and links < rates.max_links and nodes < rates.max_nodes:
-        grown = add_node(genes, start, stop, random)
-        nodes, links, stop = nodes + (grown > stop), links + (grown > stop), grown
-    if random.random() < rates.add_link and links < rates.max_links:
-        stop = add_link(genes, start, stop, nodes, rates, random)
+    if random.random() < rates.add_node:
+        nodes, links = census(genes, start, stop, biases)
+        if links < rates.max_links and nodes < rates.max_nodes:
+            stop = add_node(genes, start, stop, random)
+    if random.random() < rates.add_link:
+        nodes, links = census(genes, start, stop, biases)
+        if links < rates.max_links:
+            stop = add_link(genes, start, stop, biases, nodes, rates, random)
     return stop
 
 
@@ -76,10 +80,9 @@ def perturb(genes: Genomes, start: int, stop: int, rates: Rates, random: Stream)
     power = rates.weight_power * exp(-rates.log_power_range * random.random())
     for gene in genes_in(start, stop):
         noise = random.uniform(-1.0, 1.0)
-        if random.random() < rates.replace_weight * power / rates.weight_power:
-            weight = rates.initial_spread * noise
-        else:
-            weight = genes.weight[gene] + power * noise
+        kept = random.random() >= rates.replace_weight * power / rates.weight_power
+        nudged = genes.weight[gene] + power * noise
+        weight = nudged if kept else rates.initial_spread * noise
         genes.weight[gene] = min(max(weight, -LARGEST_WEIGHT), LARGEST_WEIGHT)
 
 
@@ -90,7 +93,7 @@ def add_node(genes: Genomes, start: int, stop: int, random: Stream) -> int:
         gene = any_link(genes, start, stop, random)
         if gene < 0 or not genes.enabled[gene]:
             continue
-        marking, weight = genes.marking[gene], genes.weight[gene]
+        marking, weight = genes.marking[gene], np.float64(genes.weight[gene])
         source, target = source_of(marking), target_of(marking)
         low = FIRST_HIDDEN if source >= LAST_STEP else max(source, FIRST_HIDDEN)
         quarter = (min(target, FIRST_OUTPUT) - low) >> 2
@@ -110,20 +113,24 @@ def add_node(genes: Genomes, start: int, stop: int, random: Stream) -> int:
 
 @inline
 def add_link(
-    genes: Genomes, start: int, stop: int, nodes: int, rates: Rates, random: Stream
+    genes: Genomes, start: int, stop: int, biases: Ints, nodes: int, rates: Rates, random: Stream
 ) -> int:
     for _ in range(ATTEMPTS):
         position = random.integers(nodes)
         earlier = position if rates.output_links else min(position, nodes - rates.outputs)
         choice = random.integers(rates.inputs + earlier + nodes * rates.recurrent) - rates.inputs
+        bias = biases[unsigned(position)]
         if choice < 0:
             source = choice + rates.inputs + 1
-        elif choice < earlier:
-            source = nth_node(genes, start, choice)
+            # Where the link is if the node reads every input, as most outputs do.
+            gene = min(bias + source, stop - 1)
         else:
-            source = nth_node(genes, start, choice - earlier) + LAST_STEP
-        marking = mark(nth_node(genes, start, position), source)
-        gene = find(genes, start, stop, marking)
+            late = choice >= earlier
+            gene = biases[unsigned(choice - earlier * late)]
+            source = target_of(genes.marking[unsigned(gene)]) + LAST_STEP * late
+        marking = genes.marking[unsigned(bias)] | source
+        if genes.marking[unsigned(gene)] != marking:
+            gene = find(genes, start, stop, marking)
         if gene < 0:
             size = rates.initial_spread * exp(-rates.log_power_range * random.random())
             return insert(genes, start, stop, marking, random.uniform(-size, size))
@@ -165,22 +172,15 @@ def is_stranded(genes: Genomes, start: int, stop: int, node: int) -> bool:
     return not (fed and read)
 
 
-@inline
-def census(genes: Genomes, start: int, stop: int) -> tuple[int, int]:
-    """The numbers of nodes and of enabled links."""
+@uncounted
+def census(genes: Genomes, start: int, stop: int, biases: Ints) -> tuple[int, int]:
+    """The numbers of nodes and of enabled links. It lists each node's first gene in `biases`."""
     nodes, enabled = 0, 0
     for gene in genes_in(start, stop):
+        biases[unsigned(nodes)] = gene
         nodes += source_of(genes.marking[gene]) == BIAS
         enabled += genes.enabled[gene]
     return nodes, enabled - nodes
-
-
-@inline
-def nth_node(genes: Genomes, gene: int, position: int) -> int:
-    while position > 0:
-        gene += 1
-        position -= source_of(genes.marking[gene]) == BIAS
-    return target_of(genes.marking[gene])
 
 
 @uncounted
@@ -196,7 +196,7 @@ def any_link(genes: Genomes, start: int, stop: int, random: Stream) -> int:
 @inline
 def find(genes: Genomes, start: int, stop: int, marking: int) -> int:
     gene = lower_bound(genes.marking, start, stop, marking)
-    return gene if gene < stop and genes.marking[gene] == marking else -1
+    return gene if gene < stop and genes.marking[unsigned(gene)] == marking else -1
 
 
 @uncounted

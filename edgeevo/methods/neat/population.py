@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from edgeevo.core import limits
 from edgeevo.core.activations import CODES
-from edgeevo.core.arrays import Ints
+from edgeevo.core.arrays import Doubles, Ints
 from edgeevo.core.batch import Networks
 from edgeevo.core.controllers import Controllers
 from edgeevo.core.errors import InputError
@@ -19,12 +19,16 @@ from edgeevo.core.stages import Actuator, Commands, Label, Scaled, Wiring
 from edgeevo.core.streams import Purpose, derive
 from edgeevo.methods.learner import Arrays
 from edgeevo.methods.neat.breeding import Breeding
+from edgeevo.methods.neat.calls import scratch_for
 from edgeevo.methods.neat.genomes import Genomes, express
-from edgeevo.methods.neat.reproduction import found
-from edgeevo.methods.neat.selection import Culling, breed, standing
-from edgeevo.methods.neat.species import Likeness, Past, Species, speciate
+from edgeevo.methods.neat.reproduction import Couples, found, reproduce
+from edgeevo.methods.neat.selection import Culling, select, standing
+from edgeevo.methods.neat.species import Dividing, Species, speciate
 
 STEERING = 0.1  # the threshold moves by this power of the ratio of species to their target
+# The arrays of a snapshot.
+GROUPS: dict[str, Any] = {"genomes": Genomes, "parents": Genomes, "species": Species}
+ARRAYS = [f"{name}.{field}" for name, group in GROUPS.items() for field in group._fields]
 
 
 class Population:
@@ -44,10 +48,14 @@ class Population:
         require_within("outputs", outputs, 1, limits.NODES)
         require_within("seed", seed, 0, limits.SEED)
         self.settings = settings or Breeding()
-        genes = self.settings.population * (inputs + 1) * outputs
+        count = self.settings.population
+        genes = count * (inputs + 1) * outputs
         require_within("population x inputs x outputs", genes, 1, limits.GENES)
         self._rates, self._culling = self.settings.rates(inputs, outputs), self.settings.culling()
-        self._key = derive(seed, Purpose.SEARCH)
+        self._key = np.uint64(derive(seed, Purpose.SEARCH))
+        self._everyone, self._scratch = np.arange(count), scratch_for(count)
+        self._couples = Couples.blank(count)
+        self._wanted_species = min(self.settings.species, max(1, count // 10))
         self._hidden_codes = np.full(limits.NODES, CODES[self.settings.activation], np.int32)
         self._output_codes = np.full(outputs, CODES[self.settings.output_activation], np.int32)
         self.generation = 0
@@ -77,17 +85,23 @@ class Population:
         self.species = Species(nobody, nobody, np.zeros(0), nobody)
         self._parents, self._lived_weight = genomes, genomes.weight
         self._merit = np.zeros(self.settings.population)
-        self._admit(genomes, np.zeros(self.settings.population, np.int64), nobody)
+        self._admit(genomes)
 
     def _founders(self) -> Genomes:
-        count = self.settings.population
         if not self._ancestor:
-            return found(count, self._rates, derive(self._key, self.generation))
+            key = derive(int(self._key), self.generation)
+            return found(self.settings.population, self._rates, key)
         # One species whose only parent is its one elite: the ancestor unchanged, then its mutants.
-        zeros, tied = np.zeros(count, np.int64), np.zeros(count)
-        clan, culling = Species(zeros, zeros[:1], tied[:1], zeros[:1]), Culling(1, 0.0, 1)
-        rules = self.generation - 1, culling, self._rates, np.uint64(self._key)
-        return breed(self._ancestor, tied, zeros, clan, *rules)[0]
+        zero, tied = np.zeros(1, np.int64), np.zeros(1)
+        clan, culling = Species(zero, zero, tied, zero), self._culling._replace(elites=1)
+        return self._breed(self._ancestor, tied, tied, clan, culling)[0]
+
+    def _breed(
+        self, parents: Genomes, fitness: Doubles, merit: Doubles, species: Species, culling: Culling
+    ) -> tuple[Genomes, Species]:
+        couples, shared = self._couples, (self._key, self.generation, self._scratch)
+        species = select(parents, fitness, merit, species, culling, *shared, couples)
+        return reproduce(parents, couples, self._rates, *shared), species
 
     def ask(self) -> Controllers:
         """This generation's networks: call them on inputs to get `[network, output]`."""
@@ -108,19 +122,15 @@ class Population:
                 f"not the shape {fitness.shape}."
             )
         fitness = np.fmax(fitness, -np.inf)
-        ends = self.networks.first_link + self.networks.first_node
-        merit = standing(fitness, ends[1:] - ends[:-1], self.settings.parsimony)
+        merit = standing(fitness, self.networks, self.settings.parsimony, self._scratch)
         lived = self.genomes.weighted_as(learned) if learned else self.genomes
         self._parents = lived if inherit else self.genomes
         self._lived_weight, self._merit = lived.weight, merit
-        order = (-merit).argsort(kind="stable")
-        rules = self.generation, self._culling, self._rates, np.uint64(self._key)
-        children, family, leaders, best, improved = breed(
-            self._parents, fitness, order, self.species, *rules
-        )
-        self.species = Species(self.species.of, self.species.number, best, improved)
         self.generation += 1
-        self._admit(children, family, leaders)
+        children, self.species = self._breed(
+            self._parents, fitness, merit, self.species, self._culling
+        )
+        self._admit(children)
 
     def best(self) -> Policy:
         """The fittest of the generation last told, as a Policy whose action is its outputs."""
@@ -140,40 +150,33 @@ class Population:
     def fittest(self, count: int) -> Networks:
         """The best of the generation last told, best first."""
         lived = self._parents._replace(weight=self._lived_weight)
-        return self.express(lived.subset((-self._merit).argsort(kind="stable")[:count]))
+        return self._express(lived, (-self._merit).argsort(kind="stable")[:count])
 
-    def express(self, genomes: Genomes) -> Networks:
-        arrays = express(genomes, self._rates.inputs)
+    def _express(self, genomes: Genomes, chosen: Ints) -> Networks:
+        arrays = express(genomes, chosen, self._rates.inputs, self._scratch)
         return Networks(self._rates.inputs, self._hidden_codes, self._output_codes, *arrays)
 
-    def _admit(self, genomes: Genomes, family: Ints, leaders: Ints) -> None:
+    def _admit(self, genomes: Genomes) -> None:
         """Make `genomes` the current generation, and divide it into species."""
-        target = min(self.settings.species, max(1, self.settings.population // 10))
-        most = 1 if target == 1 else 3 * target
-        likeness = Likeness(float(self.settings.weight_distance), self.threshold, most)
-        past = Past(self.species, self._parents, leaders, self._species_made, self.generation)
-        self.species, self._species_made = speciate(genomes, family, past, likeness)
-        steered = self.threshold * (len(self.species.number) / target) ** STEERING
+        wanted, factor = self._wanted_species, float(self.settings.weight_distance)
+        most = 1 if wanted == 1 else 3 * wanted
+        rules = Dividing(factor, self.threshold, most, self._species_made, self.generation)
+        self.species = speciate(
+            genomes, self._parents, self._couples, self.species, rules, self._scratch
+        )
+        self._species_made = max(self._species_made, self.species.number.item(-1) + 1)
+        steered = self.threshold * (len(self.species.number) / wanted) ** STEERING
         self.threshold = min(max(steered, 1e-6), 1e6)
-        self.genomes, self.networks = genomes, self.express(genomes)
+        self.genomes, self.networks = genomes, self._express(genomes, self._everyone)
 
     def snapshot(self) -> dict[str, Any]:
-        groups: dict[str, Any] = {
-            "genomes": self.genomes,
-            "parents": self._parents,
-            "species": self.species,
-        }
         return {
             "generation": self.generation,
             "threshold": self.threshold,
             "species_made": self._species_made,
             "merit": self._merit,
             "lived_weight": self._lived_weight,
-            **{
-                f"{name}.{k}": v
-                for name, group in groups.items()
-                for k, v in group._asdict().items()
-            },
+            **dict(zip(ARRAYS, (*self.genomes, *self._parents, *self.species), strict=True)),
         }
 
     def restore(self, snapshot: Arrays) -> None:
@@ -181,7 +184,8 @@ class Population:
         self.threshold = float(snapshot["threshold"])
         self._species_made = int(snapshot["species_made"])
         self._merit, self._lived_weight = snapshot["merit"], snapshot["lived_weight"]
-        self.genomes = Genomes(*(snapshot[f"genomes.{field}"] for field in Genomes._fields))
-        self._parents = Genomes(*(snapshot[f"parents.{field}"] for field in Genomes._fields))
-        self.species = Species(*(snapshot[f"species.{field}"] for field in Species._fields))
-        self.networks = self.express(self.genomes)
+        self.genomes, self._parents, self.species = (
+            group._make(snapshot[f"{name}.{field}"] for field in group._fields)
+            for name, group in GROUPS.items()
+        )
+        self.networks = self._express(self.genomes, self._everyone)

@@ -5,21 +5,27 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.core.arrays import Ints, unsigned
-from edgeevo.core.jit import compiled, inline
-from edgeevo.core.streams import Stream, derive, fractions, open_stream
+from edgeevo.core.jit import inline
+from edgeevo.core.streams import Stream, derive, fractions, key_at, open_stream
+from edgeevo.methods.neat.calls import Fields, Scratch, filling
 from edgeevo.methods.neat.genomes import BIAS, FIRST_OUTPUT, Genomes, genes_in
-from edgeevo.methods.neat.mutation import MOST_NEW_GENES, Rates, mutate
+from edgeevo.methods.neat.mutation import Rates, mutate
+
+ELITE, ALONE = -2, -1  # in place of a second parent
 
 
-class Brood(NamedTuple):
-    """Who may have children, and how many."""
+class Couples(NamedTuple):
+    """What selection decides. One set of arrays serves every generation."""
 
-    ranked: Ints  # [genome]: species by species, and the fittest first in each
-    place: Ints  # [genome]: its place in the whole population, 0 being the fittest
-    first: Ints  # [species]: where it begins in `ranked`
-    parents: Ints  # [species]: how many of its fittest may breed
-    elites: Ints  # [species]: how many of them live on unchanged
-    children: Ints  # [species], elites included
+    fitter: Ints  # [child]: its fitter parent
+    other: Ints  # [child]: the other one, or ELITE or ALONE
+    family: Ints  # [child]: the species of the fitter
+    leaders: Ints  # [species], and then unused: its fittest
+    room: Ints  # [1]: the most genes that the children can have
+
+    @classmethod
+    def blank(cls, children: int) -> "Couples":
+        return cls._make([*np.empty((4, children), np.int64), np.empty(1, np.int64)])
 
 
 def found(count: int, rates: Rates, key: int) -> Genomes:
@@ -39,68 +45,42 @@ def found(count: int, rates: Rates, key: int) -> Genomes:
     )
 
 
-@compiled
-def reproduce(parents: Genomes, brood: Brood, rates: Rates, key: np.uint64) -> tuple[Genomes, Ints]:
-    """The next generation, and the species of each child's fitter parent."""
-    count = len(brood.ranked)
-    fitter, other = np.empty(count, np.int64), np.empty(count, np.int64)
-    family = np.empty(count, np.int64)
-    room = pair(parents, brood, rates, open_stream(key, 0), fitter, other, family)
-    genes = Genomes(
-        np.zeros(count + 1, np.int64),
-        np.empty(room, np.int64),
-        np.empty(room, np.float32),
-        np.empty(room, np.bool_),
-    )
-    for child in range(count):
-        random, start = open_stream(key, child + 1), genes.first[child]
-        stop = inherit(parents, fitter[child], genes, start)
-        if other[child] >= 0:
-            cross(parents, other[child], genes, start, stop, rates, random)
-        if other[child] == ALONE or (other[child] >= 0 and random.random() >= rates.crossover_only):
-            stop = mutate(genes, start, stop, rates, random)
-        genes.first[child + 1] = stop
-    used = genes.first[count]
-    born = Genomes(genes.first, genes.marking[:used], genes.weight[:used], genes.enabled[:used])
-    return born, family
-
-
-ELITE, ALONE = -2, -1  # in place of a second parent
-
-
-@inline
-def pair(
+def reproduce(
     parents: Genomes,
-    brood: Brood,
+    couples: Couples,
     rates: Rates,
-    random: Stream,
-    fitter: Ints,
-    other: Ints,
-    family: Ints,
-) -> int:
-    """Choose each child's parents, and return the most genes that the children can have."""
-    child, room = 0, 0
-    for species in range(len(brood.children)):
-        for birth in range(brood.children[species]):
-            one, two, home = any_parent(brood, species, random), ALONE, species
-            if birth < brood.elites[species]:
-                one, two = brood.ranked[brood.first[species] + birth], ELITE
-            elif random.random() < rates.crossover:
-                abroad = random.random() < rates.interspecies
-                theirs = random.integers(len(brood.children)) if abroad else species
-                two = any_parent(brood, theirs, random)
-                if brood.place[two] < brood.place[one]:
-                    one, two, home = two, one, theirs
-                two = ALONE if two == one else two
-            fitter[child], other[child], family[child] = one, two, home
-            room += parents.first[one + 1] - parents.first[one] + MOST_NEW_GENES
-            child += 1
-    return room
+    key: np.uint64,
+    generation: int,
+    scratch: Scratch,
+) -> Genomes:
+    first, room = np.empty(len(couples.fitter) + 1, np.int64), couples.room.item()
+    genes = first, np.empty(room, np.int64), np.empty(room, np.float32), np.empty(room, np.bool_)
+    _reproduce(tuple(parents), couples[:2], tuple(rates), key, generation, scratch, genes)
+    used = slice(first.item(-1))
+    return Genomes(first, genes[1][used], genes[2][used], genes[3][used])
 
 
-@inline
-def any_parent(brood: Brood, species: int, random: Stream) -> int:
-    return int(brood.ranked[brood.first[species] + random.integers(brood.parents[species])])
+@filling
+def _reproduce(
+    plain_parents: Fields,
+    couples: tuple[Ints, Ints],
+    plain_rates: Fields,
+    key: np.uint64,
+    generation: int,
+    scratch: Scratch,
+    children: Fields,
+) -> None:
+    parents, rates, genes = Genomes(*plain_parents), Rates(*plain_rates), Genomes(*children)
+    (fitter, other), biases = couples, scratch[0]
+    genes.first[0] = 0
+    for child in range(len(fitter)):
+        random, start = open_stream(key_at(key, generation), child + 1), genes.first[child]
+        stop, mate = inherit(parents, fitter[child], genes, start), other[child]
+        if mate >= 0:
+            cross(parents, mate, genes, start, stop, rates, random)
+        if mate == ALONE or (mate >= 0 and random.random() >= rates.crossover_only):
+            stop = mutate(genes, start, stop, rates, random, biases)
+        genes.first[child + 1] = stop
 
 
 @inline

@@ -1,4 +1,4 @@
-"""From fitness to who breeds: ranking, stagnation and fitness sharing.
+"""From fitness to who breeds with whom: ranking, stagnation and fitness sharing.
 
 Only the order of fitness counts, so rewards may have any sign and scale.
 """
@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgeevo.core.arrays import Doubles, Indices, Ints
-from edgeevo.core.jit import compiled, inline, kernel
-from edgeevo.core.streams import key_at
+from edgeevo.core.arrays import Doubles, Indices, Ints, unsigned
+from edgeevo.core.batch import Networks
+from edgeevo.core.jit import inline, uncounted
+from edgeevo.core.streams import Stream, key_at, open_stream
+from edgeevo.methods.neat.calls import Fields, Scratch, filling
 from edgeevo.methods.neat.genomes import Genomes
-from edgeevo.methods.neat.mutation import Rates
-from edgeevo.methods.neat.reproduction import Brood, reproduce
+from edgeevo.methods.neat.mutation import MOST_NEW_GENES
+from edgeevo.methods.neat.reproduction import ALONE, ELITE, Couples
 from edgeevo.methods.neat.species import Species
 
 
@@ -23,106 +25,195 @@ class Culling(NamedTuple):
     stagnation: int
     survival: float
     elites: int
+    crossover: float
+    interspecies: float
 
 
-def standing(fitness: Doubles, sizes: Indices, parsimony: float) -> Doubles:
+class Brood(NamedTuple):
+    """Who may have children, and how many."""
+
+    ranked: Ints  # [genome]: species by species, and the fittest first in each
+    place: Ints  # [genome]: its place in the whole population, 0 being the fittest
+    members: Ints  # [species]
+    first: Ints  # [species]: where it begins in `ranked`
+    elites: Ints  # [species]: how many of its fittest live on unchanged
+    children: Ints  # [species], elites included
+
+
+def standing(fitness: Doubles, networks: Networks, parsimony: float, scratch: Scratch) -> Doubles:
     """The share of the population that each one equals or beats, less a little for its size."""
-    order = fitness.argsort()
-    rising, share = fitness[order], np.empty(len(fitness))
-    if rising[0] == rising[-1]:
-        return np.ones(len(fitness))  # nothing is known yet, so shrinking would only lose options
-    share[order] = rising.searchsorted(rising, "right") / len(fitness)
-    return share - sizes * (parsimony * len(sizes) / int(sizes.sum()))
+    merit, firsts = np.empty(len(fitness)), (networks.first_node, networks.first_link)
+    _standing(fitness, _sorted(fitness), *firsts, float(parsimony), scratch, merit)
+    return merit
 
 
-@kernel
-def breed(
+def _sorted(values: Doubles) -> Doubles:
+    rising = values.copy()  # the wrapper of np.sort costs as much as a small sort
+    rising.sort()
+    return rising
+
+
+@filling
+def _standing(
+    fitness: Doubles,
+    rising: Doubles,
+    nodes: Indices,
+    links: Indices,
+    parsimony: float,
+    scratch: Scratch,
+    merit: Doubles,
+) -> None:
+    count, higher = len(fitness), scratch[0]
+    # While all tie nothing is known, so shrinking would only lose options.
+    penalty = parsimony * count / (nodes[count] + links[count]) * (rising[0] != rising[count - 1])
+    count_higher(fitness, rising, higher)
+    for genome in range(count):
+        size = nodes[genome + 1] - nodes[genome] + links[genome + 1] - links[genome]
+        merit[genome] = (count - higher[genome]) / count - size * penalty
+
+
+@uncounted
+def count_higher(values: Doubles, rising: Doubles, higher: Ints) -> None:
+    """All the binary searches side by side. With the sort, that is far faster than `argsort`."""
+    left = count = len(values)
+    for index in range(count):
+        higher[index] = 0
+    while left > 1:
+        half = left >> 1
+        for index in range(count):
+            higher[index] += half * (rising[unsigned(count - higher[index] - half)] > values[index])
+        left -= half
+
+
+def select(
     parents: Genomes,
     fitness: Doubles,
-    order: Ints,
+    merit: Doubles,
     species: Species,
-    generation: int,
     culling: Culling,
-    rates: Rates,
     key: np.uint64,
-) -> tuple[Genomes, Ints, Ints, Doubles, Ints]:
-    """The children and their families; and each species' leader, `best` and `improved`.
+    generation: int,
+    scratch: Scratch,
+    couples: Couples,
+) -> Species:
+    """Fill in the `couples` that breed `generation`, and return the species with new records."""
+    updated = species.of, species.number, species.best.copy(), species.improved.copy()
+    ranking = fitness, merit, _sorted(merit)
+    _select(
+        parents.first, ranking, updated, tuple(culling), key, generation, scratch, tuple(couples)
+    )
+    return Species(*updated)
 
-    `order` lists the parents, the fittest first.
-    """
-    brood, best, improved = select(fitness, order, species, generation, culling)
-    children, family = reproduce(parents, brood, rates, key_at(key, generation + 1))
-    leaders = np.empty(len(best), np.int64)
-    for kind in range(len(best)):
-        leaders[kind] = brood.ranked[brood.first[kind]]
-    return children, family, leaders, best, improved
 
+@filling
+def _select(
+    first_gene: Ints,
+    ranking: tuple[Doubles, Doubles, Doubles],
+    plain_species: Fields,
+    plain_culling: Fields,
+    key: np.uint64,
+    generation: int,
+    scratch: Scratch,
+    plain_couples: Fields,
+) -> None:
+    species, culling, couples = (
+        Species(*plain_species),
+        Culling(*plain_culling),
+        Couples(*plain_couples),
+    )
+    (fitness, merit, rising), count, kinds = ranking, len(species.of), len(species.number)
+    brood = Brood(scratch[0], scratch[1], scratch[2], scratch[3], scratch[4], scratch[5])
+    count_higher(merit, rising, brood.place)
+    leader = rank(species.of, kinds, brood, scratch[6], scratch[7])
 
-@compiled
-def select(
-    fitness: Doubles, order: Ints, species: Species, generation: int, culling: Culling
-) -> tuple[Brood, Doubles, Ints]:
-    """The next generation's parents, and the species' `best` and `improved` brought up to date."""
-    count, kinds = len(fitness), len(species.number)
-    table, records = np.zeros((6, kinds), np.int64), np.zeros((2, kinds), np.float64)
-    members, improved, best, earned = table[0], table[1], records[0], records[1]
-    places = np.zeros((2, count), np.int64)
-    brood = Brood(places[0], places[1], table[2], table[3], table[4], table[5])
-    rank(order, species.of, members, brood)
-
+    earned, told = rising, generation - 1  # that copy has served, and is long enough
     for kind in range(kinds):
-        best[kind], improved[kind] = species.best[kind], species.improved[kind]
+        earned[kind] = 0.0
     for genome in range(count):
-        kind = species.of[genome]
-        earned[kind] += (1 - brood.place[genome] / count) ** 2
-        if fitness[genome] > best[kind]:
-            best[kind], improved[kind] = fitness[genome], generation
-
-    leader = species.of[order[0]]
+        kind, above = species.of[genome], 1 - brood.place[genome] / count
+        earned[kind] += above * above
+        if fitness[genome] > species.best[kind]:
+            species.best[kind], species.improved[kind] = fitness[genome], told
     for kind in range(kinds):
-        alive = generation - improved[kind] < culling.stagnation or kind == leader
+        alive = told - species.improved[kind] < culling.stagnation or kind == leader
         # Sharing: a species earns by its members' mean, so growing large gains it nothing.
-        earned[kind] = earned[kind] / members[kind] * alive
-    apportion(earned, count, brood.children)
-    settle(brood, members, leader, culling)
-    return brood, best, improved
+        earned[kind] = earned[kind] / brood.members[kind] * alive
+        couples.leaders[kind] = brood.ranked[brood.first[kind]]
+    apportion(earned, kinds, len(couples.fitter), brood.children)
+    settle(brood, kinds, leader, culling)
+    pair(first_gene, brood, kinds, culling, open_stream(key_at(key, generation), 0), couples)
 
 
 @inline
-def rank(order: Ints, home: Ints, members: Ints, brood: Brood) -> None:
-    """Count the members of each species, and fill in `ranked`, `place` and `first`."""
-    for kind in home:
-        members[kind] += 1
+def rank(home: Ints, kinds: int, brood: Brood, order: Ints, tied: Ints) -> int:
+    """Break the ties in `place`, fill in the brood up to `first`, and return the leader."""
+    for genome in range(len(home)):
+        tied[genome] = brood.members[genome] = 0
+    for genome in range(len(home)):
+        higher = unsigned(brood.place[genome])
+        place = brood.place[genome] = brood.place[genome] + tied[higher]
+        order[unsigned(place)] = genome
+        tied[higher] += 1
+        brood.members[unsigned(home[genome])] += 1
     end = 0
-    for kind in range(len(members)):
-        brood.first[kind] = end = end + members[kind]
-    for place in range(len(order) - 1, -1, -1):  # from the back, so `first` ends where it should
-        genome = order[place]
-        brood.first[home[genome]] -= 1
-        brood.ranked[brood.first[home[genome]]], brood.place[genome] = genome, place
+    for kind in range(kinds):
+        brood.first[kind] = end = end + brood.members[kind]
+    for place in range(len(home) - 1, -1, -1):  # from the back, so `first` ends where it should
+        kind = home[unsigned(order[place])]
+        brood.first[kind] -= 1
+        brood.ranked[unsigned(brood.first[kind])] = order[place]
+    return int(home[order[0]])
 
 
 @inline
-def apportion(shares: Doubles, total: int, into: Ints) -> None:
-    """Whole numbers in proportion to `shares`, whose sum is exactly `total`."""
+def apportion(shares: Doubles, count: int, total: int, into: Ints) -> None:
+    """Whole numbers in proportion to the first `count` shares, whose sum is exactly `total`."""
     whole, running, given = 0.0, 0.0, 0
-    for share in shares:
-        whole += share
-    for index in range(len(shares)):
+    for index in range(count):
+        whole += shares[index]
+    for index in range(count):
         running += shares[index]
-        into[index] = int(np.rint(running * (total / whole))) - given
+        into[index] = np.rint(running * (total / whole)) - given
         given += into[index]
 
 
 @inline
-def settle(brood: Brood, members: Ints, leader: int, culling: Culling) -> None:
-    """Fill in `parents` and `elites`. The leading species keeps its elites, and has a child."""
+def settle(brood: Brood, kinds: int, leader: int, culling: Culling) -> None:
+    """Fill in `elites`. The leading species keeps its elites, and has a child."""
     largest = 0
-    for kind in range(len(members)):
-        brood.parents[kind] = max(1, math.ceil(culling.survival * members[kind]))
-        room = culling.elites if kind == leader else brood.children[kind] // 2
-        brood.elites[kind] = min(members[kind], culling.elites, room)
+    for kind in range(kinds):
+        room = culling.elites if kind == leader else brood.children[kind] >> 1
+        brood.elites[kind] = min(brood.members[kind], min(culling.elites, room))
         largest = kind if brood.children[kind] > brood.children[largest] else largest
     if brood.children[leader] == 0:
         brood.children[largest] -= 1
         brood.children[leader] = 1
+
+
+@inline
+def pair(
+    first_gene: Ints, brood: Brood, kinds: int, culling: Culling, random: Stream, couples: Couples
+) -> None:
+    child = room = 0
+    for species in range(kinds):
+        for birth in range(brood.children[species]):
+            one, two, home = any_parent(brood, species, culling, random), ALONE, species
+            if birth < brood.elites[species]:
+                one, two = brood.ranked[brood.first[species] + birth], ELITE
+            elif random.random() < culling.crossover:
+                abroad = random.random() < culling.interspecies
+                theirs = random.integers(kinds) if abroad else species
+                two = any_parent(brood, theirs, culling, random)
+                if brood.place[unsigned(two)] < brood.place[unsigned(one)]:
+                    one, two, home = two, one, theirs
+                two = ALONE if two == one else two
+            couples.fitter[child], couples.other[child], couples.family[child] = one, two, home
+            room += first_gene[unsigned(one + 1)] - first_gene[unsigned(one)] + MOST_NEW_GENES
+            child += 1
+    couples.room[0] = room
+
+
+@inline
+def any_parent(brood: Brood, species: int, culling: Culling, random: Stream) -> int:
+    parents = max(1, math.ceil(culling.survival * brood.members[species]))
+    return int(brood.ranked[unsigned(brood.first[species] + random.integers(parents))])

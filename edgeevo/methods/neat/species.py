@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.core.arrays import Doubles, Ints, unsigned
-from edgeevo.core.jit import inline, kernel
+from edgeevo.core.jit import inline
+from edgeevo.methods.neat.calls import Count, Fields, Scratch, filling
 from edgeevo.methods.neat.genomes import Genomes
+from edgeevo.methods.neat.reproduction import Couples
 
 
 class Species(NamedTuple):
@@ -18,18 +20,10 @@ class Species(NamedTuple):
     improved: Ints  # [species]: the generation of that
 
 
-class Likeness(NamedTuple):
+class Dividing(NamedTuple):
     weight_factor: float  # of the mean difference of matching weights; an unmatched gene counts 1
     threshold: float
     most_species: int  # bounds the work while the threshold is far too low
-
-
-class Past(NamedTuple):
-    """What new genomes are compared with."""
-
-    species: Species
-    parents: Genomes
-    leaders: Ints  # [species]: the fittest of the parents in it, which represents it
     numbered: int  # species so far
     generation: int
 
@@ -39,80 +33,115 @@ def distance(
     ours: Genomes, one: int, theirs: Genomes, other: int, weight_factor: float, far: float
 ) -> float:
     """Infinite as soon as it is known to be `far` or more."""
-    a, a_end = ours.first[one], ours.first[one + 1]
-    b, b_end = theirs.first[other], theirs.first[other + 1]
-    matched, unmatched, difference = 0, 0, 0.0
+    a, a_end = ours.first[unsigned(one)], ours.first[unsigned(one + 1)]
+    b, b_end = theirs.first[unsigned(other)], theirs.first[unsigned(other + 1)]
+    unmatched, difference, genes = 0, 0.0, a_end - a + b_end - b
     while a < a_end and b < b_end:
-        a_marking, b_marking = ours.marking[unsigned(a)], theirs.marking[unsigned(b)]
-        if a_marking == b_marking:
-            difference += abs(ours.weight[unsigned(a)] - theirs.weight[unsigned(b)])
-            a, b, matched = a + 1, b + 1, matched + 1
-            continue
-        a, b, unmatched = a + (a_marking < b_marking), b + (b_marking < a_marking), unmatched + 1
         if unmatched + abs(a_end - a - b_end + b) >= far:
             return np.inf
+        for _ in range(min(a_end - a, b_end - b)):
+            if ours.marking[unsigned(a)] != theirs.marking[unsigned(b)]:
+                lower = ours.marking[unsigned(a)] < theirs.marking[unsigned(b)]
+                a, b, unmatched = a + lower, b + (not lower), unmatched + 1
+                break
+            difference += abs(ours.weight[unsigned(a)] - theirs.weight[unsigned(b)])
+            a, b = a + 1, b + 1
+    unmatched += a_end - a + b_end - b
     # The outputs' biases always match.
-    return float(unmatched + a_end - a + b_end - b + weight_factor * difference / matched)
+    return float(unmatched + weight_factor * difference / ((genes - unmatched) >> 1))
 
 
-@kernel
 def speciate(
-    children: Genomes, family: Ints, past: Past, likeness: Likeness
-) -> tuple[Species, int]:
-    """The children's species, and how many have now been numbered."""
-    old = len(past.leaders)
-    most = max(old, likeness.most_species)
-    table, home = np.zeros((6, most), np.int64), np.empty(len(family), np.int64)
-    heir, founder, members, renumbered = table[0], table[1], table[2], table[3]
-    merge(past, likeness, heir)
+    children: Genomes,
+    parents: Genomes,
+    couples: Couples,
+    past: Species,
+    rules: Dividing,
+    scratch: Scratch,
+) -> Species:
+    """An old species is represented by its fittest parent, and a new one by its first member."""
+    most = max(len(past.number), rules.most_species)
+    of, best = np.empty(len(couples.family), np.int64), np.empty(most)
+    number, improved = np.empty(most, np.int64), np.empty(most, np.int64)
+    given = (
+        tuple(children),
+        tuple(parents),
+        couples.family,
+        couples.leaders,
+        tuple(past),
+        tuple(rules),
+    )
+    living = slice(int(_speciate(*given, scratch, (of, number, best, improved))))
+    return Species(of, number[living], best[living], improved[living])
 
-    count, factor = old, likeness.weight_factor
+
+@filling
+def _speciate(
+    plain_children: Fields,
+    plain_parents: Fields,
+    family: Ints,
+    leaders: Ints,
+    plain_past: Fields,
+    plain_rules: Fields,
+    scratch: Scratch,
+    species: Fields,
+) -> Count:
+    children, parents = Genomes(*plain_children), Genomes(*plain_parents)
+    past, rules, (home, number, best, improved) = (
+        Species(*plain_past),
+        Dividing(*plain_rules),
+        species,
+    )
+    heir, founder, members, renumbered = scratch[0], scratch[1], scratch[2], scratch[3]
+    count = old = len(past.number)
+    most = len(number)
+    for kind in range(most):
+        members[kind] = 0
+    merge(parents, leaders, old, rules, heir)
+
     for child in range(len(family)):
-        # A child tries its family first. A new species is represented by its first member.
         nearest, least = -1, np.inf
+        own = heir[unsigned(family[child])] if old else -1  # which it tries first
         for turn in range(-1 if old else 0, count):
-            kind = heir[family[child]] if turn < 0 else turn
-            far = likeness.threshold if count < most else least
-            if kind >= old:
-                gap = distance(children, child, children, founder[kind], factor, far)
-            elif heir[kind] == kind:
-                gap = distance(children, child, past.parents, past.leaders[kind], factor, far)
-            else:
+            kind = own if turn < 0 else turn
+            if turn == own or (kind < old and heir[unsigned(kind)] != kind):
                 continue
+            theirs, firsts = (parents, leaders) if kind < old else (children, founder)
+            far = rules.threshold if count < most else least
+            gap = distance(
+                children, child, theirs, firsts[unsigned(kind)], rules.weight_factor, far
+            )
             if gap < least:
                 nearest, least = kind, gap
-            if gap < likeness.threshold:
+            if gap < rules.threshold:
                 break
-        if least >= likeness.threshold and count < most:
+        if least >= rules.threshold and count < most:
             nearest, founder[count] = count, child
             count += 1
         home[child] = nearest
-        members[nearest] += 1
+        members[unsigned(nearest)] += 1
 
-    number, improved, best, living = table[4], table[5], np.empty(count, np.float64), 0
+    living = 0
     for kind in range(count):
         renumbered[kind] = living
-        number[living] = past.species.number[kind] if kind < old else past.numbered + kind - old
-        best[living] = past.species.best[kind] if kind < old else -np.inf
-        improved[living] = past.species.improved[kind] if kind < old else past.generation
+        number[living] = past.number[kind] if kind < old else rules.numbered + kind - old
+        best[living] = past.best[kind] if kind < old else -np.inf
+        improved[living] = past.improved[kind] if kind < old else rules.generation
         living += members[kind] > 0
     for child in range(len(family)):
-        home[child] = renumbered[home[child]]
-    species = Species(home, number[:living], best[:living], improved[:living])
-    return species, past.numbered + count - old
+        home[child] = renumbered[unsigned(home[child])]
+    return living
 
 
 @inline
-def merge(past: Past, likeness: Likeness, heir: Ints) -> None:
+def merge(parents: Genomes, leaders: Ints, kinds: int, rules: Dividing, heir: Ints) -> None:
     """A species that has come within the threshold of an older one joins that: its heir."""
-    parents, leaders, near = past.parents, past.leaders, likeness.threshold
-    for kind in range(len(leaders)):
+    factor, near = rules.weight_factor, rules.threshold
+    for kind in range(kinds):
         heir[kind] = kind
         for older in range(kind):
             if heir[older] == older:
-                gap = distance(
-                    parents, leaders[kind], parents, leaders[older], likeness.weight_factor, near
-                )
+                gap = distance(parents, leaders[kind], parents, leaders[older], factor, near)
                 if gap < near:
                     heir[kind] = older
                     break

@@ -4,6 +4,7 @@ A network's k-th episode does not depend on when it is played. So episodes may b
 lanes, and consumed as the bandit calls for them. Those that it never calls for count for nothing.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -51,9 +52,19 @@ def _averages(players: Ints, returns: Doubles, played: Ints) -> Doubles:
 
 def play_equally(supply: Supply, count: int, each: int) -> Outcome:
     """Every network plays once, and then every one again."""
-    played = np.full(count, each)
+    played, order, players = _in_turn(count, each)
+    episodes = supply(played)
+    if np.count_nonzero(episodes.diverged):
+        return _outcome(episodes, order, players, played)
+    returns, steps = episodes.returns[order], int(np.add.reduce(episodes.steps))
+    fitness = returns if each == 1 else np.bincount(players, returns) / each
+    return Outcome(fitness, played, order, players, returns, steps)
+
+
+@functools.lru_cache(maxsize=1)
+def _in_turn(count: int, each: int) -> tuple[Ints, Ints, Ints]:
     order = np.arange(count * each).reshape(count, each).T.ravel()
-    return _outcome(supply(played), order, order // each, played)
+    return np.full(count, each), order, order // each
 
 
 def play_generation(
