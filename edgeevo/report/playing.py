@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgeevo.core.errors import InputError
 from edgeevo.core.policy import Policy
 from edgeevo.report import rivals
 from edgeevo.report.margins import Stressed, margins
@@ -20,6 +21,8 @@ from edgeevo.sim.task import Task
 FEW = 8  # episodes for a task's own baselines, which are Python of any speed
 OTHER_SWEEPS, POINTS = 15, 5  # roughly: the sweeps besides the parameters', and the points of each
 TELLING = 20  # episodes: with fewer, a stress test's breaks would be luck
+LQR_TRIALS = 100  # roughly: the rounds of about so many episodes that choose a design
+ALL_THE_SAME = "`edgeevo report --episodes N` plays the episodes all the same."
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,7 @@ class Playing:
                 self._stress(contenders)
         else:
             self.page.notices.append(
-                "Episodes take long, so there is no baseline and no stress test. "
-                "`edgeevo report --episodes N` plays them all the same."
+                f"Episodes take long, so there is no baseline and no stress test. {ALL_THE_SAME}"
             )
             self._replay(given, {"An episode": int(scoring_seeds(self._seed, 1)[0])})
 
@@ -50,21 +52,28 @@ class Playing:
         """The run's own, so that the episodes are those of its score."""
         return self.page.policy.origin.seed or 0
 
+    @property
+    def _idle(self) -> Contender:
+        policy = rivals.idle_policy(self.page.policy, self.task)
+        return Contender("always the safe action", "muted", policy)
+
     def _quick(self, contenders: list[Contender], rounds: int = 1) -> int:
         return min(affordable_episodes(each.policy, self.task, rounds) for each in contenders)
 
     def _regulator(self) -> list[Contender]:
-        if self.task.equilibrium is not None:
-            with self.page.noting("There is no LQR baseline."):
-                return [Contender("LQR", "c3", lqr(self.task))]
+        if self.task.equilibrium is None:
+            return []
+        with self.page.noting("There is no LQR baseline."):
+            if not self.episodes and self._quick([self._idle], LQR_TRIALS) < TELLING:
+                raise InputError(f"Its design would take long. {ALL_THE_SAME}")
+            return [Contender("LQR", "c3", lqr(self.task))]
         return []
 
     def _compare(self, contenders: list[Contender], count: int) -> dict[str, int]:
         """Adds the baselines, and returns the seeds of the episodes that are worth watching."""
         page, task, seeds = self.page, self.task, scoring_seeds(self._seed, count)
-        idle = Contender("always the safe action", "muted", rivals.idle_policy(page.policy, task))
         page.rivals = [rivals.play_contender(contenders[0], task, seeds, self.on)]
-        for each in (*contenders[1:], idle):
+        for each in (*contenders[1:], self._idle):
             with page.noting(f"There is no score for {each.name}."):
                 page.rivals.append(rivals.play_contender(each, task, seeds, self.on))
         for name in task.baselines:

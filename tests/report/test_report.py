@@ -262,6 +262,13 @@ def test_a_huge_policy_and_a_long_history_make_a_small_page():
     assert "5,000 cells of sensor 0, sensor 9" in words(page) and "481 more" in words(page)
 
 
+def test_lqr_is_left_out_where_its_design_would_take_long():
+    run = ee.train(ee.load_task("cartpole"), generations=1, out="run", threads=1).folder
+    assert "LQR 500" in words(unstressed(run), "baselines")
+    page = unstressed(run, task=dataclasses.replace(ee.load_task("cartpole"), max_steps=10**6))
+    assert "no LQR baseline" in words(page) and "safe action" in words(page, "baselines")
+
+
 def test_a_long_episode_is_shown_from_its_start():
     endless = dataclasses.replace(ee.load_task("pendulum"), max_steps=10**9)
     page = unstressed(stored("cma"), task=endless)
