@@ -2,6 +2,7 @@
 
 import dataclasses
 import keyword
+import re
 import tomllib
 import typing
 from collections.abc import Mapping
@@ -38,10 +39,14 @@ GENERAL = {
 
 def read_settings(path: Path) -> dict[str, Any]:
     """A file's settings as they were typed, but with `_` for `-` in their names."""
+    text = read_text(path, "settings file", SETTINGS_FILE_BYTES)
     try:
-        typed = tomllib.loads(read_text(path, "settings file", SETTINGS_FILE_BYTES))
+        typed = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         hint = "Text needs quotes, a Windows path single ones, and numbers a decimal point."
+        if place := re.search(r"at line (\d+)", str(error)):
+            line = text.split("\n")[int(place[1]) - 1]
+            hint = f"That line is {line[:100]!r}. {hint}"  # repr shows a no-break space
         raise InputError(f"{path} is not valid TOML: {error}. {hint}") from None
     settings: dict[str, Any] = {}
     for name, value in typed.items():

@@ -164,6 +164,7 @@ def test_flags_win_over_the_file_even_at_their_defaults(capsys):
         ("population = true", "population = True"),
         ("activation = 'tahn'", "Choose from: tanh"),
         ("add_node = 0,5", "line 1"),
+        ("seed = 1\npopulation\N{NO-BREAK SPACE}= 30", r"That line is 'population\xa0= 30'"),
         ("add_node = 0.1\nadd-node = 0.2", "twice"),
         ("method = 'es'", "for the method es"),
     ],
