@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from rich.text import Text
 
 from edgeevo.cli.output import console
+from edgeevo.report.charts import short
 from edgeevo.training.search import Standing
 from edgeevo.training.sitting import Watcher
 
@@ -65,7 +66,7 @@ def describe(standing: Standing) -> str:
     measure = "best" if champion.worst == 1 else f"best, in its worst {champion.worst:.0%},"
     return (
         f"generation {tally.generations:,}  {measure} {champion.score:.5g}  "
-        f"{champion.network.links} links  {tally.steps / 1e6:,.1f}M steps  {tally.seconds:.1f} s"
+        f"{champion.network.links} links  {short(tally.steps, 3)} steps  {tally.seconds:.1f} s"
     )
 
 
