@@ -11,6 +11,7 @@ from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Record
 from edgeevo.core.streams import Purpose, derive, fractions, seeds
 from edgeevo.methods.dense import Dense
+from edgeevo.methods.learner import Method
 from edgeevo.methods.neat_q import NeatQ
 from edgeevo.methods.presets import preset
 from edgeevo.methods.q_learning import Sarsa
@@ -41,19 +42,20 @@ class Result(Record, frozen=True):
 
 
 def run_evolving(name: str, arm: str, seed: int, size: Size) -> Result:
-    task, began = load_task(name), time.process_time()
-    method = paper.evolving(name, arm, size.episodes)
-    run = train(task, method, seed=seed, generations=size.generations, threads=1)
-    curve = run.returns.reshape(size.generations, -1).mean(axis=1, dtype=float)
-    score = evaluate(run.champion, task, episodes=size.scoring, seed=seed, on=Lanes(1)).mean
-    return Result([score], [curve.tolist()], time.process_time() - began)
+    return _trained(name, paper.evolving(name, arm, size.episodes), seed, size, curve=True)
 
 
 def run_tiles(name: str, seed: int, size: Size) -> Result:
+    """It plays far fewer episodes than the others, so its curve would not compare."""
+    return _trained(name, Sarsa(values="tiles"), seed, size, curve=False)
+
+
+def _trained(name: str, method: Method, seed: int, size: Size, *, curve: bool) -> Result:
     task, began = load_task(name), time.process_time()
-    run = train(task, Sarsa(values="tiles"), seed=seed, generations=size.generations, threads=1)
+    run = train(task, method, seed=seed, generations=size.generations, threads=1)
+    means = run.returns.reshape(size.generations, -1).mean(axis=1, dtype=float)
     score = evaluate(run.champion, task, episodes=size.scoring, seed=seed, on=Lanes(1)).mean
-    return Result([score], [], time.process_time() - began)
+    return Result([score], [means.tolist()] if curve else [], time.process_time() - began)
 
 
 def run_scheduler(name: str, scheduler: str, size: Size) -> Result:
