@@ -22,6 +22,7 @@ class Rule(NamedTuple):
     sarsa: bool = False  # aim at the next action's value, not at the best one's
     softmax: bool = False  # exploration is a temperature, not a chance
     lookup: bool = False  # every input is a grid's cell, linked to every output and to nothing else
+    solo: bool = False  # one course, of the only network, unrecorded: its nodes can fill the lanes
 
 
 class Lesson(NamedTuple):

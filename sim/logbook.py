@@ -4,7 +4,6 @@ Each thread adds rows to a page of its own, in the order that its lanes meet the
 the steps that are played, not the step limit.
 """
 
-import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -31,52 +30,30 @@ class Page(NamedTuple):
 
 
 class Log:
-    """Kernels hand in pages. A board's episode may be played again, so boards write by place.
-
-    For them, `observations`, `actions`, `rewards` and `status` begin with `[episode, age]`.
-    """
+    """Each thread takes a new page, and hands it in when it is done."""
 
     def __init__(self, wiring: Wiring, episodes: int, max_steps: int) -> None:
-        self.wanted = episodes > 0
         self.pages: list[Page] = []
         self._first_action = FIRST_OBSERVATION + len(wiring.observations)
-        self._shape = episodes, max_steps + 1, self._first_action + wiring.action.size
-        self._table: Singles | None = None
-        self._lock = threading.Lock()
+        self._columns = self._first_action + wiring.action.size
+        self._rows = episodes and TICK_ROWS + min(FIRST_ROWS, episodes * (max_steps + 1))
 
     def new_page(self) -> Page:
-        rows = FIRST_ROWS * self.wanted
-        numbers = np.empty((rows, self._shape[2]), np.float32)
-        return Page(np.zeros(1, np.int64), np.empty((rows, 2), np.int64), numbers)
+        numbers = np.empty((self._rows, self._columns), np.float32)
+        return Page(np.zeros(1, np.int64), np.empty((self._rows, 2), np.int64), numbers)
 
     def transitions(self, steps: Ints) -> Transitions:
         first, count = (steps + 1).cumsum() - (steps + 1), (steps + 1).sum()
-        if self.pages:
-            assert sum(page.used[0] for page in self.pages) == count
-            numbers = np.empty((count, self._shape[2]), np.float32)
-            for (used,), place, written in self.pages:
-                numbers[first[place[:used, 0]] + place[:used, 1]] = written[:used]
-        else:
-            episode = np.arange(len(steps)).repeat(steps + 1)
-            numbers = self._by_place()[episode, np.arange(count) - first[episode]]
-        *columns, status = self._split(numbers)
-        return Transitions._make([*map(np.ascontiguousarray, columns), status.astype(np.int32)])
-
-    def __getattr__(self, name: str) -> Singles:
-        if name not in Transitions._fields:
-            raise AttributeError(name)
-        return self._split(self._by_place())[Transitions._fields.index(name)]
-
-    def _by_place(self) -> Singles:
-        with self._lock:
-            if self._table is None:
-                self._table = np.zeros(self._shape, np.float32)
-            return self._table
-
-    def _split(self, numbers: Singles) -> list[Singles]:
-        """In the order of `Transitions`."""
-        seen, action = slice(FIRST_OBSERVATION, self._first_action), slice(self._first_action, None)
-        return [numbers[..., part] for part in (seen, action, REWARD_COLUMN, STATUS_COLUMN)]
+        assert sum(page.used[0] for page in self.pages) == count
+        numbers = np.empty((count, self._columns), np.float32)
+        for (used,), place, written in self.pages:
+            numbers[first[place[:used, 0]] + place[:used, 1]] = written[:used]
+        return Transitions(
+            numbers[:, FIRST_OBSERVATION : self._first_action].copy(),
+            numbers[:, self._first_action :].copy(),
+            numbers[:, REWARD_COLUMN].copy(),
+            numbers[:, STATUS_COLUMN].astype(np.int32),
+        )
 
 
 @inline

@@ -1,6 +1,6 @@
 """Temporal-difference learning over a table or tiles, where a step touches a few weights of many.
 
-One course runs at a time, in one lane. Acting, exploring and the target are those of `practice`.
+One course runs at a time, in one lane.
 """
 
 from typing import NamedTuple
@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.core.arrays import Ints, Singles, Words
-from edgeevo.core.batch import Networks, Stages
+from edgeevo.core.batch import Networks
 from edgeevo.core.block import Block, new_block
-from edgeevo.core.forward import choose, grid_cell
+from edgeevo.core.forward import choose
 from edgeevo.core.jit import inline, kernel
-from edgeevo.core.signal_path import derive
 from edgeevo.core.vectors import new_rows, store
 from edgeevo.sim import td
+from edgeevo.sim.drill import Practice, act, begin, for_kernel, plan
 from edgeevo.sim.plant_template import RUNNING, STATUS
-from edgeevo.sim.practice import Practice, act, begin, for_kernel, plan
 from edgeevo.sim.rollout import STOP, new_words, record, take_number
+from edgeevo.sim.tables import locate, summed
 
 FADED = 1e-3  # a smaller trace is dropped
 
@@ -69,11 +69,11 @@ def play(job: Practice, slate: Slate, words: Words, episode: int, table: Singles
     begin(job, block, facts, words, 0, episode)
     locate(stages, block, cells)
     while np.int64(words[STATUS, 0]) == RUNNING and not job.signals[STOP]:
-        look_up(stages, block, table, cells)
+        look_up(block, table, cells)
         store(block.action, 0, choose(stages, block)[0] + stages.start)
         act(job, block, facts, words, 1)
         locate(stages, block, next_cells)
-        look_up(stages, ahead, table, next_cells)
+        look_up(ahead, table, next_cells)
         plan(job, ahead, facts, words, 1)
         store(facts, td.DESCENT, td.descent(stages, block, ahead, facts, job.lesson.rule))
 
@@ -94,21 +94,10 @@ def play(job: Practice, slate: Slate, words: Words, episode: int, table: Singles
 
 
 @inline
-def locate(stages: Stages, block: Block, cells: Singles) -> None:
-    for index in range(stages.observations):
-        block.fault[0, 0] += block.observation[index, 0] * np.float32(0)
-    derive(stages, block)
-    for grid in range(len(cells)):
-        store(cells, grid, grid_cell(stages, block, grid) + stages.grids[grid, 2])
-
-
-@inline
-def look_up(stages: Stages, block: Block, table: Singles, cells: Singles) -> None:
+def look_up(block: Block, table: Singles, cells: Singles) -> None:
     for action in range(block.outputs):
-        total = np.float32(0)
-        for grid in range(len(cells)):
-            total += table[action * block.inputs + int(cells[grid, 0])]
-        block.value[block.inputs + action, 0] = total
+        weights = table[action * block.inputs :]
+        block.value[block.inputs + action, 0] = summed(np.float32(0), weights, cells, 0)
 
 
 @inline

@@ -4,63 +4,33 @@ A lane follows one course: when an episode ends, the next begins in the same lan
 changed, weights.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from edgeevo.core.arrays import Ints, Singles, Words
-from edgeevo.core.batch import Networks, Stages
+from edgeevo.core.arrays import Ints, Words
 from edgeevo.core.block import Block, copy_lane, new_block
-from edgeevo.core.forward import choose, decide, propagate, remember, sense
+from edgeevo.core.forward import decide, propagate, remember, sense
 from edgeevo.core.jit import inline, kernel
-from edgeevo.core.maths import from_bits
-from edgeevo.core.signal_path import carry, derive
-from edgeevo.core.vectors import LANES, store
-from edgeevo.sim import plant_template, td
-from edgeevo.sim.compiled_plant import PlantHandle, call_advance
-from edgeevo.sim.evaluator import Episodes
-from edgeevo.sim.exploration import exploration_draw, explore
+from edgeevo.core.signal_path import derive
+from edgeevo.core.vectors import LANES
+from edgeevo.sim import td
+from edgeevo.sim.drill import Practice as Practice
+from edgeevo.sim.drill import act, begin, for_kernel, plan
 from edgeevo.sim.holdings import Folding, copy_in, copy_out, fold, follow
-from edgeevo.sim.lesson import Learned, Lesson
-from edgeevo.sim.logbook import Log, Page, enlarged, is_full, note_observation, note_outcomes
-from edgeevo.sim.plant_template import AGE, RUNNING, SEED, STATUS, TERMINATED
-from edgeevo.sim.rollout import STOP, move_lane, new_words, record, take_number
-from edgeevo.sim.rollout import begin as begin_episode
-from edgeevo.sim.td import DECAY, EXPLORATION, NEXT_ACTION, ONWARD, RATE, REWARD, Pupils
-
-
-class Practice(NamedTuple):
-    """All that the threads share."""
-
-    plant: PlantHandle
-    stages: Stages
-    networks: Networks
-    lesson: Lesson
-    explores: bool  # in any episode
-    block_size: int  # courses
-    signals: Ints
-    played: Episodes
-    learned: Learned  # has no episodes if nothing learns
-    log: Log  # for Python only
-
-
-def for_kernel(job: Practice) -> Practice:
-    return job._replace(log=None)  # type: ignore[arg-type]
-
+from edgeevo.sim.logbook import Page, enlarged, is_full, note_observation, note_outcomes
+from edgeevo.sim.rollout import STOP, last_ended, move_lane, new_words, record, take_number
+from edgeevo.sim.solo import practise_solo
+from edgeevo.sim.td import REWARD, Pupils
 
 COURSE, EPISODE = range(2)  # rows of `seats`
 
 
 def practise_blocks(job: Practice) -> None:
-    lesson, learning = job.lesson, len(job.learned.weights) > 0
-    alone = job.networks.size == len(lesson.players) == 1 and (learning or len(lesson.seeds) > 1)
-    if alone and not job.log.wanted:
-        from edgeevo.sim.solo import practise_solo  # it takes its steps from this module
-
+    if job.lesson.rule.solo:
         practise_solo(job)
         return
     # A trace goes on changing the weights of cells that a lane has left.
-    stages, networks, folding = fold(job.stages, job.networks, learning and lesson.rule.trace == 0)
+    foldable = len(job.learned.weights) > 0 and job.lesson.rule.trace == 0
+    stages, networks, folding = fold(job.stages, job.networks, foldable)
     folded = for_kernel(job._replace(stages=stages, networks=networks))
     job.log.pages.append(_practise_blocks(folded, folding, job.log.new_page()))
 
@@ -120,61 +90,11 @@ def practise(
             td.learn(job.stages, block, pupils, job.lesson.rule)
         lane = busy
         for _ in range(ended):
-            lane -= 1
-            while np.int64(words[STATUS, lane]) == RUNNING:
-                lane -= 1
+            lane = last_ended(words, lane)
             if recorded:
                 note_observation(page, block, words, lane, seats[EPISODE, lane])
             busy = finish(job, block, pupils, words, seats, lane, busy)
     return busy
-
-
-@inline
-def begin(
-    job: Practice, block: Block, facts: Singles, words: Words, lane: int, episode: int
-) -> None:
-    begin_episode(job.plant, block, words, lane, job.lesson.seeds[episode])
-    facts[RATE, lane] = job.lesson.rate[episode]
-    facts[EXPLORATION, lane] = job.lesson.exploration[episode]
-
-
-@inline
-def act(job: Practice, block: Block, facts: Singles, words: Words, busy: int) -> int:
-    """Explore, step the plant and note what came of it. Returns how many episodes ended."""
-    rule = job.lesson.rule
-    for lane in range(busy if job.explores or rule.sarsa or rule.trace > 0 else 0):
-        age, greedy = np.int64(words[AGE, lane]), block.action[0, lane]
-        if rule.sarsa and age > 0:
-            block.action[0, lane] = facts[NEXT_ACTION, lane]
-        else:
-            draw, amount = exploration_draw(words[SEED, lane], age), facts[EXPLORATION, lane]
-            block.action[0, lane] = explore(job.stages, block, lane, greedy, amount, rule, draw)
-        # Watkins: what follows an exploring action says nothing about the greedy ones before it.
-        on_policy = (age > 0) & (rule.sarsa | (block.action[0, lane] == greedy))
-        facts[DECAY, lane] = rule.discount * rule.trace * on_policy
-
-    carry(job.stages, block)
-    arguments = words, block.observation, block.action, busy, job.plant.max_steps
-    ended: int = call_advance(job.plant.advance, arguments)
-
-    for lane in range(busy):
-        facts[REWARD, lane] = from_bits(words[plant_template.REWARD, lane])
-    for lane in range(busy):
-        # A time limit is no terminal state: the value beyond it still counts.
-        facts[ONWARD, lane] = 0.0 if np.int64(words[STATUS, lane]) == TERMINATED else rule.discount
-    return ended
-
-
-@inline
-def plan(job: Practice, ahead: Block, facts: Singles, words: Words, busy: int) -> None:
-    """Sarsa chooses its next action before it learns, and then keeps to it."""
-    if job.lesson.rule.sarsa:
-        store(facts, NEXT_ACTION, choose(job.stages, ahead)[0] + job.stages.start)
-        for lane in range(busy):
-            greedy, amount = facts[NEXT_ACTION, lane], facts[EXPLORATION, lane]
-            draw = exploration_draw(words[SEED, lane], np.int64(words[AGE, lane]))
-            chosen = explore(job.stages, ahead, lane, greedy, amount, job.lesson.rule, draw)
-            facts[NEXT_ACTION, lane] = chosen
 
 
 @inline

@@ -2,7 +2,7 @@
 
 A block would leave all lanes but one idle. Here a tier, which is a run of nodes that do not feed
 one another, has a row of weights for each of its sources. Every sum keeps its order, so the bits
-are those of a block. Acting, exploring and the target are those of `practice`.
+are those of a block.
 """
 
 from typing import NamedTuple
@@ -17,9 +17,9 @@ from edgeevo.core.forward import choose, sense
 from edgeevo.core.jit import inline, kernel
 from edgeevo.core.vectors import LANES, load, new_rows, spread, store
 from edgeevo.sim import td
+from edgeevo.sim.drill import Practice, act, begin, for_kernel, plan
 from edgeevo.sim.holdings import ABSENT
 from edgeevo.sim.plant_template import RUNNING, STATUS
-from edgeevo.sim.practice import Practice, act, begin, for_kernel, plan
 from edgeevo.sim.rollout import STOP, new_words, record
 
 
@@ -52,7 +52,6 @@ class Slate(NamedTuple):
 
 
 def practise_solo(job: Practice) -> None:
-    """For one course, of the only network, that is not recorded."""
     networks = job.networks
     genes = np.concatenate([networks.bias, networks.weight]) + np.float32(0)  # never ABSENT
     _practise_solo(for_kernel(job), tiers_of(networks), genes)

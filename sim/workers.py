@@ -18,6 +18,7 @@ from edgeevo.sim.evaluator import Episodes, Transitions
 from edgeevo.sim.lanes import Lanes, usable_cores
 from edgeevo.sim.lesson import Learned, Lesson
 from edgeevo.sim.spread import Job
+from edgeevo.sim.subset import only
 from edgeevo.sim.task import Task
 
 Result = TypeVar("Result")
@@ -63,7 +64,7 @@ class Workers(Lanes):
     ) -> Episodes:
         options = {"exploration": exploration, "record": record}
         orders = [
-            partial(_play, (wiring, *_only(networks, players[share]), seeds[share]), options)
+            partial(_play, (wiring, *only(networks, players[share]), seeds[share]), options)
             for share in self._shares(len(seeds))
         ]
         return _joined(self._each(task, orders))
@@ -73,7 +74,7 @@ class Workers(Lanes):
     ) -> tuple[Episodes, Learned]:
         orders = []
         for courses in self._shares(len(lesson.players)):
-            needed, players = _only(networks, lesson.players[courses])
+            needed, players = only(networks, lesson.players[courses])
             first = lesson.first[courses.start : courses.stop + 1]
             episodes = slice(first[0], first[-1])
             part = Lesson(
@@ -98,25 +99,6 @@ class Workers(Lanes):
         if len(orders) == 1:  # nothing to gain from the trip
             return [_carry_out(task, orders[0])]
         return self._crew.run([partial(_work, _packed(task), order) for order in orders])
-
-
-def _only(networks: Networks, players: Indices) -> tuple[Networks, Indices]:
-    """The stretch of networks that these players come from, and their numbers in it."""
-    low, high = (int(players.min()), int(players.max())) if len(players) else (0, 0)
-    first_node, first_link = (
-        networks.first_node[low : high + 2],
-        networks.first_link[low : high + 2],
-    )
-    links = slice(first_link[0], first_link[-1])
-    stretch = networks._replace(
-        first_node=first_node - first_node[0],
-        first_link=first_link - first_link[0],
-        bias=networks.bias[first_node[0] : first_node[-1]],
-        target=networks.target[links],
-        source=networks.source[links],
-        weight=networks.weight[links],
-    )
-    return stretch, players - low
 
 
 def _joined(parts: Sequence[Episodes]) -> Episodes:

@@ -16,6 +16,7 @@ from edgeevo.sim.evaluator import Episodes, Evaluator, Transitions
 from edgeevo.sim.lanes import Lanes
 from edgeevo.sim.lesson import DIVERGED, Learned, Lesson, Rule, Tutor
 from edgeevo.sim.study import of_like_length, with_signals
+from edgeevo.sim.subset import only
 from edgeevo.sim.task import Task
 
 
@@ -33,18 +34,13 @@ class Lifetimes:
         learn_after: bool,
         record: bool,
     ) -> None:
-        self._evaluator, self._task, self._wiring, self._born = evaluator, task, wiring, born
+        self._evaluator, self._task, self._wiring = evaluator, task, wiring
         self._settings, self._rule, self._turns, self._record = settings, rule, turns, record
         self._tutor = evaluator if isinstance(evaluator, Tutor) and not learn_after else None
         self._studying = wiring.over_signals(wiring.action) if wiring.derived else wiring
         self._host = evaluator if isinstance(evaluator, Lanes) else Lanes(threads=1)
-        # A network's weights are its biases and then its links', as in `Learned`.
-        self._first = (born.first_node + born.first_link).astype(np.int64)
-        self._is_bias = np.zeros(self._first[-1], np.bool_)
-        self._is_bias[ragged(self._first[:-1], np.diff(born.first_node))] = True
-        self._latest = np.empty(self._first[-1], np.float32)
-        self._latest[self._is_bias], self._latest[~self._is_bias] = born.bias, born.weight
-        self._at_birth = self._latest.copy()
+        self._at_birth, self._latest = born, _copy(born)
+        self._nodes, self._links = np.diff(born.first_node), np.diff(born.first_link)
         self._diverged = np.zeros(born.size, np.bool_)
         self._past: list[tuple[Indices, Ints, Learned]] = []  # players, turns, the weights after
         self._met: list[tuple[Ints, Episodes]] = []  # each episode's index among those supplied
@@ -73,23 +69,29 @@ class Lifetimes:
         return result
 
     def _play(self, who: Indices, starts: Seeds, rate: Singles) -> tuple[Episodes, Learned | None]:
-        job = self._task, self._wiring, self._networks(self._latest)
-        amount = self._settings.exploration
-        if self._tutor and (rate.any() or self._rule.softmax):
-            changes = np.diff(who, prepend=-1, append=-1) if rate.any() else np.ones(len(who) + 1)
-            first, amounts = np.flatnonzero(changes), np.full(len(who), amount, np.float32)
-            lesson = Lesson(self._rule, who[first[:-1]], first, starts, rate, amounts)
+        networks, players = only(self._latest, who)
+        job, amount = (self._task, self._wiring, networks), self._settings.exploration
+        learns = bool(rate.any())
+        if self._tutor and (learns or self._rule.softmax):
+            # Without learning no episode waits for another, so each is a course.
+            last = np.flatnonzero(_ends_run(who) | (not learns))
+            amounts = np.full(len(who), amount, np.float32)
+            lesson = Lesson(
+                self._rule, players[last], np.append(0, last + 1), starts, rate, amounts
+            )
             played, learned = self._tutor.learn(*job, lesson, self._record)
-            return played, learned if rate.any() else None
-        record = self._record or bool(rate.any())
-        played = self._evaluator.play(*job, who, starts, exploration=amount, record=record)
-        return played, self._learn_from(played, who, rate) if rate.any() else None
+            return played, learned if learns else None
+        record = self._record or learns
+        played = self._evaluator.play(*job, players, starts, exploration=amount, record=record)
+        return played, self._learn_from(played, networks, players, rate) if learns else None
 
-    def _learn_from(self, played: Episodes, who: Indices, rate: Singles) -> Learned:
+    def _learn_from(
+        self, played: Episodes, networks: Networks, who: Indices, rate: Singles
+    ) -> Learned:
         """Each network from its own episode, last step first, which carries rewards back."""
         assert played.transitions
-        networks, ends = self._networks(self._latest), (played.steps + 1).cumsum()
-        saved, sizes = with_signals(self._wiring, played.transitions), np.diff(self._first)[who]
+        saved, ends = with_signals(self._wiring, played.transitions), (played.steps + 1).cumsum()
+        sizes = np.diff(networks.first_node + networks.first_link)[who].astype(np.int64)
         learned = Learned(np.append(0, sizes.cumsum()), np.empty(sizes.sum(), np.float32))
         for episodes in of_like_length(played.steps):
             steps = played.steps[episodes]
@@ -102,11 +104,9 @@ class Lifetimes:
 
     def study(self, who: Indices, saved: Transitions, rows: Ints, rate: Singles) -> None:
         """Learn from what `transitions` gave in earlier generations, before any episode."""
-        networks = self._networks(self._latest)
-        self._adopt(
-            who, self._host.study(self._studying, networks, who, self._rule, saved, rows, rate)
-        )
-        self._at_birth = self._latest.copy()
+        learned = self._host.study(self._studying, self._latest, who, self._rule, saved, rows, rate)
+        self._adopt(who, learned)
+        self._at_birth = _copy(self._latest)
 
     def _adopt(self, who: Indices, learned: Learned) -> Bools:
         """Go on from each network's last entry. Says which entries are of a diverged network."""
@@ -114,20 +114,21 @@ class Lifetimes:
         diverged: Bools = ~(largest <= DIVERGED) | self._diverged[who]
         self._diverged[who[diverged]] = True
         # One that has diverged keeps its old weights, which a board can still be given.
-        last = np.flatnonzero((np.diff(who, append=-1) != 0) & ~self._diverged[who])
-        self._copy(learned, last, who[last], self._latest)
+        last = np.flatnonzero(_ends_run(who) & ~self._diverged[who])
+        self._write(learned, last, who[last], self._latest)
         return diverged
 
     def networks_after(self, played: Ints) -> Networks:
         """The networks as they were after `played[network]` episodes."""
-        weights = self._at_birth.copy()
+        networks = _copy(self._at_birth)
         for who, turn, learned in self._past:
-            lived = turn < played[who]
             last = np.flatnonzero(
-                lived & ~(np.append(lived[1:], False) & (np.diff(who, append=-1) == 0))
+                (turn + 1 == played[who]) | (_ends_run(who) & (turn < played[who]))
             )
-            self._copy(learned, last, who[last], weights)
-        return self._networks(np.nan_to_num(weights).clip(-DIVERGED, DIVERGED))
+            self._write(learned, last, who[last], networks)
+        for weights in (networks.bias, networks.weight):
+            np.nan_to_num(weights, copy=False).clip(-DIVERGED, DIVERGED, out=weights)
+        return networks
 
     def transitions(self, order: Ints, most: int) -> Transitions:
         """Of the last episodes in this order, enough for `most` rows, with all their signals."""
@@ -142,12 +143,19 @@ class Lifetimes:
         )
         return with_signals(self._wiring, everything.rows(ragged(first[order], steps[order])))
 
-    def _copy(self, learned: Learned, entries: Ints, who: Indices, into: Singles) -> None:
-        sizes = self._first[who + 1] - self._first[who]
-        into[ragged(self._first[who], sizes)] = learned.weights[
-            ragged(learned.first[entries], sizes)
-        ]
+    def _write(self, learned: Learned, entries: Ints, who: Indices, into: Networks) -> None:
+        first, nodes, links = learned.first[entries], self._nodes[who], self._links[who]
+        bias = learned.weights[ragged(first, nodes)] + np.float32(0)  # never -0.0
+        into.bias[ragged(into.first_node[who].astype(np.int64), nodes)] = bias
+        weight = learned.weights[ragged(first + nodes, links)]
+        into.weight[ragged(into.first_link[who].astype(np.int64), links)] = weight
 
-    def _networks(self, weights: Singles) -> Networks:
-        bias = weights[self._is_bias] + np.float32(0)  # never -0.0
-        return self._born._replace(bias=bias, weight=weights[~self._is_bias])
+
+def _copy(networks: Networks) -> Networks:
+    """With weights of its own."""
+    return networks._replace(bias=networks.bias + np.float32(0), weight=networks.weight.copy())
+
+
+def _ends_run(who: Indices) -> Bools:
+    """Whether each episode is the last in a row of its network's."""
+    return np.append(who[1:] != who[:-1], True)

@@ -124,10 +124,10 @@ class ValueLearner:
 
     def advance(self, evaluator: Evaluator) -> Generation:
         settings, count = self._settings, self._settings.episodes
-        tutor = on_this_host(evaluator, settings.name)
+        tutor, rule = on_this_host(evaluator, settings.name), settings.rule(self._scale)
         left = settings.annealed(self._played - self._began + np.arange(count))
         lesson = Lesson(
-            settings.rule(self._scale, sarsa=settings.sarsa, lookup=self._lookup),
+            rule._replace(sarsa=settings.sarsa, lookup=self._lookup, solo=not self._lookup),
             np.zeros(1, np.int32),
             np.array([0, count]),
             seeds(derive(self._seed, Purpose.TRAINING), count, self._played),

@@ -56,9 +56,9 @@ class Learning:
             return None
         return "it learns a value for each action, and this task's action is continuous"
 
-    def rule(self, scale: float, *, sarsa: bool = False, lookup: bool = False) -> Rule:
+    def rule(self, scale: float) -> Rule:
         softmax = self.actions == "softmax"
-        return Rule(float(self.discount), float(self.trace), float(scale), sarsa, softmax, lookup)
+        return Rule(float(self.discount), float(self.trace), float(scale), softmax=softmax)
 
     def scale_for(self, task: Task) -> float:
         """It has the returns' sign, so that outputs between 0 and 1 can hold the values."""

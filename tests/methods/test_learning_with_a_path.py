@@ -76,7 +76,7 @@ each_method = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
 def test_networks_learn_from_the_inputs_that_the_policy_would_have(rule, count):
     wiring, rng, kinds = wiring_for(UNEVEN), np.random.default_rng(0), ("tanh", "identity")
     networks = [random_network(rng, wiring.inputs, 3, 2, activations=kinds) for _ in range(count)]
-    lesson = lesson_for(rule, count, 3)
+    lesson = lesson_for(rule._replace(solo=count == 1), count, 3)
     assert_learns_as_plainly(UNEVEN, wiring, networks, lesson, range(0, count, 7))
 
 

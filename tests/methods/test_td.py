@@ -10,18 +10,21 @@ from plain_td import assert_learns_as_plainly, lesson_for, random_table, weights
 from samples import random_network
 
 import edgeevo as ee
-from edgeevo.core.batch import gather
+from edgeevo.core.batch import flatten, gather
 from edgeevo.core.network import Network, Node
 from edgeevo.core.stages import Axis, Grid, Wiring
 from edgeevo.core.streams import seeds
 from edgeevo.methods.dense import Dense
 from edgeevo.methods.tiles import tiled
 from edgeevo.methods.values import choosing_by
-from edgeevo.sim.evaluator import Transitions
+from edgeevo.sim.compiled_plant import compile_plant
+from edgeevo.sim.evaluator import Episodes, Transitions
 from edgeevo.sim.lesson import Rule
 from edgeevo.sim.plant import Plant
 from edgeevo.sim.plant_template import RUNNING, TERMINATED
+from edgeevo.sim.rollout import STOP, Schedule, play_blocks
 from edgeevo.sim.survey import wiring_for
+from edgeevo.sim.tables import is_table, play_table
 
 
 def start_walk(p, random):
@@ -80,7 +83,10 @@ def test_lanes_learn_the_same_bits_from_grids_among_other_inputs(rule):
 
 @pytest.mark.parametrize(
     ("rule", "hidden", "fill"),
-    [(Rule(0.9, 0.6, 3.0), 7, 0.4), (Rule(0.9, sarsa=True, softmax=True), 12, 0.2)],
+    [
+        (Rule(0.9, 0.6, 3.0, solo=True), 7, 0.4),
+        (Rule(0.9, sarsa=True, softmax=True, solo=True), 12, 0.2),
+    ],
 )
 def test_a_single_network_learns_the_bits_of_a_plain_learner(rule, hidden, fill):
     rng, kinds = np.random.default_rng(0), ("sigmoid", "tanh")
@@ -93,10 +99,9 @@ def test_a_single_network_learns_the_bits_of_a_plain_learner(rule, hidden, fill)
 def test_layers_wider_than_the_lanes_learn_alone_as_in_a_block(trace):
     wiring = tiled(WALK, tilings=1, bins=3)
     layout, rule = Dense(wiring.inputs, (70, 66), 3, "relu"), Rule(0.9, trace)
-    network, lesson = layout.network(layout.initial(0)), lesson_for(rule, 1, 3, rate=0.01)
-    alone, in_a_block = (
-        ee.Lanes(1).learn(WALK, wiring, gather([network] * count), lesson)[1] for count in (1, 2)
-    )
+    network = layout.network(layout.initial(0))
+    lessons = (lesson_for(rule._replace(solo=solo), 1, 3, rate=0.01) for solo in (True, False))
+    alone, in_a_block = (ee.Lanes(1).learn(WALK, wiring, gather([network]), x)[1] for x in lessons)
     assert np.array_equal(alone.weights, in_a_block.weights)
     assert not np.array_equal(alone.after(2), weights_of(network))
 
@@ -109,6 +114,27 @@ def test_tiles_learn_the_bits_of_a_plain_learner(sarsa):
     assert_learns_as_plainly(
         WALK, wiring, [table, table], lesson_for(rule, 2, 6, rate=0.3), range(2)
     )
+
+
+@pytest.mark.parametrize(
+    "inputs", [(), ("observation 0", ee.Rate("observation 1"), ee.LastAction())]
+)
+def test_tiles_play_by_lookup_as_they_do_in_a_block(inputs):
+    task = replace(WALK, inputs=inputs, dt=1)
+    wiring, rng, starts = tiled(task, tilings=3, bins=3), np.random.default_rng(0), seeds(0, 300)
+    table = random_table(wiring)
+    weights = rng.normal(size=table.size + table.links) * (
+        rng.random(table.size + table.links) < 0.7
+    )
+    networks = gather([with_weights(table, weights.astype(F) + F(0)).pruned()])
+    stages, players, order = flatten(wiring), np.zeros(300, np.int32), rng.permutation(300)
+    assert is_table(stages, networks) and not is_table(stages, gather([table, table]))
+    results = Episodes.blank(300), Episodes.blank(300)
+    for play, into in zip((play_table, play_blocks), results, strict=True):
+        schedule = Schedule(order, players, starts, 128, np.zeros(STOP + 1, np.int64))
+        play(compile_plant(task).handle, stages, networks, schedule, into)
+    np.testing.assert_equal(*results)
+    assert len(set(results[0].steps)) > 5
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from edgeevo.core.maths import from_bits, log
 from edgeevo.core.network import Network, Node
 from edgeevo.core.signal_path import carry
 from edgeevo.core.stages import Wiring
-from edgeevo.core.streams import GOLDEN, Stream, derive, mix, open_stream
+from edgeevo.core.streams import Stream, derive, key_at, mix, open_stream
 from edgeevo.core.vectors import LANES, load, store
 from edgeevo.methods.dense import Dense
 from edgeevo.methods.gradient.backprop import Passes, forward, stints
@@ -82,10 +82,8 @@ class Actors:
 
     def begin(self, task: Task, key: int, episodes: int, quota: int) -> None:
         """The task may differ from one generation to the next, as imperfections are phased in."""
-        self._plant, self._work = (
-            compile_plant(task).handle,
-            self._size + int(TICK_WORK * task.cost),
-        )
+        self._plant = compile_plant(task).handle
+        self._work = self._size + int(TICK_WORK * task.cost)
         self._block, self._words = _empty_lanes(self._plant, self._stages, self._unlinked)
         keys = np.uint64(derive(key, 0)), np.uint64(derive(key, 1))
         counts, lanes = np.zeros(TICK + 1, np.int64), np.zeros((WHIM + 1, LANES), np.int64)
@@ -183,8 +181,7 @@ def start_episodes(plant: PlantHandle, words: Words, block: Block, cast: Cast) -
     counts = cast.counts
     while counts[BUSY] < cast.size and counts[STEPS] < cast.quota:
         lane, episode = counts[BUSY], counts[STARTED]
-        seed = mix(cast.episode_key + np.uint64(episode + 1) * GOLDEN)
-        begin(plant, block, words, lane, seed)
+        begin(plant, block, words, lane, key_at(cast.episode_key, episode))
         cast.lanes[EPISODE, lane] = episode
         cast.lanes[LAST_ROW, lane] = cast.lanes[HOLD, lane] = 0
         counts[BUSY], counts[STARTED] = lane + 1, episode + 1

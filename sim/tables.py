@@ -1,0 +1,103 @@
+"""Playing a table or tiles: a step reads a weight for each grid, where a block reads every cell's.
+
+A cell that a lane is not in adds zero to a sum, so leaving it out changes no bit.
+"""
+
+import numpy as np
+
+from edgeevo.core.arrays import Singles
+from edgeevo.core.batch import Networks, Stages
+from edgeevo.core.block import Block, new_block
+from edgeevo.core.forward import conclude, grid_cell, propagate
+from edgeevo.core.jit import inline, kernel
+from edgeevo.core.signal_path import carry, derive
+from edgeevo.core.vectors import LANES, load, new_rows, store
+from edgeevo.sim.compiled_plant import PlantHandle, call_advance
+from edgeevo.sim.evaluator import Episodes
+from edgeevo.sim.rollout import (
+    STOP,
+    Schedule,
+    begin,
+    last_ended,
+    move_lane,
+    new_words,
+    record,
+    take_number,
+)
+
+FEWEST_CELLS = 64  # in a grid, on average: with fewer, a block is about as fast
+
+
+def is_table(stages: Stages, networks: Networks) -> bool:
+    """Whether this is one network, whose links all lead from large grids straight to outputs."""
+    return (
+        not len(stages.scaled)
+        and networks.inputs >= FEWEST_CELLS * len(stages.grids)
+        and len(networks.bias) == len(networks.output_activation)
+        and bool((networks.source < networks.inputs).all())
+    )
+
+
+def play_table(
+    plant: PlantHandle, stages: Stages, networks: Networks, schedule: Schedule, into: Episodes
+) -> None:
+    """As `play_blocks` does, for what `is_table`."""
+    table = np.zeros((len(networks.bias), networks.inputs), np.float32)
+    table[networks.target, networks.source] = networks.weight
+    _play_table(plant, stages, networks, table.ravel(), schedule, into)
+
+
+@kernel
+def _play_table(
+    plant: PlantHandle,
+    stages: Stages,
+    networks: Networks,
+    table: Singles,
+    schedule: Schedule,
+    into: Episodes,
+) -> None:
+    """The sums over the cells become the biases of a block that has no link."""
+    block, words = new_block(stages, networks, schedule.players[:0]), new_words(plant)
+    cells, playing = new_rows(len(stages.grids)), np.zeros(LANES, np.int64)
+    busy = waiting = last = 0
+    while not schedule.signals[STOP]:
+        if not busy and waiting == last:
+            waiting = take_number(schedule.signals) * schedule.block_size
+            last = min(waiting + schedule.block_size, len(schedule.seeds))
+            if waiting >= last:
+                return
+        while busy < LANES and waiting < last:
+            begin(plant, block, words, busy, schedule.seeds[waiting])
+            playing[busy], busy, waiting = schedule.order[waiting], busy + 1, waiting + 1
+        locate(stages, block, cells)
+        for output in range(block.outputs):
+            weights, bias = table[output * block.inputs :], networks.bias[output]
+            for lane in range(busy):
+                block.bias[output, lane] = summed(bias, weights, cells, lane)
+        propagate(block)
+        conclude(stages, block)
+        carry(stages, block)
+        arguments, lane = (words, block.observation, block.action, busy, plant.max_steps), busy
+        for _ in range(call_advance(plant.advance, arguments)):
+            lane, busy = last_ended(words, lane), busy - 1
+            record(plant, block, words, lane, into, playing[lane])
+            move_lane(block, words, busy, lane)
+            playing[lane] = playing[busy]
+
+
+@inline
+def locate(stages: Stages, block: Block, cells: Singles) -> None:
+    """In place of `sense`: `cells[grid, lane]` becomes the input of the cell that a lane is in."""
+    for index in range(stages.observations):
+        store(block.fault, 0, load(block.fault, 0) + load(block.observation, index) * 0.0)
+    derive(stages, block)
+    for grid in range(len(cells)):
+        store(cells, grid, grid_cell(stages, block, grid) + stages.grids[grid, 2])
+
+
+@inline
+def summed(total: np.float32, weights: Singles, cells: Singles, lane: int) -> np.float32:
+    """`total` and the weights of a lane's cells."""
+    for grid in range(len(cells)):
+        total += weights[np.uint32(cells[grid, lane])]
+    return total
