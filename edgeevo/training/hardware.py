@@ -93,6 +93,11 @@ def learner_on(
     learner = method.learner(task, seed, wiring)
     if isinstance(method, Neat) and isinstance(evaluator, Limited):
         most = evaluator.most_links(learner.wiring)
+        if not most:
+            raise InputError(
+                f"The board has no room for an uploaded network of {learner.wiring.inputs:,} "
+                "inputs. Use a board with more RAM, or train on the host and flash the champion."
+            )
         if most < method.max_links:
             method = method.changed(max_links=most)
             learner = method.learner(task, seed, wiring)

@@ -112,6 +112,9 @@ def test_neat_keeps_within_a_boards_capacity():
     small.links, small.most_links = 0, lambda wiring: 5
     ee.train(SLIDER, method, generations=10, on=small)
     assert small.links == 5
+    small.most_links = lambda wiring: 0
+    with pytest.raises(ee.InputError, match="no room for an uploaded network of 2 inputs"):
+        ee.train(SLIDER, method, on=small)
 
 
 @pytest.mark.parametrize("method", [ee.Neat(), ee.NeatQ(), ee.Es(), ee.Cma()], ids=lambda m: m.name)
