@@ -23,7 +23,7 @@ from edgeevo.sim.task import Task
 
 GOAL = 3000
 HIDDEN = 4
-REPEATS = 5
+REPEATS = 3
 STEPS = 3000  # at least, in each repeat
 
 
