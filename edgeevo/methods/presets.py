@@ -43,6 +43,19 @@ _EVOLUTION = {
     "lamarckian": False,
 }
 
+# Ours. The plant is symmetric, so a bias only tilts what has to balance.
+_POLES = {
+    "biases": False,
+    "scale_by_bounds": True,
+    "output_activation": "tanh",
+    "population": 16,
+    "initial_spread": 6.0,
+    "weight_power": 8.0,
+    "power_range": 8.0,
+    "add_link": 0.9,
+    "delete_link": 0.02,
+}
+
 PRESETS: dict[str, dict[str, Any]] = {
     "paper-mountain-car": _EVOLUTION
     | {"discount": 1.0, "exploration": 0.0, "scale": -100.0, "temperature": 50.0},
@@ -74,34 +87,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "delete_link": 0.03,
         "parsimony": 0.007,
     },
-    "double-pole": {
-        "population": 17,
-        "species": 1,
-        "survival": 0.26,
-        "crossover": 0.57,
-        "crossover_only": 0.07,
-        "average": 0.25,
-        "initial_spread": 1.8,
-        "weight_power": 12.0,
-        "power_range": 4.4,
-        "replace_weight": 0.024,
-        "add_node": 0.012,
-        "add_link": 0.8,
-        "delete_link": 0.025,
-        "parsimony": 0.013,
-    },
-    "double-pole-no-velocity": {
-        "population": 100,
-        "species": 10,
-        "stagnation": 8,
-        "survival": 0.12,
-        "initial_spread": 4.0,
-        "weight_power": 8.0,
-        "power_range": 1500.0,
-        "add_node": 0.015,
-        "add_link": 0.9,
-        "delete_link": 0.2,
-    },
+    "double-pole": _POLES,
+    "double-pole-no-velocity": _POLES,
 }
 PRESET_METHODS = "neat", "neat-q"
 

@@ -192,6 +192,34 @@ def test_only_a_recurrent_population_has_memory():
         assert np.array_equal(networks([1, 2, 3]), first)
 
 
+def test_without_biases_every_network_treats_left_and_right_alike():
+    observations = np.random.default_rng(0).normal(size=(5, 3))
+    for biases in (False, True):
+        networks = drifted(20, biases=biases, recurrent=True, **WILD).ask()
+        right = np.array([networks(each) for each in observations])
+        networks.reset()
+        assert np.array_equal([networks(-each) for each in observations], -right) != biases
+
+
+def test_scaling_by_bounds_leaves_the_unbounded_inputs_to_the_survey():
+    task = ee.load_task("double-pole")
+    surveyed, bounded = (
+        ee.Neat(scale_by_bounds=by_bounds).learner(task, 0).wiring.features
+        for by_bounds in (False, True)
+    )
+    edges = [(each.high - each.centre) * each.gain for each in bounded[:3]]
+    assert edges == pytest.approx([1, 1, 1]) and bounded[3:] == surveyed[3:]
+    assert surveyed[0].gain > 10 * bounded[0].gain
+
+
+def test_its_preset_finds_the_memory_that_the_double_pole_needs():
+    name = "double-pole-no-velocity"
+    method = ee.Neat(**ee.preset(name, ee.Neat), pruning=0)
+    run = ee.train(ee.load_task(name), method, seed=1000, threads=1)
+    assert run.score.mean == 100_000 and len(run.returns) < 6900
+    assert len(run.champion.network.remembered) and not run.champion.network.bias.any()
+
+
 def test_a_thousand_heavily_mutated_genomes_agree_on_host_c_and_onnx():
     policies, dead, unconnected, disabled = [], 0, 0, 0
     observations = np.random.default_rng(0).normal(size=(3, 3))

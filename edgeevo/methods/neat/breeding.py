@@ -30,6 +30,8 @@ class Breeding:
     """Whether links may read the last step's values. By default, if the task needs memory."""
     output_links: bool = False
     """Whether an output may feed a later output."""
+    biases: bool = True
+    """Whether they evolve. Without, a tanh network treats left and right alike."""
     max_links: int = 300
     """No network has more, so that the champion fits its chip."""
     max_hidden: int = limits.NODES
@@ -106,6 +108,7 @@ class Breeding:
             max_nodes=int(min(outputs + self.max_hidden, limits.NODES)),
             recurrent=bool(self.recurrent),
             output_links=bool(self.output_links),
+            biases=bool(self.biases),
             initial_spread=float(self.initial_spread),
             weight_power=float(self.weight_power),
             log_power_range=math.log(self.power_range),

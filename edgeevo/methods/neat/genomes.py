@@ -24,6 +24,7 @@ BIAS = 0  # inputs follow, from 1
 FIRST_HIDDEN = limits.INPUTS + 1
 FIRST_OUTPUT = (1 << 31) - limits.NODES
 LAST_STEP = 1 << 31  # added to a source: its value in the last step
+SOURCE = (1 << 32) - 1  # the bits of a marking that hold it
 HINTS = 4093  # a prime, and no more than a row of scratch holds
 
 
@@ -48,7 +49,7 @@ class Genomes(NamedTuple):
 
     def weighted_as(self, networks: Networks) -> "Genomes":
         """With the weights of networks that were expressed from these genomes and have learned."""
-        weight, is_bias = self.weight.copy(), self.marking & 0xFFFFFFFF == BIAS
+        weight, is_bias = self.weight.copy(), self.marking & SOURCE == BIAS
         weight[is_bias], weight[self.enabled & ~is_bias] = networks.bias, networks.weight
         return self._replace(weight=weight)
 
@@ -70,7 +71,7 @@ def target_of(marking: int) -> int:
 
 @inline
 def source_of(marking: int) -> int:
-    return marking & 0xFFFFFFFF
+    return marking & SOURCE
 
 
 @inline

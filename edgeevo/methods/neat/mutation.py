@@ -36,6 +36,7 @@ class Rates(NamedTuple):
     max_nodes: int
     recurrent: bool
     output_links: bool
+    biases: bool
     initial_spread: float
     mutate_weights: float
     weight_power: float
@@ -79,10 +80,13 @@ def perturb(genes: Genomes, start: int, stop: int, rates: Rates, random: Stream)
     # Each child has a step size of its own, so one population both explores and fine-tunes.
     power = rates.weight_power * exp(-rates.log_power_range * random.random())
     for gene in genes_in(start, stop):
+        if not rates.biases and source_of(genes.marking[gene]) == BIAS:
+            continue
         noise = random.uniform(-1.0, 1.0)
-        kept = random.random() >= rates.replace_weight * power / rates.weight_power
-        nudged = genes.weight[gene] + power * noise
-        weight = nudged if kept else rates.initial_spread * noise
+        if random.random() < rates.replace_weight * power / rates.weight_power:
+            weight = rates.initial_spread * noise
+        else:
+            weight = genes.weight[gene] + power * noise
         genes.weight[gene] = min(max(weight, -LARGEST_WEIGHT), LARGEST_WEIGHT)
 
 

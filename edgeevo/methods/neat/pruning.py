@@ -98,6 +98,7 @@ class Pruner:
             max_links=network.links,
             recurrent=self._settings.recurrent,
             output_links=self._settings.output_links,
+            biases=self._settings.biases,
             weight_power=size,
             initial_spread=size,
             add_node=0.0,

@@ -8,7 +8,7 @@ from edgeevo.core.arrays import Ints, unsigned
 from edgeevo.core.jit import inline
 from edgeevo.core.streams import Stream, derive, fractions, key_at, open_stream
 from edgeevo.methods.neat.calls import Fields, Scratch, filling
-from edgeevo.methods.neat.genomes import BIAS, FIRST_OUTPUT, Genomes, genes_in
+from edgeevo.methods.neat.genomes import BIAS, FIRST_OUTPUT, SOURCE, Genomes, genes_in
 from edgeevo.methods.neat.mutation import Rates, mutate
 
 ELITE, ALONE = -2, -1  # in place of a second parent
@@ -40,6 +40,8 @@ def found(count: int, rates: Rates, key: int) -> Genomes:
     biases = np.tile((FIRST_OUTPUT + np.arange(rates.outputs)) << 32 | BIAS, (count, 1))
     marking = np.sort(np.hstack([biases, (FIRST_OUTPUT + output) << 32 | source + 1]))
     weight = (rates.initial_spread * (2 * fractions(key, count * genes) - 1)).astype(np.float32)
+    if not rates.biases:
+        weight[marking.ravel() & SOURCE == BIAS] = 0
     return Genomes(
         np.arange(count + 1) * genes, marking.ravel(), weight, np.ones(weight.shape, bool)
     )
