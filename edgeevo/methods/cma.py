@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from edgeevo.core.arrays import Doubles
 from edgeevo.core.batch import Networks
 from edgeevo.core.limits import require_within
 from edgeevo.core.stages import Wiring
@@ -15,7 +16,7 @@ from edgeevo.methods.learner import Arrays, Generation
 from edgeevo.sim.evaluator import Evaluator
 from edgeevo.sim.task import Task
 
-FULL_COVARIANCE = 128  # parameters at most: the library pays their cube for every sample
+FULL_COVARIANCE = 128  # parameters at most: a generation pays their cube
 FURTHEST = 1e4  # in a policy whose scale changes no action, the noise could grow without end
 FEWEST_EPISODES, MOST_EPISODES = 8, 128
 MEMBER_EFFORT = 2000  # the library's work for one sample costs about as much as so many steps
@@ -66,11 +67,7 @@ class CmaLearner(FixedShapeLearner):
     def advance(self, evaluator: Evaluator) -> Generation:
         """Every network meets the same starts, so that luck favours none of them."""
         population = self.settings.population
-        self.optimiser.reseed_rng(self.noise_key() % 2**32)
-        with _one_blas_thread():
-            points = np.array([self.optimiser.ask() for _ in range(population)])
-        points = points.clip(-FURTHEST, FURTHEST)
-
+        points = self.draw().clip(-FURTHEST, FURTHEST)
         networks = self.space.networks(points.astype(np.float32))
         starts = seeds(derive(self.seed, Purpose.TRAINING, self.generation), self.episodes)
         players = np.arange(population, dtype=np.int32).repeat(self.episodes)
@@ -84,6 +81,20 @@ class CmaLearner(FixedShapeLearner):
         self.generation += 1
         effort = int(population * MEMBER_EFFORT / self.task.cost)
         return Generation(played.returns, int(played.steps.sum()), effort)
+
+    def draw(self) -> Doubles:
+        """`[member, parameter]`, as the library's `ask` gives them at a cube's cost for each."""
+        optimiser = self.optimiser
+        optimiser.reseed_rng(self.noise_key() % 2**32)
+        normals = optimiser._rng.randn(self.settings.population, self.space.size)
+        with _one_blas_thread():
+            factors = optimiser._eigen_decomposition()
+            if self.space.size > FULL_COVARIANCE:
+                steps = factors * normals
+            else:
+                axes, lengths = factors
+                steps = ((axes * lengths) @ normals[..., None])[..., 0]
+        return optimiser.mean + optimiser._sigma * steps  # type: ignore[no-any-return]
 
     def promising(self, most: int) -> Networks:
         points = np.vstack([self.optimiser.mean, self.best], dtype=np.float32)

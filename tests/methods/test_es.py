@@ -235,6 +235,17 @@ def test_the_normaliser_sees_the_derived_signals():
     assert gain[0] * feature.gain == pytest.approx(1 / rates.std(), rel=1e-3)
 
 
+@pytest.mark.parametrize("hidden", [(3,), (12, 12)], ids=["full", "diagonal"])
+def test_cma_draws_the_members_that_its_library_would(hidden):
+    learner = ee.Cma(population=8, hidden=hidden).learner(ee.load_task("pendulum"), seed=0)
+    with ee.Lanes(1) as lanes:
+        for _ in range(3):
+            learner.advance(lanes)
+    ours = learner.draw()
+    learner.optimiser.reseed_rng(learner.noise_key() % 2**32)
+    assert ours == pytest.approx(np.array([learner.optimiser.ask() for _ in range(8)]), abs=1e-12)
+
+
 def recurrent_policy(task):
     nodes = [Node("tanh", 0.1, (0, 2, 5), (0.5, -1.0, 0.3)), Node("identity", 0.0, (1, 3), (2, 1))]
     return ee.Policy(wiring_for(task), ee.Network.from_nodes(3, 1, nodes))
