@@ -18,7 +18,7 @@ from edgeevo.core.stages import Wiring
 from edgeevo.firmware_export.rig_firmware import RigSpec
 from edgeevo.firmware_export.upload_image import most_links
 from edgeevo.hil.agent import Agent
-from edgeevo.hil.frames import BITS_PER_BYTE, OVERHEAD, Frame
+from edgeevo.hil.frames import BITS_PER_BYTE, OVERHEAD, SEQUENCES, Frame
 from edgeevo.hil.link import BAUD, Link, LinkError, RefusedError, SilenceError
 from edgeevo.hil.telemetry import Ending, RigEpisode, rewarder, rows_of, sample_type
 from edgeevo.sim.compiled_plant import compile_plant
@@ -31,6 +31,7 @@ TOLERATED = 0.05  # the share of an episode's samples that may be lost, or of it
 
 _STATUS = struct.Struct("<BIII")
 _PACE = 0.05  # seconds between signs of life
+_RECALLS = 5  # requests for an episode's last sample
 _LINE_SHARE = 0.8  # that samples may take
 _TROUBLES = {
     Ending.NOT_FINITE: "an observation was not finite. Check the sensors, and rig_read",
@@ -169,8 +170,12 @@ class Rig:
             # Asking without a pause would crowd the line. A virtual rig's clock outruns ours.
             passed = (status.microseconds - before.microseconds) % 2**32 / 1e6
             wait = _PACE if passed < _PACE + wait else 0.0
-        if not frames or frames[-1].sequence != status.steps % 2**16:
-            self._ask(STATUS)  # a reply overtakes a waiting sample
+        # The last sample cannot be interpolated, and may earn a terminal reward. At first it may
+        # only be waiting, since a reply overtakes a sample.
+        for again in b"", *[b"\1"] * _RECALLS:
+            if frames and frames[-1].sequence == status.steps % SEQUENCES:
+                break
+            self._ask(STATUS, again)
             frames += self._link.listen()
         return status
 
@@ -206,6 +211,11 @@ class Rig:
             raise CheckError(
                 f"{lost:,} of an episode's {steps + 1:,} samples were lost, so its reward is not "
                 "known. Check the cable, and that the firmware prints nothing."
+            )
+        if episode.ending == Ending.LIMIT and not episode.received[-1]:
+            raise CheckError(
+                "The sample that ended an episode was lost, so its reward is not known. Check the "
+                "cable, and flash the rig again if its firmware is from before version 0.3."
             )
         if episode.late > TOLERATED * steps:
             raise CheckError(

@@ -153,7 +153,10 @@ static void tick(ee_rig *rig)
         const bool played = rig->phase == PLAYING;
         disarm(rig, ending);
         if (played) {
-            report(rig, observation, safe);
+            for (unsigned index = 0; index < RIG_OBSERVATIONS; index++) {
+                rig->last[index] = observation[index];
+            }
+            report(rig, rig->last, safe);
         }
     }
 }
@@ -181,6 +184,9 @@ static uint8_t serve(ee_agent *agent, ee_request *request)
         break;
     case STATUS:
         rig->heard = rig->now; /* a retry does not count: then the host no longer hears the rig */
+        if (request->length && (rig->ending == TIME_LIMIT || rig->ending == LIMIT)) {
+            report(rig, rig->last, safe);
+        }
         break;
     case STOP:
         disarm(rig, STOPPED);

@@ -20,6 +20,7 @@ typedef struct {
     uint32_t now, due, heard, armed; /* microseconds */
     uint32_t step, steps;            /* of the episode, and its limit: 0 for none */
     uint32_t late;                   /* periods that the episode has missed */
+    float last[RIG_OBSERVATIONS];    /* what ended it, in case the host misses that sample */
     uint8_t sample[EE_FRAMED(EE_SAMPLE_BYTES)];
 } ee_rig;
 

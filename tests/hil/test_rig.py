@@ -127,6 +127,22 @@ def test_a_limit_ends_the_episode_in_the_period_that_shows_it(virtual, rig):
     assert played.transitions.observations[-1, 0] > 2 and played.transitions.status[-1] == 1
 
 
+@pytest.mark.parametrize("losses", [2, 100])
+def test_a_lost_last_sample_is_asked_for_again_and_never_guessed(virtual, rig, link, losses):
+    listen, fates = link.listen, iter([False] * losses)
+
+    def arrives(frame):
+        return frame.payload[-4:] != struct.pack("<f", SAFE) or next(fates, True)
+
+    link.listen = lambda: list(filter(arrives, listen()))
+    if losses == 100:
+        with pytest.raises(ee.CheckError, match="sample that ended an episode was lost"):
+            rig.episode(controller(1.0), slider)
+    else:
+        episode = rig.episode(controller(1.0), slider)
+        assert episode.received.all() and episode.observations[-1, 0] > 2 and next(fates, True)
+
+
 def test_a_reading_that_is_not_finite_stops_the_rig_and_is_saved(virtual, rig, tmp_path):
     with pytest.raises(ee.CheckError, match="after 1 steps, because an observation was not finite"):
         rig.episode(controller(BLIND), slider)
