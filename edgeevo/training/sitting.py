@@ -206,8 +206,7 @@ class Sitting:
         episodes = left if reason == OUT_OF_EPISODES else SCORING_EPISODES
         score = evaluate(champion, self.task, episodes=episodes, seed=seed, on=on)
         self.save()  # for the count
-        # Success is a matter of the plant's state, which a rig does not show.
-        return replace(score, success=None) if self.start.rig else score
+        return score
 
     def finish(self, standing: Standing, reason: str) -> Run:
         champion, tally, seconds = (
