@@ -14,17 +14,17 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.core import limits
-from edgeevo.core.arrays import Bools, Ints, Singles, unsigned
+from edgeevo.core.arrays import Bools, Indices, Ints, Singles, unsigned
 from edgeevo.core.batch import Networks
 from edgeevo.core.jit import inline
 from edgeevo.core.network import Network
-from edgeevo.methods.neat.calls import Fields, Scratch, filling
+from edgeevo.methods.neat.calls import Scratch, filling
 
 BIAS = 0  # inputs follow, from 1
 FIRST_HIDDEN = limits.INPUTS + 1
 FIRST_OUTPUT = (1 << 31) - limits.NODES
 LAST_STEP = 1 << 31  # added to a source: its value in the last step
-SOURCE = (1 << 32) - 1  # the bits of a marking that hold it
+SOURCE = (1 << 32) - 1  # the bits of a marking that hold its source
 HINTS = 4093  # a prime, and no more than a row of scratch holds
 
 
@@ -77,36 +77,35 @@ def source_of(marking: int) -> int:
 @inline
 def lower_bound(rising: Ints, start: int, stop: int, value: int) -> int:
     """The first index in [start, stop) whose item is not below `value`, or `stop`."""
-    left = stop - start  # at least 1. It alone decides the rounds, so no branch is a guess.
+    left = stop - start  # at least 1
     while left > 1:
         half = left >> 1
-        start += half & (rising[unsigned(start + half)] - value) >> 63
+        # By the sign bit: LLVM would make a comparison a branch, which is wrong half the time.
+        start += half & ((rising[unsigned(start + half)] - value) >> 63)
         left -= half
     return start + 1 if rising[unsigned(start)] < value else start
 
 
-def express(genomes: Genomes, chosen: Ints, inputs: int, scratch: Scratch) -> Fields:
-    """The arrays of `Networks`, from `first_node` on. Biases and links keep their genes' order."""
+Expressed = tuple[Indices, Indices, Singles, Indices, Indices, Singles]
+"""The arrays of `Networks`, from `first_node` on."""
+
+
+def express(genomes: Genomes, chosen: Ints, inputs: int, scratch: Scratch) -> Expressed:
+    """The chosen genomes as networks. Biases and links keep their genes' order."""
     count, genes = len(chosen), len(genomes.marking)
     first_node, first_link = np.empty(count + 1, np.int32), np.empty(count + 1, np.int32)
     bias, weight = np.empty(genes, np.float32), np.empty(genes, np.float32)
     target, source = np.empty(genes, np.int32), np.empty(genes, np.int32)
-    _express(
-        tuple(genomes),
-        chosen,
-        inputs,
-        scratch,
-        (first_node, first_link, bias, target, source, weight),
-    )
+    networks = first_node, first_link, bias, target, source, weight
+    _express(genomes, chosen, inputs, scratch, networks)
     nodes, links = slice(first_node.item(-1)), slice(first_link.item(-1))
     return first_node, first_link, bias[nodes], target[links], source[links], weight[links]
 
 
 @filling
 def _express(
-    plain_genomes: Fields, chosen: Ints, inputs: int, scratch: Scratch, networks: Fields
+    genes: Genomes, chosen: Ints, inputs: int, scratch: Scratch, networks: Expressed
 ) -> None:
-    genes = Genomes(*plain_genomes)
     first_node, first_link, bias, target, source, weight = networks
     nodes, hints = scratch[0], scratch[1]
     link = first_node[0] = first_link[0] = 0

@@ -54,15 +54,15 @@ class Rates(NamedTuple):
 def mutate(
     genes: Genomes, start: int, stop: int, rates: Rates, random: Stream, biases: Ints
 ) -> int:
+    """`biases` is scratch, with room for a `census`."""
     if random.random() < rates.mutate_weights:
         perturb(genes, start, stop, rates, random)
     if random.random() < rates.delete_link:
         stop = delete_link(genes, start, stop, random)
     if random.random() < rates.toggle_link:
         gene = any_link(genes, start, stop, random)
-        if gene >= 0 and (
-            genes.enabled[gene] or census(genes, start, stop, biases)[1] < rates.max_links
-        ):
+        _, links = census(genes, start, stop, biases)
+        if gene >= 0 and (genes.enabled[gene] or links < rates.max_links):
             genes.enabled[gene] = not genes.enabled[gene]
     if random.random() < rates.add_node:
         nodes, links = census(genes, start, stop, biases)

@@ -55,7 +55,7 @@ class Population:
         self._key = np.uint64(derive(seed, Purpose.SEARCH))
         self._everyone, self._scratch = np.arange(count), scratch_for(count)
         self._couples = Couples.blank(count)
-        self._wanted_species = min(self.settings.species, max(1, count // 10))
+        self._wanted_species = int(min(self.settings.species, max(1, count // 10)))
         self._hidden_codes = np.full(limits.NODES, CODES[self.settings.activation], np.int32)
         self._output_codes = np.full(outputs, CODES[self.settings.output_activation], np.int32)
         self.generation = 0

@@ -7,7 +7,7 @@ import numpy as np
 from edgeevo.core.arrays import Ints, unsigned
 from edgeevo.core.jit import inline
 from edgeevo.core.streams import Stream, derive, fractions, key_at, open_stream
-from edgeevo.methods.neat.calls import Fields, Scratch, filling
+from edgeevo.methods.neat.calls import Scratch, filling
 from edgeevo.methods.neat.genomes import BIAS, FIRST_OUTPUT, SOURCE, Genomes, genes_in
 from edgeevo.methods.neat.mutation import Rates, mutate
 
@@ -35,16 +35,16 @@ def found(count: int, rates: Rates, key: int) -> Genomes:
     genes = links + rates.outputs
     # One link from each of as many equal stretches, which costs nothing for those left out.
     edges = np.arange(links + 1) * every // links
-    draws = fractions(derive(key), count * links).reshape(count, links)
+    shapes = count if links < every else 1
+    draws = fractions(derive(key), shapes * links).reshape(shapes, links)
     output, source = np.divmod(edges[:-1] + (draws * np.diff(edges)).astype(np.int64), rates.inputs)
-    biases = np.tile((FIRST_OUTPUT + np.arange(rates.outputs)) << 32 | BIAS, (count, 1))
+    biases = np.tile((FIRST_OUTPUT + np.arange(rates.outputs)) << 32 | BIAS, (shapes, 1))
     marking = np.sort(np.hstack([biases, (FIRST_OUTPUT + output) << 32 | source + 1]))
+    marking = marking.repeat(count // shapes, axis=0).ravel()
     weight = (rates.initial_spread * (2 * fractions(key, count * genes) - 1)).astype(np.float32)
     if not rates.biases:
-        weight[marking.ravel() & SOURCE == BIAS] = 0
-    return Genomes(
-        np.arange(count + 1) * genes, marking.ravel(), weight, np.ones(weight.shape, bool)
-    )
+        weight[marking & SOURCE == BIAS] = 0
+    return Genomes(np.arange(count + 1) * genes, marking, weight, np.ones(len(weight), np.bool_))
 
 
 def reproduce(
@@ -56,32 +56,31 @@ def reproduce(
     scratch: Scratch,
 ) -> Genomes:
     first, room = np.empty(len(couples.fitter) + 1, np.int64), couples.room.item()
-    genes = first, np.empty(room, np.int64), np.empty(room, np.float32), np.empty(room, np.bool_)
-    _reproduce(tuple(parents), couples[:2], tuple(rates), key, generation, scratch, genes)
+    marking, weight = np.empty(room, np.int64), np.empty(room, np.float32)
+    genes = Genomes(first, marking, weight, np.empty(room, np.bool_))
+    _reproduce(parents, couples, rates, key, generation, scratch, genes)
     used = slice(first.item(-1))
-    return Genomes(first, genes[1][used], genes[2][used], genes[3][used])
+    return Genomes(first, marking[used], weight[used], genes.enabled[used])
 
 
 @filling
 def _reproduce(
-    plain_parents: Fields,
-    couples: tuple[Ints, Ints],
-    plain_rates: Fields,
+    parents: Genomes,
+    couples: Couples,
+    rates: Rates,
     key: np.uint64,
     generation: int,
     scratch: Scratch,
-    children: Fields,
+    genes: Genomes,
 ) -> None:
-    parents, rates, genes = Genomes(*plain_parents), Rates(*plain_rates), Genomes(*children)
-    (fitter, other), biases = couples, scratch[0]
     genes.first[0] = 0
-    for child in range(len(fitter)):
+    for child in range(len(couples.fitter)):
         random, start = open_stream(key_at(key, generation), child + 1), genes.first[child]
-        stop, mate = inherit(parents, fitter[child], genes, start), other[child]
+        stop, mate = inherit(parents, couples.fitter[child], genes, start), couples.other[child]
         if mate >= 0:
             cross(parents, mate, genes, start, stop, rates, random)
         if mate == ALONE or (mate >= 0 and random.random() >= rates.crossover_only):
-            stop = mutate(genes, start, stop, rates, random, biases)
+            stop = mutate(genes, start, stop, rates, random, scratch[0])
         genes.first[child + 1] = stop
 
 

@@ -12,7 +12,7 @@ from edgeevo.core.arrays import Doubles, Indices, Ints, unsigned
 from edgeevo.core.batch import Networks
 from edgeevo.core.jit import inline, uncounted
 from edgeevo.core.streams import Stream, key_at, open_stream
-from edgeevo.methods.neat.calls import Fields, Scratch, filling
+from edgeevo.methods.neat.calls import Scratch, filling
 from edgeevo.methods.neat.genomes import Genomes
 from edgeevo.methods.neat.mutation import MOST_NEW_GENES
 from edgeevo.methods.neat.reproduction import ALONE, ELITE, Couples
@@ -97,30 +97,23 @@ def select(
     couples: Couples,
 ) -> Species:
     """Fill in the `couples` that breed `generation`, and return the species with new records."""
-    updated = species.of, species.number, species.best.copy(), species.improved.copy()
+    species = Species(species.of, species.number, species.best.copy(), species.improved.copy())
     ranking = fitness, merit, _sorted(merit)
-    _select(
-        parents.first, ranking, updated, tuple(culling), key, generation, scratch, tuple(couples)
-    )
-    return Species(*updated)
+    _select(parents.first, ranking, species, culling, key, generation, scratch, couples)
+    return species
 
 
 @filling
 def _select(
     first_gene: Ints,
     ranking: tuple[Doubles, Doubles, Doubles],
-    plain_species: Fields,
-    plain_culling: Fields,
+    species: Species,
+    culling: Culling,
     key: np.uint64,
     generation: int,
     scratch: Scratch,
-    plain_couples: Fields,
+    couples: Couples,
 ) -> None:
-    species, culling, couples = (
-        Species(*plain_species),
-        Culling(*plain_culling),
-        Couples(*plain_couples),
-    )
     (fitness, merit, rising), count, kinds = ranking, len(species.of), len(species.number)
     brood = Brood(scratch[0], scratch[1], scratch[2], scratch[3], scratch[4], scratch[5])
     count_higher(merit, rising, brood.place)

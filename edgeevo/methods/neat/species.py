@@ -6,7 +6,7 @@ import numpy as np
 
 from edgeevo.core.arrays import Doubles, Ints, unsigned
 from edgeevo.core.jit import inline
-from edgeevo.methods.neat.calls import Count, Fields, Scratch, filling
+from edgeevo.methods.neat.calls import Scratch, filling
 from edgeevo.methods.neat.genomes import Genomes
 from edgeevo.methods.neat.reproduction import Couples
 
@@ -63,54 +63,40 @@ def speciate(
     most = max(len(past.number), rules.most_species)
     of, best = np.empty(len(couples.family), np.int64), np.empty(most)
     number, improved = np.empty(most, np.int64), np.empty(most, np.int64)
-    given = (
-        tuple(children),
-        tuple(parents),
-        couples.family,
-        couples.leaders,
-        tuple(past),
-        tuple(rules),
-    )
-    living = slice(int(_speciate(*given, scratch, (of, number, best, improved))))
+    _speciate(children, parents, couples, past, rules, scratch, (of, number, best, improved))
+    living = slice(scratch.item(0))
     return Species(of, number[living], best[living], improved[living])
 
 
 @filling
 def _speciate(
-    plain_children: Fields,
-    plain_parents: Fields,
-    family: Ints,
-    leaders: Ints,
-    plain_past: Fields,
-    plain_rules: Fields,
+    children: Genomes,
+    parents: Genomes,
+    couples: Couples,
+    past: Species,
+    rules: Dividing,
     scratch: Scratch,
-    species: Fields,
-) -> Count:
-    children, parents = Genomes(*plain_children), Genomes(*plain_parents)
-    past, rules, (home, number, best, improved) = (
-        Species(*plain_past),
-        Dividing(*plain_rules),
-        species,
-    )
+    species: tuple[Ints, Ints, Doubles, Ints],
+) -> None:
+    """It leaves the number of species in the first item of `scratch`."""
     heir, founder, members, renumbered = scratch[0], scratch[1], scratch[2], scratch[3]
+    home, number, best, improved = species
     count = old = len(past.number)
-    most = len(number)
+    most, factor = len(number), rules.weight_factor
     for kind in range(most):
         members[kind] = 0
-    merge(parents, leaders, old, rules, heir)
+    merge(parents, couples.leaders, old, rules, heir)
 
-    for child in range(len(family)):
+    for child in range(len(home)):
         nearest, least = -1, np.inf
-        own = heir[unsigned(family[child])] if old else -1  # which it tries first
+        own = heir[unsigned(couples.family[child])] if old else -1  # which it tries first
         for turn in range(-1 if old else 0, count):
             kind = own if turn < 0 else turn
             if turn == own or (kind < old and heir[unsigned(kind)] != kind):
                 continue
-            theirs, firsts = (parents, leaders) if kind < old else (children, founder)
+            theirs, models = (parents, couples.leaders) if kind < old else (children, founder)
             far = rules.threshold if count < most else least
-            gap = distance(
-                children, child, theirs, firsts[unsigned(kind)], rules.weight_factor, far
-            )
+            gap = distance(children, child, theirs, models[unsigned(kind)], factor, far)
             if gap < least:
                 nearest, least = kind, gap
             if gap < rules.threshold:
@@ -128,9 +114,9 @@ def _speciate(
         best[living] = past.best[kind] if kind < old else -np.inf
         improved[living] = past.improved[kind] if kind < old else rules.generation
         living += members[kind] > 0
-    for child in range(len(family)):
+    for child in range(len(home)):
         home[child] = renumbered[unsigned(home[child])]
-    return living
+    scratch[0, 0] = living
 
 
 @inline

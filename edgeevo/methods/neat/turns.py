@@ -4,8 +4,8 @@ import numpy as np
 
 from edgeevo.core import limits
 from edgeevo.core.arrays import Indices, Ints, Seeds
+from edgeevo.core.jit import kernel
 from edgeevo.core.streams import key_at
-from edgeevo.methods.neat.calls import filling
 
 
 class Turns:
@@ -23,7 +23,7 @@ class Turns:
         return dealt
 
 
-@filling
+@kernel
 def _deal(
     taken: Ints,
     counts: Ints,
