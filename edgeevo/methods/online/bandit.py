@@ -44,10 +44,13 @@ class Standings(NamedTuple):
 
 
 class Stock(NamedTuple):
-    """The episodes computed so far. Network i's k-th is `queue[first[i] + k]`."""
+    """The episodes computed so far, as a chain for each network, so that adding one moves none.
 
-    first: Ints  # [network + 1]
-    queue: Ints
+    A chain's links are first a place for each network, and then one for each episode.
+    """
+
+    latest: Ints  # [network]: the link that it has come to
+    following: Ints  # [link]: the next in its chain, or 0
     returns: Doubles  # [episode]
     diverged: Bools  # [episode]
 
@@ -65,10 +68,11 @@ def consume(
     count = len(standings.played)
     for position in range(done, len(order)):
         network = position if position < count else choose(standings, rule, key, position)
-        place = stock.first[network] + standings.played[network]
-        if place == stock.first[network + 1]:
+        link = stock.following[stock.latest[network]]
+        if not link:
             return position, network
-        episode = order[position] = stock.queue[place]
+        stock.latest[network] = link
+        episode = order[position] = link - count
         note(standings, rule, network, stock.returns[episode], stock.diverged[episode])
     return len(order), -1
 

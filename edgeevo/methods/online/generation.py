@@ -6,9 +6,10 @@ lanes, and consumed as the bandit calls for them. Those that it never calls for 
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgeevo.core.arrays import Bools, Doubles, Ints
 from edgeevo.core.streams import fractions
@@ -88,7 +89,7 @@ def play_generation(
 
     shelf.add(np.ones(count, np.int64))
     if noise is None:
-        noise = float(np.sort(shelf.episodes.returns)[count // 2 :].std())
+        noise = float(np.sort(shelf.episodes.returns[:count])[count // 2 :].std())
     rule, standings = _rule(settings, noise), Standings.blank(count)
     order, done = np.empty(total, np.int64), 0
     while True:
@@ -128,30 +129,47 @@ def _forecast(standings: Standings, rule: Choosing, lacking: int, done: int, tot
 
 
 class _Shelf:
-    """Every episode that has been supplied."""
+    """Every episode that has been supplied, in arrays with room to spare."""
 
     def __init__(self, supply: Supply, count: int) -> None:
-        self._supply = supply
+        self._supply, self._size = supply, 0
         self.counts = np.zeros(count, np.int64)
         self._owner = np.zeros(0, np.int64)
         self.episodes = Supplied(np.zeros(0), np.zeros(0, np.int64), np.zeros(0, np.bool_))
+        self._latest, self._last = np.arange(count), np.arange(count)
+        self._following = np.zeros(count, np.int64)
 
     def add(self, counts: Ints) -> None:
-        pairs = zip(self.episodes, self._supply(counts), strict=True)
-        self.episodes = Supplied._make(map(np.concatenate, pairs))
-        self._owner = np.concatenate([self._owner, np.arange(len(counts)).repeat(counts)])
+        (players,), count = counts.nonzero(), len(counts)
+        each = counts[players]
+        ends = self._size + each.cumsum()
+        new = slice(self._size, int(ends[-1]))
+        if new.stop > len(self._owner):
+            self.episodes = Supplied._make(_longer(column, new.stop) for column in self.episodes)
+            self._owner = _longer(self._owner, new.stop)
+            self._following = _longer(self._following, new.stop)
+        for column, supplied in zip(self.episodes, self._supply(counts), strict=True):
+            column[new] = supplied
+        self._owner[new], self._size = players.repeat(each), new.stop
         self.counts += counts
 
+        self._following[count:][new] = np.arange(count + new.start, count + new.stop) + 1
+        self._following[self._last[players]] = count + ends - each
+        self._last[players] = count + ends - 1
+        self._following[self._last[players]] = 0
+
     def stock(self) -> Stock:
-        first = np.concatenate([[0], self.counts.cumsum()])
-        queue = self._owner.argsort(kind="stable")
-        return Stock(first, queue, self.episodes.returns, self.episodes.diverged)
+        return Stock(self._latest, self._following, self.episodes.returns, self.episodes.diverged)
 
     def outcome(self, order: Ints) -> Outcome:
         players = self._owner[order]
         return _outcome(
             self.episodes, order, players, np.bincount(players, minlength=len(self.counts))
         )
+
+
+def _longer(array: NDArray[Any], by: int) -> NDArray[Any]:
+    return np.concatenate([array, np.empty(by, array.dtype)])
 
 
 def _outcome(episodes: Supplied, order: Ints, players: Ints, played: Ints) -> Outcome:
