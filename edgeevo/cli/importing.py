@@ -34,12 +34,12 @@ def import_(
     tolerance: float = TOLERANCE,
     json: Json = False,
 ) -> None:
-    """Turn a dense ONNX policy, or neat-python's JSON, into a policy file, and check it.
+    """Turn an ONNX policy, or neat-python's JSON, into a policy file, and check it.
 
     Parameters
     ----------
     file
-        An ONNX model, or a .json from neat.export.export_network_json.
+        A dense ONNX model, edgeevo's own, or a .json from neat.export.export_network_json.
     out
         The policy file to write.
     task
@@ -94,7 +94,7 @@ def _action(
         return "choice" if choice else None
     if choice or not (low and high):
         raise InputError("Give either --choice, or both --low and --high.")
-    return Continuous(low, high, safe=safe or None)
+    return Continuous(low * len(safe or low) if len(low) == 1 else low, high, safe=safe or None)
 
 
 def _require_replaceable(out: Path) -> None:

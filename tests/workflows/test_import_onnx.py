@@ -190,6 +190,8 @@ def test_the_command_takes_the_stage_from_a_task_or_flags(model, tmp_path, capsy
     assert bounds == [(-1, 1), (-2, 5)]
     assert main([*command, "--low", "-1", "--high", "1"]) == 0
     assert ee.load_policy(out).wiring.action.size == 2
+    assert main([*command, "--low", "-1", "--high", "1", "--safe", "0.5", "-1"]) == 0
+    assert ee.load_policy(out).wiring.action.safe_action == (0.5, -1)
     assert main([*command, "--task", "acrobot"]) == 2
     assert "has 2 outputs, but the action needs 3" in capsys.readouterr().err
 
