@@ -70,6 +70,7 @@ class OnnxNetwork:
         self._first_links = np.searchsorted(network.target, np.arange(network.size + 1))
         self._columns: dict[int, _Column] = {}  # by source
         self._cells: dict[int, Tensor] = {}  # by feature: [batch], a grid's current cell
+        self._indicated: set[int] = set()
 
         scaled = {}
         for number in np.unique(self._owners[self._owners < len(wiring.features)]).tolist():
@@ -137,8 +138,8 @@ class OnnxNetwork:
                 row = graph.add("Gather", table, self._cells[grid], axis=0)
                 total = graph.add("Add", total, row)
                 multiplied &= ~own
-            else:
-                self._indicate(grid, self._sources(links[own]))
+            elif grid not in self._indicated:
+                self._indicate(grid)
 
         if multiplied.any():
             sources = sorted(self._sources(links[multiplied]), key=self._columns.__getitem__)
@@ -162,8 +163,10 @@ class OnnxNetwork:
         layer.weights.append((constant, sources))
         return constant
 
-    def _indicate(self, grid: int, sources: list[int]) -> None:
-        """Make a column for each of these cells that is 1 while the cell is the current one."""
+    def _indicate(self, grid: int) -> None:
+        """Make a column for each linked cell that is 1 while the cell is the current one."""
+        self._indicated.add(grid)
+        sources = self._sources(np.flatnonzero(self._owners == grid))
         graph, cells = self._graph, np.array(sources) - self._first_inputs[grid]
         current = graph.add("Unsqueeze", self._cells[grid], graph.integers([1]))
         self._hold(sources, graph.as_floats(graph.add("Equal", current, graph.integers(cells))))

@@ -1,6 +1,7 @@
 """Policies that between them reach every branch of the exporters."""
 
 import itertools
+import sys
 
 import numpy as np
 from samples import random_network, random_policy
@@ -13,6 +14,10 @@ from edgeevo.firmware_export.calibration import to_int16
 
 ACTIONS = ("choice", "lowest", "masked", "commands")
 AWKWARD = [1e30, -1e30, 3.4e38, np.inf, -np.inf, np.nan]
+
+WARNINGS = ["-Wall", "-Wextra", "-Wconversion", "-Wdouble-promotion", "-Wshadow", "-Werror"]
+TRAP = ["-fsanitize=undefined,float-cast-overflow", "-fsanitize-undefined-trap-on-error"]
+ZIG = [sys.executable, "-m", "ziglang", "cc"]
 
 
 def policy_of(features, action, nodes, labels=None):

@@ -1,8 +1,8 @@
-import sys
-
 import numpy as np
 import pytest
 from export_samples import (
+    TRAP,
+    ZIG,
     accumulator,
     every_precision,
     in_int16,
@@ -18,18 +18,17 @@ from edgeevo.firmware_export.c_export import c_files
 from edgeevo.firmware_export.c_text import literal
 from edgeevo.firmware_export.trials import probes
 
-ZIG = [sys.executable, "-m", "ziglang", "cc", "-nostdlib"]
-TRAP_UNDEFINED = ["-fsanitize=undefined,float-cast-overflow", "-fsanitize-undefined-trap-on-error"]
-
 
 @pytest.mark.parametrize("form", ["straight-line", "arrays"])
 def test_every_kind_gives_the_hosts_bits_with_no_undefined_behaviour(form):
-    for compiled in compile_policies(every_precision(), ["g++", *TRAP_UNDEFINED], form):
+    for compiled in compile_policies(every_precision(), ["g++", *TRAP], form):
         compiled.check(episodes=64)
 
 
 @pytest.mark.parametrize("form", ["straight-line", "arrays"])
-@pytest.mark.parametrize("compiler", [["gcc", "-march=native"], ZIG], ids=["gcc", "clang"])
+@pytest.mark.parametrize(
+    "compiler", [["gcc", "-march=native"], [*ZIG, "-nostdlib"]], ids=["gcc", "clang"]
+)
 def test_optimisers_keep_the_hosts_bits(compiler, form):
     for compiled in compile_policies(every_precision()[3::4], [*compiler, "-O2"], form):
         compiled.check()

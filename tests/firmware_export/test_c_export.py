@@ -2,12 +2,13 @@ import itertools
 import platform
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from export_samples import (
+    WARNINGS,
+    ZIG,
     accumulator,
     commands,
     every_precision,
@@ -23,9 +24,8 @@ from edgeevo.core.policy import Origin, Policy
 from edgeevo.core.stages import Choice, Label, Scaled
 from edgeevo.firmware_export.c_check import compile_policies, load_files
 from edgeevo.firmware_export.c_export import c_files
+from edgeevo.firmware_export.toolchain import write_sources
 
-WARNINGS = ["-Wall", "-Wextra", "-Wconversion", "-Wdouble-promotion", "-Wshadow", "-Werror"]
-ZIG = [sys.executable, "-m", "ziglang", "cc"]
 COMPILERS = {
     "gcc C99": ["gcc", "-std=c99", "-pedantic"],
     "g++ C++11": ["g++", "-std=c++11", "-pedantic"],
@@ -35,8 +35,7 @@ COMPILERS = {
 
 
 def write(folder, policy, name="policy", form=None):
-    for file, text in c_files(policy, name, form=form).items():
-        (folder / file).write_text(text, encoding="utf-8")
+    write_sources(c_files(policy, name, form=form), folder)
 
 
 def run(folder, *command):

@@ -8,7 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from export_samples import dense, in_int16
+from export_samples import TRAP, dense, in_int16
 from samples import random_policy
 
 from edgeevo.firmware_export.board import load_board
@@ -21,7 +21,6 @@ from edgeevo.hil.virtual import boot
 
 FORMS = ("straight-line", "arrays")
 POLICY = random_policy(3, action="commands", recurrent=True, grids=True)
-TRAP = ["-fsanitize=undefined", "-fsanitize-undefined-trap-on-error"]
 
 
 def run(folder, tool, *arguments):

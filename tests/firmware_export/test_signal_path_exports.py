@@ -9,6 +9,7 @@ import subprocess
 import numpy as np
 import pytest
 from boards import need, need_board
+from export_samples import TRAP, WARNINGS
 from path_samples import SERVO, TANK, passing_on, path_policy, play, walks
 from samples import random_network
 
@@ -27,8 +28,6 @@ from edgeevo.firmware_export.trials import trials
 from edgeevo.sim.survey import wiring_for
 
 SEEDS = range(24)
-WARNINGS = ["-Wall", "-Wextra", "-Wconversion", "-Wdouble-promotion", "-Wshadow", "-Werror"]
-TRAP = ["-fsanitize=undefined,float-cast-overflow", "-fsanitize-undefined-trap-on-error"]
 
 
 def in_int16(policy, recording):

@@ -1,4 +1,5 @@
 import dataclasses
+import subprocess
 
 import pytest
 from boards import cartpole_policy, in_int16, need_board
@@ -7,13 +8,12 @@ from commands import facts
 from edgeevo.core.errors import InputError
 from edgeevo.core.policy import Origin
 from edgeevo.core.policy_file import save_policy
-from edgeevo.firmware_export.arduino import build_sketch
+from edgeevo.firmware_export.arduino import DEBIAN_CORE, build_sketch
 from edgeevo.firmware_export.firmware import Firmware
 from edgeevo.hil.virtual import boot
 from edgeevo.workflows.bundles import export_arduino, export_pi
 
 POLICY = dataclasses.replace(cartpole_policy(0), origin=Origin("cartpole", dt=0.02))
-STRICT = "".join(f'#pragma GCC diagnostic error "-W{each}"\n' for each in ("all", "extra"))
 
 
 def texts(folder):
@@ -36,12 +36,26 @@ def test_two_exported_libraries_serve_one_sketch_and_pass_hil(tmp_path, capsys):
         "#include <left_agent.h>\nleft_agent other(Serial);\nvoid other_poll() { other.poll(); }\n"
     )
     agent = first["examples/Agent/Agent.ino"].replace(".poll();", ".poll(); control();")
-    sketch = STRICT + control.replace("loop()", "control()") + both + agent
+    sketch = control.replace("loop()", "control()") + both + agent
     library = second | first | {"examples/Agent/Agent.ino": sketch}
     with boot(Firmware(uno, *build_sketch(library, uno))) as board:
         flags = "--board", "uno", "--port", board.port, "--episodes", 2
         result = facts(capsys, "hil", tmp_path, *flags)
     assert (result["board"], result["mismatches"], result["flash_bytes"]) == ("arduino", 0, None)
+
+
+@pytest.mark.parametrize(("dt", "complaint"), [(0.02, ""), (7200, "micros() wraps too soon")])
+def test_the_sketches_have_no_warnings_and_can_time_their_period(dt, complaint, tmp_path):
+    """Arduino's own builds silence every warning."""
+    need_board("uno")
+    files = export_arduino(dataclasses.replace(POLICY, origin=Origin(dt=dt)), tmp_path).files
+    command = ["avr-g++", "-mmcu=atmega328p", "-std=gnu++11", "-Os", "-Wall", "-Wextra", "-Isrc"]
+    command += [f"-I{DEBIAN_CORE / each}" for each in ("cores/arduino", "variants/standard")]
+    command += ["-DDECIMAL_DIG=__DECIMAL_DIG__", "-DF_CPU=16000000L"]
+    command += ["-include", "Arduino.h", "-fsyntax-only", "-xc++"]
+    command += [file for file in files if file.suffix in (".ino", ".cpp")]
+    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+    assert (complaint in said) if complaint else not said, said
 
 
 def test_a_new_export_keeps_the_sketch_that_the_user_filled_in(tmp_path):
