@@ -119,6 +119,7 @@ def is_as_recorded(task: Task, origin: Origin) -> bool:
     recorded = origin.frame_skip, origin.imperfections, origin.change_penalty
     return (
         not has_changed(task, origin)
+        and origin.parameters.keys() <= task.parameters.keys()
         and task.with_parameters(**origin.parameters).parameters == dict(task.parameters)
         and (task.frame_skip, task.imperfections.as_dict(), task.change_penalty) == recorded
     )

@@ -50,7 +50,7 @@ def _varied(task: Task) -> Iterator[tuple[int, float, float]]:
             "A Gymnasium environment takes its parameters when it is made, so they cannot vary "
             "from episode to episode. Draw them in its own reset."
         )
-    numbers = ((name, each) for name, value in task.parameters.items() for each in leaves(value))
+    numbers = ((name, each) for name, value in task.p._asdict().items() for each in leaves(value))
     for index, (name, nominal) in enumerate(numbers):
         if (spread := vary.get(name)) is not None:
             pair = (

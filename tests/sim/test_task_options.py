@@ -1,5 +1,6 @@
-"""Frame skip and reward terms."""
+"""Frame skip, parameters and reward terms."""
 
+import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +54,15 @@ def test_a_policy_keeps_its_frame_skip(tmp_path, capsys):
     assert facts(capsys, *evaluate, "--task", "pendulum")["score"] == trained["score"]
     assert facts(capsys, *evaluate, "--frame-skip", 1)["score"] != trained["score"]
     assert "from 1 to 200" in refusal(capsys, *evaluate, "--frame-skip", 0)
+
+
+def test_a_run_whose_task_has_lost_a_parameter_goes_on_only_if_told_to(tmp_path):
+    task = ee.load_task(HILL)
+    spare = dataclasses.replace(task, parameters={**task.parameters, "spare": 1.0})
+    ee.train(spare, ee.Neat(population=10), generations=1, out=tmp_path)
+    with pytest.raises(ee.InputError, match="has changed"):
+        ee.resume(tmp_path, task, generations=2)
+    assert ee.resume(tmp_path, task, generations=2, changed_plant=True).generations == 2
 
 
 def test_reward_terms_are_weighed_by_their_parameters_and_stay_vectorised():
