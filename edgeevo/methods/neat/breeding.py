@@ -31,7 +31,7 @@ class Breeding:
     output_links: bool = False
     """Whether an output may feed a later output."""
     biases: bool = True
-    """Whether they evolve. Without, a tanh network treats left and right alike."""
+    """Whether nodes evolve biases. Without them, a tanh network treats left and right alike."""
     max_links: int = 300
     """No network has more, so that the champion fits its chip."""
     max_hidden: int = limits.NODES
