@@ -29,6 +29,9 @@ BEGIN = numba_types.none(_WORDS, _ROWS, _INT, numba_types.uint64, numba_types.ui
 ADVANCE = _INT(_WORDS, _ROWS, _ROWS, _INT, _INT)
 USUAL_UNROLL_LIMIT, UNROLL_LIMIT = 300, 6000  # instructions; the first is LLVM's own
 
+# LLVM gives up on a loop whose rows it takes over 100 comparisons to group: 50 state variables do.
+llvm.set_option("", "-memory-check-merge-threshold=100000")
+
 
 class PlantHandle(NamedTuple):
     """What a kernel needs to run any plant, so that none is compiled again for a new task."""
@@ -100,11 +103,16 @@ def compile_plant(task: Task) -> CompiledPlant:
 
 def _driven(plant: CompiledPlant, driver: Any, rows: int, parameters: Words) -> CompiledPlant:
     """The plant as seen through the `begin` and `advance` of the module `driver`."""
-    begin, advance = _compile_pair((driver.begin, driver.advance))
+    begin, advance = _compile_driver(driver)
     handle = plant.handle._replace(
         begin=_address(begin), advance=_address(advance), rows=rows, parameters=parameters
     )
     return CompiledPlant(handle, begin, advance, plant.signals)
+
+
+@functools.cache  # a fingerprint takes longer than a point of a sweep does
+def _compile_driver(driver: Any) -> tuple[Any, ...]:
+    return _compile_pair((driver.begin, driver.advance))
 
 
 def _compile_pair(kernels: tuple[Kernel[..., Any], Kernel[..., Any]]) -> tuple[Any, ...]:

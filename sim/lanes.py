@@ -15,14 +15,16 @@ from edgeevo.core.network import Network, Node
 from edgeevo.core.stages import Choice, Wiring
 from edgeevo.core.vectors import LANES
 from edgeevo.sim.compiled_plant import compile_plant
+from edgeevo.sim.drill import Practice
 from edgeevo.sim.evaluator import Episodes, Transitions
 from edgeevo.sim.faults import explaining
 from edgeevo.sim.lesson import Learned, Lesson, Rule
 from edgeevo.sim.logbook import Log
 from edgeevo.sim.lookup import practise_lookups
-from edgeevo.sim.practice import Practice, practise_blocks
+from edgeevo.sim.practice import practise_blocks
 from edgeevo.sim.rollout import STOP, Schedule, play_blocks, widest_first
 from edgeevo.sim.study import Study, study_blocks
+from edgeevo.sim.tables import is_table, play_table
 from edgeevo.sim.task import Task
 
 # In steps times links.
@@ -68,7 +70,8 @@ class Lanes:
         order = np.empty(count, np.int64)
         widest_first(networks.first_node, players, order)
         schedule = Schedule(order, players[order], seeds[order], size, _signals())
-        kernel = partial(play_blocks, plant, stages, networks, schedule, played)
+        play = play_table if is_table(stages, networks) else play_blocks
+        kernel = partial(play, plant, stages, networks, schedule, played)
         with explaining(task, wiring, networks, players, seeds, played):
             self._run(kernel, schedule.signals, -(-count // size), work)
         return played

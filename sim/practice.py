@@ -13,8 +13,7 @@ from edgeevo.core.jit import inline, kernel
 from edgeevo.core.signal_path import derive
 from edgeevo.core.vectors import LANES
 from edgeevo.sim import td
-from edgeevo.sim.drill import Practice as Practice
-from edgeevo.sim.drill import act, begin, for_kernel, plan
+from edgeevo.sim.drill import Practice, act, begin, for_kernel, plan
 from edgeevo.sim.holdings import Folding, copy_in, copy_out, fold, follow
 from edgeevo.sim.logbook import Page, enlarged, is_full, note_observation, note_outcomes
 from edgeevo.sim.rollout import STOP, last_ended, move_lane, new_words, record, take_number

@@ -220,6 +220,11 @@ def test_check_passes_substeps_and_finds_what_runs_away():
     assert not result.finite and "must be finite" in result.advice[0]
 
 
+def test_a_plant_of_many_variables_is_vectorised():
+    wide = task_with(lambda s, a, p, r: ((*s[1:], a), s[0], False), lambda p, r: (0.0,) * 64)
+    assert ee.check(wide).vectorised
+
+
 def test_check_finds_a_plant_that_does_not_repeat():
     result = ee.check(task_with(lambda s, a, p, r: ((np.random.normal(), 0.0), 0.0, False)))
     assert not result.deterministic and "two different episodes" in result.advice[0]
