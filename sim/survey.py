@@ -91,6 +91,16 @@ def wiring_for(task: Task) -> Wiring:
     )
 
 
+def wiring_by_bounds(task: Task) -> Wiring:
+    """Random actions may end every episode before the plant has moved, and so show too little."""
+    plan, features = PathPlan(task), list(wiring_for(task).features)
+    for index, (number, signal, _) in enumerate(plan.taps):
+        if signal.bounded and signal.scaled and not signal.bins:
+            low, high = signal.low, signal.high
+            features[index] = Scaled(number, low, high, (low + high) / 2, 2 / (high - low))
+    return plan.wiring(tuple(features))
+
+
 def surveyed(task: Task, wiring: Wiring) -> Singles:
     """`[row, signal]`: what the wiring's features read in the survey."""
     episodes, ages, seen, taken, _ = survey(task)

@@ -24,7 +24,6 @@ from edgeevo.methods.starting import scale_to_learn_on
 from edgeevo.methods.values import LEARNING_EFFORT, Learning, choosing_by, input_energy
 from edgeevo.sim.evaluator import Evaluator, Transitions
 from edgeevo.sim.plant_template import RUNNING
-from edgeevo.sim.survey import wiring_for
 from edgeevo.sim.task import Task
 
 RATE = 0.1  # over the inputs' energy, by default
@@ -78,7 +77,7 @@ class NeatQLearner(NeatLearner):
         if start := settings.start_for(task, wiring):
             wiring = start.wiring
             self._scale = scale_to_learn_on(start, settings.from_, self._scale)
-        wiring = wiring or choosing_by(wiring_for(task), self._scale)
+        wiring = wiring or choosing_by(settings.wiring_for(task), self._scale)
         if settings.rate is None:
             rate = RATE / input_energy(task, wiring)
             settings = dataclasses.replace(settings, rate=rate)

@@ -1,3 +1,4 @@
+import dataclasses
 import re
 
 import numpy as np
@@ -210,6 +211,13 @@ def test_scaling_by_bounds_leaves_the_unbounded_inputs_to_the_survey():
     edges = [(each.high - each.centre) * each.gain for each in bounded[:3]]
     assert edges == pytest.approx([1, 1, 1]) and bounded[3:] == surveyed[3:]
     assert surveyed[0].gain > 10 * bounded[0].gain
+
+
+def test_neat_q_scales_by_bounds_too():
+    signals = [ee.Signal("position", "m", -24, 24), "speed", "angle", "spin"]
+    task = dataclasses.replace(ee.load_task("cartpole"), observations=signals)
+    position = ee.NeatQ(scale_by_bounds=True).learner(task, 0).wiring.features[0]
+    assert position.gain == pytest.approx(1 / 24)
 
 
 def test_its_preset_finds_the_memory_that_the_double_pole_needs():

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from msgspec.structs import replace
 
 from edgeevo.core import limits
 from edgeevo.core.arrays import Doubles, Ints
@@ -13,7 +12,7 @@ from edgeevo.core.batch import Networks
 from edgeevo.core.errors import InputError
 from edgeevo.core.limits import require_within
 from edgeevo.core.policy import Policy
-from edgeevo.core.stages import Scaled, Wiring
+from edgeevo.core.stages import Wiring
 from edgeevo.core.streams import Purpose, derive, seeds
 from edgeevo.methods.learner import Arrays, Generation
 from edgeevo.methods.neat.breeding import Breeding
@@ -31,8 +30,7 @@ from edgeevo.methods.starting import Starting, restored, stored
 from edgeevo.methods.worst import Cautious, mean_of_worst
 from edgeevo.sim.evaluator import Evaluator
 from edgeevo.sim.lesson import Tutor
-from edgeevo.sim.path_plan import PathPlan
-from edgeevo.sim.survey import wiring_for
+from edgeevo.sim.survey import wiring_by_bounds, wiring_for
 from edgeevo.sim.task import Task
 
 FEWEST_EPISODES, FEWEST_ONLINE, MOST_EPISODES = 2, 8, 32
@@ -63,8 +61,6 @@ class Neat(Cautious, Selecting, Breeding, Starting):
                 "Only neat with --selection equal plays every network alike, as --worst needs. "
                 "A frugal run must state that selection."
             )
-        if self.scale_by_bounds and self.name != Neat.name:
-            raise InputError(f"Only neat can scale by bounds. Drop that setting for {self.name}.")
         require_within("pruning", self.pruning, 0, 1000)
         if self.episodes is not None:
             require_within(
@@ -73,21 +69,11 @@ class Neat(Cautious, Selecting, Breeding, Starting):
 
     def learner(self, task: Task, seed: int, wiring: Wiring | None = None) -> "NeatLearner":
         start = self.start_for(task, wiring)
-        fresh = _scaled_by_bounds if self.scale_by_bounds else wiring_for
-        return NeatLearner(
-            self, task, seed, start.wiring if start else wiring or fresh(task), start
-        )
+        wiring = start.wiring if start else wiring or self.wiring_for(task)
+        return NeatLearner(self, task, seed, wiring, start)
 
-
-def _scaled_by_bounds(task: Task) -> Wiring:
-    """Random actions may end every episode before the plant has moved, and so show too little."""
-    wiring = wiring_for(task)
-    features = list(wiring.features)
-    for index, (number, signal, _) in enumerate(PathPlan(task).taps):
-        if signal.bounded and signal.scaled and not signal.bins:
-            low, high = signal.low, signal.high
-            features[index] = Scaled(number, low, high, (low + high) / 2, 2 / (high - low))
-    return replace(wiring, features=tuple(features))
+    def wiring_for(self, task: Task) -> Wiring:
+        return wiring_by_bounds(task) if self.scale_by_bounds else wiring_for(task)
 
 
 class NeatLearner:
