@@ -100,6 +100,9 @@ class CmaLearner(FixedShapeLearner):
         points = np.vstack([self.optimiser.mean, self.best], dtype=np.float32)
         return self.space.networks(points[:most])
 
+    def mark_best(self) -> None:
+        """CMA-ES shrinks its own steps, so it has no need to go back."""
+
     def look_closer(self, resolution: float) -> bool:
         if self.settings.episodes or not 1 < self.episodes < MOST_EPISODES:
             return False

@@ -46,6 +46,7 @@ class Pairs:
     episodes: int  # for each member
     watched: int  # the pairs below this number report their inputs' moments
     ranked: bool = True  # or else each pair counts by the difference of its members' returns
+    keen: bool = False  # whether the best ranks count for most
 
     def __call__(self, evaluator: Evaluator, task: Task, pairs: Ints) -> Answer:
         points, watched = self.points(pairs), int(np.searchsorted(pairs, self.watched))
@@ -69,8 +70,8 @@ class Pairs:
 
     def gradient(self, fitness: Doubles) -> Singles:
         """The direction in which `fitness[member]` rises, or its ranks."""
-        leads = (_leads_in_rank if self.ranked else _leads_in_return)(fitness).astype(np.float32)
-        return _weighted_sum(self._all_normals, leads)
+        leads = _leads_in_rank(fitness, self.keen) if self.ranked else _leads_in_return(fitness)
+        return _weighted_sum(self._all_normals, leads.astype(np.float32))
 
     @cached_property
     def _all_normals(self) -> Singles:
@@ -91,10 +92,12 @@ class Pairs:
         return evaluator.play(task, self.wiring, networks, players, starts, record=record)
 
 
-def _leads_in_rank(fitness: Doubles) -> Doubles:
+def _leads_in_rank(fitness: Doubles, keen: bool) -> Doubles:
     # A start that is hard for a whole group says nothing about its members.
     group = np.arange(len(fitness)) // (2 * GROUP)
     ranks = centred_ranks(fitness - (np.bincount(group, fitness) / np.bincount(group))[group])
+    if keen:  # the fourth power, which leaves their deviation about as it was
+        ranks = np.square(np.square(ranks + 0.5))
     return (ranks[::2] - ranks[1::2]) / len(ranks)
 
 
@@ -107,9 +110,10 @@ def _leads_in_return(fitness: Doubles) -> Doubles:
 
 def centred_ranks(values: Doubles) -> Doubles:
     """From -0.5 to 0.5. Equals share a rank, so flat ground gives no direction."""
-    _, place, equals = np.unique(values, return_inverse=True, return_counts=True)
-    middle = equals.cumsum() - (equals + 1) / 2
-    return middle[place] / (len(values) - 1) - 0.5  # type: ignore[no-any-return]
+    order, middle = values.argsort(), np.empty(len(values))
+    ordered = values[order]
+    middle[order] = (ordered.searchsorted(ordered) + ordered.searchsorted(ordered, "right") - 1) / 2
+    return middle / (len(values) - 1) - 0.5
 
 
 @kernel

@@ -29,6 +29,10 @@ class Scouting(Protocol):
 
     def end_scouting(self, keep_scout: bool) -> None: ...
 
+    def mark_best(self) -> None:
+        """The present candidates were judged the best of this search so far."""
+        ...
+
 
 @dataclass(frozen=True)
 class Race:

@@ -10,6 +10,7 @@ from edgeevo.training.race import Race, Scouting
 
 TRAINING_PER_JUDGING = 12  # steps: what keeps judging a small part of the time
 PATIENCE = 30  # generations without a gain that make a stall, at least
+RIVAL_PATIENCE = 5  # times that, for a search that has an earlier one's champion to beat
 GAIN = 0.003  # of the way that the search has come, or of its score: less is no progress
 RELIABLE = 0.98  # the share of successful episodes that needs no second search
 DEFAULT_WORK = 50e9  # steps times links: about ten seconds of one core
@@ -40,6 +41,7 @@ class Tally:
     mark: float | None = None  # this search's score at its last gain
     earlier_best: float | None = None  # of the searches before this one
     race: Race = field(default_factory=Race)
+    stalled_at: float | None = None  # this search's score when it last looked closer
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,8 @@ def judge_candidates(standing: Standing, learner: Learner, judge: Judge) -> Stan
         unjudged_return=0.0,
         judged_episodes=standing.tally.episodes,
     )
+    if leader is not standing.leader and isinstance(learner, Scouting):
+        learner.mark_best()
     if _is_gain(leader.score, tally.mark, tally):
         tally = replace(tally, mark=leader.score, gained=tally.generations)
     return Standing(tally, leader if leader.beats(standing.champion) else standing.champion, leader)
@@ -83,19 +87,25 @@ def judge_candidates(standing: Standing, learner: Learner, judge: Judge) -> Stan
 
 def meet_stall(standing: Standing, learner: Learner) -> Standing:
     """A search that has stopped gaining first looks closer, and then starts again."""
+    rival = False
     if isinstance(learner, Scouting) and learner.scouts:
-        standing = _take_turns(standing, learner)
+        rival = _is_rival(standing, learner.task)
+        standing = standing if rival else _take_turns(standing, learner)
         if not standing.leader or standing.tally.race.to_beat is not None:
             return standing
     tally = standing.tally
-    # A search that took long to get here has earned more time.
-    if tally.generations - tally.gained < max(PATIENCE, (tally.gained - tally.began) // 4):
+    # A search that took long to get here has earned more time. Rivals must be patient to find more
+    # than the first search did, but not so patient that there are few of them.
+    earned = RIVAL_PATIENCE * PATIENCE if rival else (tally.gained - tally.began) // 4
+    if tally.generations - tally.gained < max(PATIENCE, earned):
         return standing
     assert standing.champion and standing.leader
-    if learner.look_closer(_resolution(standing.leader.score, tally)):
-        return replace(standing, tally=replace(tally, gained=tally.generations))
+    score, best = standing.leader.score, standing.champion.score
+    before = (tally.first_score or 0) if tally.stalled_at is None else tally.stalled_at
+    hopeless = rival and best - score > score - before  # each closer look gains less than the last
+    if not hopeless and learner.look_closer(_resolution(score, tally)):
+        return replace(standing, tally=replace(tally, gained=tally.generations, stalled_at=score))
     learner.restart()
-    best = standing.champion.score
     tally = replace(
         tally,
         restarts=tally.restarts + 1,
@@ -105,8 +115,21 @@ def meet_stall(standing: Standing, learner: Learner) -> Standing:
         gained=tally.generations,
         mark=None,
         race=Race(began=tally.generations),
+        stalled_at=None,
     )
     return Standing(tally, standing.champion, None)
+
+
+def _is_rival(standing: Standing, task: Task) -> bool:
+    """Whether an earlier search has left a sound champion, which no scout lasts enough to beat."""
+    tally = standing.tally
+    scouting = tally.race.to_beat is not None
+    return tally.earlier_best is not None and not scouting and not _fails(standing, task)
+
+
+def _fails(standing: Standing, task: Task) -> bool:
+    assert standing.champion
+    return task.success is not None and standing.champion.success < RELIABLE
 
 
 def _take_turns(standing: Standing, learner: Scouting) -> Standing:
@@ -122,12 +145,13 @@ def _take_turns(standing: Standing, learner: Scouting) -> Standing:
             race, leader = race.scouts_turn(leader.score, now, tally.effort), None
     elif leader.score > race.to_beat:
         learner.end_scouting(keep_scout=True)
-        race, tally = race.won(), replace(tally, began=race.began, gained=now, mark=leader.score)
+        tally = replace(tally, began=race.began, gained=now, mark=leader.score, stalled_at=None)
+        race = race.won()
     elif slowed:
         learner.end_scouting(keep_scout=False)
         away = now - race.began  # which the main search's patience does not count
         tally = replace(tally, began=tally.began + away, gained=min(now, tally.gained + away))
-        failing = learner.task.success is not None and champion.success < RELIABLE
+        failing = _fails(standing, learner.task)
         race, leader = race.given_up(tally.began, tally.effort, failing), None
     return Standing(replace(tally, race=race), champion, leader)
 

@@ -12,6 +12,7 @@ from edgeevo.core.network import Node
 from edgeevo.core.stages import Axis, Grid, Label, Scaled, Wiring
 from edgeevo.core.streams import Purpose, Stream, derive, seeds
 from edgeevo.methods.dense import Dense
+from edgeevo.methods.es import BOLD, STEADY
 from edgeevo.methods.mirrored import Pairs, centred_ranks
 from edgeevo.methods.normaliser import Moments, Normalisation
 from edgeevo.methods.weight_space import WeightSpace
@@ -36,10 +37,8 @@ def plain_wiring(count):
     return Wiring((Label("x"),) * count, tuple(map(Scaled, range(count))), ee.Discrete(2).stage())
 
 
-def pairs_around(centre, count, noise=0.1, ranked=True):
-    return Pairs(
-        None, None, None, np.float32(centre), noise, count, 7, 8, 1, watched=0, ranked=ranked
-    )
+def pairs_around(centre, count, noise=0.1, **weighing):
+    return Pairs(None, None, None, np.float32(centre), noise, count, 7, 8, 1, 0, **weighing)
 
 
 class Sliced:
@@ -71,17 +70,60 @@ def test_ranks_are_scipys_with_ties_shared():
         assert not pairs_around(np.zeros(5), 10, ranked=ranked).gradient(np.full(20, -200.0)).any()
 
 
-@pytest.mark.parametrize("ranked", [True, False])
-def test_the_gradient_matches_finite_differences_however_hard_each_groups_start_is(ranked):
+@pytest.mark.parametrize("weighing", [{}, {"keen": True}, {"ranked": False}])
+def test_the_gradient_matches_finite_differences_however_hard_each_groups_start_is(weighing):
     def height(x):
         return np.sin(x).sum(axis=-1) - (x[..., 0] * x[..., 1]) ** 2
 
     random = np.random.default_rng(0)
     centre, nudges = random.normal(size=10), 1e-5 * np.eye(10)
     slope = (height(centre + nudges) - height(centre - nudges)) / 2e-5
-    pairs, luck = pairs_around(centre, 4000, 0.01, ranked), 100 * random.normal(size=500).repeat(16)
+    pairs = pairs_around(centre, 4000, 0.01, **weighing)
+    luck = 100 * random.normal(size=500).repeat(16)
     gradient = pairs.gradient(height(pairs.points(np.arange(4000)).astype(float)) + luck)
     assert gradient @ slope > 0.995 * np.linalg.norm(gradient) * np.linalg.norm(slope)
+
+
+def test_keen_ranks_head_for_a_narrow_peak_that_even_ranks_pass_by():
+    def direction(keen):
+        pairs = pairs_around([0.0], 4000, 1.0, keen=keen)
+        x = pairs.points(np.arange(4000))[:, 0].astype(float)
+        return pairs.gradient(np.where(abs(x - 1.5) < 0.35, 5.0, -np.tanh(x) * (abs(x) < 1)))[0]
+
+    assert direction(keen=False) < 0 < direction(keen=True)
+
+
+def test_only_a_large_generation_of_a_new_net_on_a_cheap_plant_is_bold():
+    cheap, dear = ee.load_task("pendulum"), ee.load_task("gym:Pendulum-v1")
+    assert ee.Es().pace(cheap) == BOLD and ee.Es(population=64).pace(cheap) == STEADY
+    assert ee.Es(binary=True).pace(cheap) == STEADY
+    assert ee.Es(from_="a.json").pace(cheap) == STEADY._replace(noise=0.1, rate=0.04)
+    stated = ee.Es(population=256, weight_decay=0).pace(dear)
+    assert stated == STEADY._replace(population=256, episodes=1, weight_decay=0)
+
+
+@pytest.mark.parametrize(("noise", "later"), [(None, 1.0), (0.5, 0.5)])
+def test_searches_after_the_first_have_twice_the_noise_unless_it_is_stated(noise, later):
+    learner = ee.Es(noise=noise).learner(DRIFT, seed=0)
+    with ee.Lanes(1) as lanes:
+        learner.advance(lanes)
+    learner.scout()
+    assert learner.metrics()["noise"] == later
+    learner.end_scouting(keep_scout=False)
+    assert learner.metrics()["noise"] == 0.5
+
+
+def test_a_widened_search_looks_closer_where_it_did_best():
+    learner = ee.Es().learner(DRIFT, seed=0)
+    with ee.Lanes(1) as lanes:
+        learner.advance(lanes)
+        learner.restart()
+        learner.advance(lanes)
+        learner.mark_best()
+        best = learner.average.copy()
+        learner.advance(lanes)
+    assert (learner.centre != best).any()
+    assert learner.look_closer(0.0) and (learner.centre == best).all()
 
 
 def test_folded_weights_act_as_a_net_on_normalised_observations():
@@ -213,7 +255,7 @@ def test_ranks_overlook_a_rare_disaster_so_a_closer_look_follows_the_returns():
     assert stake_after(ee.Es(**few), task) > 0.9
     assert stake_after(ee.Es(**few, raw_returns=True), task) < 0.1
     learner = ee.Es().learner(task, seed=0)
-    assert learner.ranked and learner.look_closer(0.0) and not learner.ranked
+    assert [learner.ranked for _ in range(3) if learner.look_closer(0.0)] == [True, False, False]
 
 
 @pytest.mark.parametrize("method", [ee.Es(), ee.Es(binary=True), ee.Cma(hidden=(2,))])
@@ -281,6 +323,7 @@ def test_a_search_that_only_does_harm_keeps_the_start_as_its_champion(method):
     [
         ee.Es(population=16, hidden=(4,), episodes=1, noise=0.25, rate=0.2),
         ee.Es(population=16, binary=True),
+        ee.Es(hidden=(2,)),
         ee.Cma(population=8, hidden=(3,)),
         ee.Cma(population=8, hidden=(12, 12)),  # too large for a full covariance
     ],

@@ -1,5 +1,7 @@
 """Scouts, on a landscape whose basins are known."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -44,6 +46,9 @@ class Scripted:
     def look_closer(self, resolution):
         return True
 
+    def mark_best(self):
+        pass
+
     def metrics(self):
         return {}
 
@@ -65,6 +70,48 @@ def test_scouts_that_lose_get_ever_less_unless_the_task_is_unsolved(success, low
     learner = Scripted(lambda number: 100 if number else 10_000, success)
     learner.run(10_000)
     assert low < learner.played.count(0) / 10_000 < high
+
+
+class Refining(Scripted):
+    """Each search stays at its height, and gains 8, 4 and 2 by its three closer looks."""
+
+    def __init__(self, heights, success):
+        super().__init__(heights, success)
+        self.looks, self.scouted = Counter(), []
+
+    def candidates(self, most):
+        return self.heights(self.now[0]) + 16 - 16 * 0.5 ** self.looks[self.now[0]]
+
+    def look_closer(self, resolution):
+        more = self.looks[self.now[0]] < 3
+        self.looks[self.now[0]] += more
+        return more
+
+    def restart(self):
+        self.searches += 1
+        self.now = [self.searches, 0]
+
+    def scout(self):
+        self.scouted.append(self.now[0])
+        super().scout()
+
+
+def test_a_later_search_goes_on_only_while_another_such_gain_would_put_it_ahead():
+    first = Refining(lambda number: 50 if number else 100, success=1.0)
+    first.run(1000)
+    later = len(first.scouted) + 1  # the number of the first search that is no scout
+    heights = {0: 100, later: 50, later + 1: 90, later + 2: 101}
+    learner = Refining(lambda number: heights.get(number, 50), success=1.0)
+    assert learner.run(4000).champion.score == 101 + 14
+    assert [learner.looks[number] for number in heights] == [3, 0, 1, 3]
+    assert set(learner.scouted) == {0}
+
+
+def test_no_search_is_given_up_while_the_champion_fails():
+    learner = Refining(lambda number: 50 if number else 100, success=0.0)
+    learner.run(3000)
+    mains = sorted(set(learner.scouted))
+    assert len(mains) > 2 and all(learner.looks[number] == 3 for number in mains[:-1])
 
 
 @pytest.mark.parametrize("method", [ee.Es(population=8), ee.Cma(population=8)])
