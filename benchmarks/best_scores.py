@@ -2,9 +2,10 @@
 
     python benchmarks/best_scores.py [TASK ...] [--seeds 10]
 
-The defaults were tuned on seeds from 100 up, and are tested on seeds from 0. Any budget is in
-steps, so that a run repeats exactly, and takes under 30 s of one core. Each champion is scored on
-10,000 fresh episodes. Exits with status 1 if a median misses its target or a champion is too large.
+The defaults, methods and budgets were chosen on seeds from 100 up, and are tested on seeds from 0.
+A budget is in steps, so that a run repeats exactly, and is meant to take at most 50 CPU seconds.
+Each champion is scored on 10,000 fresh episodes. Exits with status 1 if a median misses its target
+or a champion is too large.
 """
 
 import argparse
@@ -27,10 +28,10 @@ class Contest(NamedTuple):
 
 CONTESTS = {
     "mountain-car": Contest(-100.8, -99, ee.Es()),
-    "acrobot": Contest(-73.5, -66, ee.Es(), 250_000_000),
-    "pendulum": Contest(-151.3, -143, ee.Es()),
-    "mountain-car-random-start": Contest(-52.02, -50.5, ee.Neat(), 150_000_000),
-    "scheduling": Contest(-7819, -7450, ee.Neat(), 150_000_000),
+    "acrobot": Contest(-73.5, -66, ee.Es(), 500_000_000),
+    "pendulum": Contest(-151.3, -143, ee.Es(), 900_000_000),
+    "mountain-car-random-start": Contest(-52.02, -50.5, ee.Cma(), 300_000_000),
+    "scheduling": Contest(-7819, -7450, ee.Cma(), 100_000_000),
 }
 MOST_LINKS = 300
 
@@ -43,13 +44,14 @@ def row(name, seeds):
     figures = (f"{x:,.5g}" for x in (published, target))
     spread = (f"{x:,.2f}" for x in (median(scores), min(scores), max(scores)))
     seconds = f"{max(each.seconds for each in results):.1f}"
-    return name, method.name, str(seeds), *figures, *spread, str(links), seconds, MET[met]
+    budget = f"{steps / 1e6:.0f}M" if steps else "default"
+    return name, method.name, budget, str(seeds), *figures, *spread, str(links), seconds, MET[met]
 
 
 def rows(names=CONTESTS, seeds=10):
     """The table, heading first."""
     scores = "Published", "Target", "Median", "Worst", "Best"
-    heading = "Task", "Method", "Seeds", *scores, "Most links", "Most CPU s", "Met"
+    heading = "Task", "Method", "Steps", "Seeds", *scores, "Most links", "Most CPU s", "Met"
     return [heading, *(row(name, seeds) for name in names)]
 
 
