@@ -1,6 +1,7 @@
 """Reading and writing users' files so that errors name the file and nothing is half written."""
 
 import io
+import itertools
 import os
 from pathlib import Path
 
@@ -11,7 +12,9 @@ def read_bytes(path: Path, kind: str, limit: int) -> bytes:
     """The content of a file of at most `limit` bytes. `kind` says what it should be."""
     try:
         with path.open("rb") as file:
-            content = file.read(limit + 1)  # a pipe or a device has no size to ask for
+            # A pipe has no size to ask for, and one read would set aside all of the limit.
+            megabytes = iter(lambda: file.read(1 << 20), b"")
+            content = b"".join(itertools.islice(megabytes, (limit >> 20) + 1))
     except OSError as error:
         raise InputError(f"Cannot read the {kind} {path}: {error.strerror}.") from None
     if len(content) > limit:
