@@ -29,7 +29,7 @@ from edgeevo.sim.task import Task
 
 # In steps times links.
 SMALL_JOB = 5_000_000  # is done before another thread could wake
-BRIEF_JOB = 50_000_000  # is done before anyone misses an answer to Ctrl-C
+BRIEF_JOB = 150_000_000  # is done before anyone misses an answer to Ctrl-C
 BLOCK_EPISODES = 4 * LANES
 
 
