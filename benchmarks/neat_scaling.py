@@ -15,7 +15,7 @@ import time
 import tracemalloc
 
 import numpy as np
-from peers import hardware
+from peers import print_rows
 
 import edgeevo as ee
 from edgeevo.core.network import Node
@@ -33,22 +33,19 @@ class Job:
     generations: int = 30
 
 
-JOBS = [
-    Job(),
-    Job(population=30),
-    Job(population=10_000, generations=10),
-    Job(population=100_000, generations=3),
-    Job(inputs=20),
-    Job(inputs=200),
-    Job(hidden=3),
-    Job(hidden=30),
-    Job(hidden=300),
-    Job(hidden=30, recurrent=True),
-    Job(hidden=300, recurrent=True),
-    Job(steps=10),
-    Job(steps=10_000, generations=5),
-    Job(steps=100_000, generations=2),
-]
+JOBS = {
+    "none": Job(),
+    "30 networks": Job(population=30),
+    "10,000 networks": Job(population=10_000, generations=10),
+    "100,000 networks": Job(population=100_000, generations=3),
+    "200 inputs": Job(inputs=200),
+    "30 hidden nodes": Job(hidden=30),
+    "300 hidden nodes": Job(hidden=300),
+    "300, recurrent": Job(hidden=300, recurrent=True),
+    "10 steps": Job(steps=10),
+    "10,000 steps": Job(steps=10_000, generations=5),
+    "100,000 steps": Job(steps=100_000, generations=2),
+}
 
 
 def reset(p, random):
@@ -92,7 +89,7 @@ def ancestor(task, job):
 
 
 def measure(job):
-    observe = {2: see_2, 20: see_20, 200: see_200}[job.inputs]
+    observe = {2: see_2, 200: see_200}[job.inputs]
     task = ee.Task(reset, step, observe=observe, action=ee.Continuous(-1, 1), max_steps=job.steps)
     method = ee.Neat(population=job.population, recurrent=job.recurrent, max_links=5000, pruning=0)
     method = method.starting_from(ancestor(task, job)) if job.hidden else method
@@ -110,20 +107,14 @@ def measure(job):
         tracemalloc.stop()
     links = float(np.mean([row["mean_links"] for row in run.history]))
     work = run.env_steps * (links + PLANT_LINKS + job.inputs)
-    figures = {"links": links, "seconds": seconds, "seconds_a_work": seconds / work, "bytes": peak}
-    return dataclasses.asdict(job) | figures
+    return f"{links:.0f}", f"{1e9 * seconds / work:.2f}", f"{peak / 1e6:.1f}"
 
 
 def rows():
-    return map(measure, JOBS)
+    """The table, heading first."""
+    heading = "Change", "Links", "ns a unit of work", "Peak MB"
+    return [heading, *((change, *measure(job)) for change, job in JOBS.items())]
 
 
 if __name__ == "__main__":
-    print(
-        f"{hardware()}\n\n| job | links | seconds | ns a unit of work | MB |\n" + "|---" * 5 + "|"
-    )
-    usual = dataclasses.asdict(Job())
-    for row in rows():
-        changes = ", ".join(f"{name} {row[name]}" for name in usual if row[name] != usual[name])
-        times = f"{row['seconds']:.2f} | {1e9 * row['seconds_a_work']:.2f}"
-        print(f"| {changes or 'usual'} | {row['links']:.0f} | {times} | {row['bytes'] / 1e6:.1f} |")
+    print_rows(rows())

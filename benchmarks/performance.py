@@ -28,14 +28,19 @@ def tables():
     import cartpole_race
     import dqn_speed
     import es_speed
+    import job_speed
     import main_job
+    import method_speed
+    import neat_scaling
     import neat_speed
 
     return {
         "NEAT": [neat_speed.rows, breeding_speed.rows, neat_speed.thread_rows],
         "Evolution strategies": [es_speed.rows, es_speed.pendulum_rows],
         "Gradient methods": [dqn_speed.rows, cartpole_race.rows],
+        "Every method": [method_speed.rows],
         "Commands and calls": [main_job.rows, call_speed.rows],
+        "Larger jobs": [neat_scaling.rows, job_speed.rows],
     }
 
 
