@@ -1,11 +1,13 @@
 """A Task turned into machine code, and how kernels call it."""
 
+import contextlib
 import functools
 import inspect
 import re
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -74,9 +76,8 @@ call_begin, call_advance = _caller(BEGIN), _caller(ADVANCE)
 @functools.lru_cache(maxsize=64)
 def compile_plant(task: Task) -> CompiledPlant:
     """Compile a task, or load it from the cache if nothing that it reaches has changed."""
-    kernels = (herd.begin, herd.advance) if task.herd else plant_kernels(task)
     shape = shape_of(task)
-    begin, advance = _compile_pair(kernels)
+    begin, advance = _compile_driver(herd) if task.herd else _compile_own(task)
     parameters = task.herd.addresses if task.herd else to_words(task.p)
     rows = (
         herd.ROWS if task.herd else plant_template.PARAMETERS + len(parameters) + shape.state_size
@@ -99,6 +100,28 @@ def compile_plant(task: Task) -> CompiledPlant:
         parameters = table.reshape(1).view(np.uint64)
         plant = _driven(plant, imperfect_plant, imperfect_plant.rows_for(table), parameters)
     return plant
+
+
+_KNOWN: ContextVar[dict[object, tuple[Any, ...]]] = ContextVar("known plants")
+
+
+@contextlib.contextmanager
+def unchanging_code() -> Iterator[None]:
+    """For a sweep: what a function reaches is looked at once, and not again for each variant."""
+    token = _KNOWN.set({})
+    try:
+        yield
+    finally:
+        _KNOWN.reset(token)
+
+
+def _compile_own(task: Task) -> tuple[Any, ...]:
+    functions = task.reset, task.step, task.observe, task.reward, task.success
+    kinds = repr((_blank(task.p), _blank(task.action.example()), task.reward_terms))
+    known, key = _KNOWN.get({}), (functions, task.substeps, kinds)
+    if key not in known:
+        known[key] = _compile_pair(plant_kernels(task))
+    return known[key]
 
 
 def _driven(plant: CompiledPlant, driver: Any, rows: int, parameters: Words) -> CompiledPlant:

@@ -10,6 +10,7 @@ import numpy as np
 from edgeevo.core.errors import InputError, PlantError
 from edgeevo.core.policy import Policy
 from edgeevo.core.stages import Choice
+from edgeevo.sim.compiled_plant import unchanging_code
 from edgeevo.sim.evaluator import Evaluator
 from edgeevo.sim.plant_template import RUNNING
 from edgeevo.sim.scoring import Score, episodes_for, evaluate, scoring_seeds
@@ -70,6 +71,7 @@ class Stress:
     saturation: float | None  # the share of steps at a bound or a rate limit; None for a choice
 
 
+@unchanging_code()
 def stress(
     policy: Policy,
     task: Task,
