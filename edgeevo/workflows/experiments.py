@@ -70,7 +70,7 @@ def run_q_learning(name: str, size: Size) -> Result:
     window = POPULATION * size.episodes
     learning = int(own.learning_share * size.generations * window)
     settings = replace(NeatQ(**preset(paper.PRESET[name], NeatQ)), trace=own.trace, anneal=learning)
-    rule = settings.rule(settings.scale_for(task))
+    rule = settings.rule(settings.scale_for(task))._replace(solo=size.runs == 1)
     wiring = choosing_by(wiring_for(task), rule.scale)
     layout = Dense(wiring.inputs, (own.hidden,), wiring.action.outputs)
     runs = np.arange(size.runs, dtype=np.int32)
