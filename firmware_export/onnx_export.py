@@ -8,7 +8,8 @@ import numpy as np
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from edgeevo.core.policy import Origin, Policy
-from edgeevo.core.stages import Choice, Commands, Record, Wiring
+from edgeevo.core.records import Record
+from edgeevo.core.stages import Choice, Commands, Wiring
 from edgeevo.firmware_export.fixed import fault_bounds
 from edgeevo.firmware_export.onnx_graph import Graph, Tensor
 from edgeevo.firmware_export.onnx_layers import Layer, OnnxNetwork

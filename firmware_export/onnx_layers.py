@@ -14,7 +14,8 @@ from edgeevo.core.arrays import Ints
 from edgeevo.core.limits import MODEL_NUMBERS, require_within
 from edgeevo.core.network import Network, Node
 from edgeevo.core.policy import Policy
-from edgeevo.core.stages import Grid, Record, Scaled, Wiring
+from edgeevo.core.records import Record
+from edgeevo.core.stages import Grid, Scaled, Wiring
 from edgeevo.firmware_export.onnx_graph import Graph, Tensor
 from edgeevo.firmware_export.sources import CELLS_PER_LINK, owners, strides
 

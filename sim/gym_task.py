@@ -36,12 +36,10 @@ class GymTask(Task):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in filter(
-            functools.partial(getattr, self), ("observe", "success", "reward_terms")
-        ):
+        if given := [n for n in ("observe", "success", "reward_terms") if getattr(self, n)]:
             raise InputError(
-                f"A Gymnasium environment keeps its state and its reward to itself, so its task "
-                f"can have no {name}. Wrap the environment instead, or write the plant as a Task."
+                "A Gymnasium environment keeps its state and its reward to itself, so its task "
+                f"can have no {given[0]}. Wrap the environment, or write the plant as a Task."
             )
 
     @functools.cached_property

@@ -36,7 +36,7 @@ from edgeevo.core.limits import (
     require_within,
 )
 from edgeevo.core.records import Label as Label
-from edgeevo.core.records import Record as Record
+from edgeevo.core.records import Record
 
 EXACT_INTEGERS = 1 << 24  # actions travel as float32, which counts exactly this far
 _FINEST_CHANGE = 1e-6  # of a command's size: a smaller step would be rounded away

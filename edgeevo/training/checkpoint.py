@@ -14,7 +14,8 @@ from edgeevo.core.errors import InputError
 from edgeevo.core.files import write_whole
 from edgeevo.core.network import Network, Node
 from edgeevo.core.policy import Origin
-from edgeevo.core.stages import Record, Wiring
+from edgeevo.core.records import Record
+from edgeevo.core.stages import Wiring
 from edgeevo.core.storage import decode_stored
 from edgeevo.methods.catalogue import method_named
 from edgeevo.methods.learner import Arrays, Method

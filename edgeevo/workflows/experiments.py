@@ -8,7 +8,7 @@ import numpy as np
 
 from edgeevo.core.batch import gather
 from edgeevo.core.policy import Policy
-from edgeevo.core.stages import Record
+from edgeevo.core.records import Record
 from edgeevo.core.streams import Purpose, derive, fractions, seeds
 from edgeevo.methods.dense import Dense
 from edgeevo.methods.learner import Method
