@@ -131,18 +131,22 @@ class Lanes:
         return learned
 
     def _block_size(self, episodes: int, work: int) -> int:
-        """Whole sets of lanes, in enough blocks to keep every thread busy to the end."""
-        shares = 1 if work < SMALL_JOB or self.threads == 1 else 4 * self.threads
+        """Whole sets of lanes. Every block ends half idle, so only a long job is cut finely."""
+        shares = 1 if work < SMALL_JOB else self.threads
+        if shares > 1 and work >= BRIEF_JOB * shares:
+            shares *= 4  # to keep every thread busy to the end
         return min(BLOCK_EPISODES, LANES * -(-episodes // (LANES * shares)))
 
     def _run(self, kernel: Callable[[], None], signals: Ints, blocks: int, work: int) -> None:
-        """Run a kernel on every thread. This one waits, so that it sees Ctrl-C at once."""
-        if work < (SMALL_JOB if min(self.threads, blocks) > 1 else BRIEF_JOB):
-            kernel()
-            return
-        futures = [self._pool.submit(kernel) for _ in range(min(self.threads, blocks))]
+        """Run a kernel on every thread. In a long job this one waits, to see Ctrl-C at once."""
+        threads = 1 if work < SMALL_JOB else max(1, min(self.threads, blocks))
+        joins = work < BRIEF_JOB * threads
+        futures = [self._pool.submit(kernel) for _ in range(threads - joins)]
         try:
-            wait(futures, return_when=FIRST_EXCEPTION)
+            if joins:
+                kernel()
+            if futures:
+                wait(futures, return_when=FIRST_EXCEPTION)
         finally:
             signals[STOP] = 1
         for future in futures:
