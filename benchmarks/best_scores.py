@@ -2,10 +2,10 @@
 
     python benchmarks/best_scores.py [TASK ...] [--seeds 10]
 
-The defaults, methods and budgets were chosen on seeds from 100 up, and are tested on seeds from 0.
-A budget is in steps, so that a run repeats exactly, and is meant to take at most 50 CPU seconds.
-Each champion is scored on 10,000 fresh episodes. Exits with status 1 if a median misses its target
-or a champion is too large.
+The defaults and methods were chosen on seeds from 100 up, and are tested on seeds from 0. A budget
+is in steps, so that a run repeats exactly, and must fit into 30 s on two threads, by the wall clock
+of an idle machine. Each champion is scored on 10,000 fresh episodes. Exits with status 1 if a median
+misses its target, a champion is too large or a run too slow.
 """
 
 import argparse
@@ -28,22 +28,23 @@ class Contest(NamedTuple):
 
 CONTESTS = {
     "mountain-car": Contest(-100.8, -99, ee.Es()),
-    "acrobot": Contest(-73.5, -66, ee.Es(), 500_000_000),
+    "acrobot": Contest(-73.5, -66, ee.Es(), 375_000_000),
     "pendulum": Contest(-151.3, -143, ee.Es(), 900_000_000),
     "mountain-car-random-start": Contest(-52.02, -50.5, ee.Cma(), 300_000_000),
     "scheduling": Contest(-7819, -7450, ee.Cma(), 100_000_000),
 }
-MOST_LINKS = 300
+MOST_LINKS, MOST_SECONDS = 300, 30
 
 
 def row(name, seeds):
     published, target, method, steps = CONTESTS[name]
-    results = measure(name, method, seeds, steps=steps)
+    results = measure(name, method, seeds, threads=2, steps=steps)
     scores, links = [each.score for each in results], max(each.links for each in results)
-    met = median(scores) >= target and links <= MOST_LINKS
+    slowest = max(each.seconds for each in results)
+    met = median(scores) >= target and links <= MOST_LINKS and slowest <= MOST_SECONDS
     figures = (f"{x:,.5g}" for x in (published, target))
     spread = (f"{x:,.2f}" for x in (median(scores), min(scores), max(scores)))
-    seconds = f"{max(each.seconds for each in results):.1f}"
+    seconds = f"{slowest:.1f}"
     budget = f"{steps / 1e6:.0f}M" if steps else "default"
     return name, method.name, budget, str(seeds), *figures, *spread, str(links), seconds, MET[met]
 
@@ -51,7 +52,7 @@ def row(name, seeds):
 def rows(names=CONTESTS, seeds=10):
     """The table, heading first."""
     scores = "Published", "Target", "Median", "Worst", "Best"
-    heading = "Task", "Method", "Steps", "Seeds", *scores, "Most links", "Most CPU s", "Met"
+    heading = "Task", "Method", "Steps", "Seeds", *scores, "Most links", "Most seconds", "Met"
     return [heading, *(row(name, seeds) for name in names)]
 
 

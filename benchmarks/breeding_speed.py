@@ -19,7 +19,8 @@ from peers import environment, print_rows, run_peer
 import edgeevo as ee
 
 RADIATE = "radiate==0.0.16", "numpy"
-GENERATIONS, REPEATS = 20, 5
+GENERATIONS = 20
+REPEATS = {150: 101, 1000: 21, 10_000: 5}  # by population: a short run is easily disturbed
 NEAT_PYTHONS_GENERATIONS = {150: 20, 1000: 20, 10_000: 3}  # by population
 
 
@@ -40,9 +41,10 @@ def rows():
     peers = (pin.replace("==", " ") for pin in (RADIATE[0], NEAT_PYTHON[0]))
     table = [("Networks", "edgeevo", *(cell for peer in peers for cell in (peer, "Lead")))]
     for size, generations in NEAT_PYTHONS_GENERATIONS.items():
-        ours = float(np.median([seconds_a_generation(size, seed) for seed in range(REPEATS)]))
+        repeats = REPEATS[size]
+        ours = float(np.median([seconds_a_generation(size, seed) for seed in range(repeats)]))
         theirs = (
-            run_peer(radiate, "radiate_side.py", size, GENERATIONS, REPEATS),
+            run_peer(radiate, "radiate_side.py", size, GENERATIONS, repeats),
             run_peer(neat_python, "neat_python_side.py", "breed", size, generations),
         )
         cells = (cell for x in theirs for cell in (f"{1e3 * x:,.2f} ms", f"{x / ours:.1f}x"))

@@ -34,14 +34,18 @@ class Result(NamedTuple):
     seconds: float
 
 
-def measure(name, method, seeds, **budget):
-    """A Result for each seed, each scored on episodes of its own so that their luck evens out."""
+def measure(name, method, seeds, threads=1, **budget):
+    """A Result for each seed, each scored on episodes of its own so that their luck evens out.
+
+    One thread is timed in CPU time, and several by the wall clock.
+    """
     task, results = ee.load_task(name), []
+    now = time.process_time if threads == 1 else time.perf_counter
     ee.train(task, method, generations=1, threads=1)  # compiles
     for seed in range(seeds):
-        began = time.process_time()
-        run = ee.train(task, method, seed=seed, threads=1, **budget)
-        seconds = time.process_time() - began
+        began = now()
+        run = ee.train(task, method, seed=seed, threads=threads, **budget)
+        seconds = now() - began
         with ee.Lanes(threads=1) as lanes:
             score = ee.evaluate(run.champion, task, episodes=EPISODES, seed=seed, on=lanes)
         results.append(Result(score.mean, run.champion.network.links, run.env_steps, seconds))

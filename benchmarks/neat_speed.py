@@ -53,11 +53,11 @@ def rows():
 
 
 def thread_rows():
-    """Steps a second by the wall, so on an idle machine: the best of three for each count."""
+    """Steps a second by the wall, so on an idle machine: the best of five for each count."""
     task, method = ee.load_task("cartpole"), ee.Neat(population=1024, episodes=8, pruning=0)
     counts = [count for count in (1, 2, 4, 8, 16, 32) if count <= usable_cores()]
-    runs = ([ee.train(task, method, generations=40, threads=n) for _ in range(3)] for n in counts)
-    speeds = [max(run.env_steps / run.seconds for run in three) for three in runs]
+    runs = ([ee.train(task, method, generations=40, threads=n) for _ in range(5)] for n in counts)
+    speeds = [max(run.env_steps / run.seconds for run in five) for five in runs]
     figures = ((f"{speed / 1e6:.0f}M", f"{speed / speeds[0]:.2f}x") for speed in speeds)
     heading = "Threads", "Steps a second", "Against one"
     return [heading, *((str(count), *each) for count, each in zip(counts, figures, strict=True))]

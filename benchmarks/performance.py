@@ -10,7 +10,7 @@ import os
 import platform
 from importlib.metadata import version
 
-from peers import print_rows
+from peers import ONE_THREAD, print_rows
 
 
 def hold_to_avx2():
@@ -49,6 +49,7 @@ def main():
     parser.add_argument("--avx2", action="store_true", help="keep numba from using AVX-512")
     if parser.parse_args().avx2:
         hold_to_avx2()
+    os.environ.update(ONE_THREAD)  # BLAS threads that wait for work would count as CPU time
     ours = (f"{name} {version(name)}" for name in ("edgeevo", "numba", "numpy"))
     print(f"Python {platform.python_version()}", *ours, sep=", ")
     for title, makers in tables().items():
