@@ -4,8 +4,8 @@
 
 The defaults and methods were chosen on seeds from 100 up, and are tested on seeds from 0. A budget
 is in steps, so that a run repeats exactly, and must fit into 30 s on two threads, by the wall clock
-of an idle machine. Each champion is scored on 10,000 fresh episodes. Exits with status 1 if a median
-misses its target, a champion is too large or a run too slow.
+of an idle machine. Each champion is scored on 10,000 fresh episodes. Exits with status 1 if a
+median misses its target, a champion is too large or a run too slow.
 """
 
 import argparse
