@@ -1,6 +1,7 @@
 """Boards that take uploads, against the lanes of the host."""
 
 import dataclasses
+import threading
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from samples import random_network
 
 from edgeevo.core.batch import gather
 from edgeevo.core.errors import CheckError, InputError
+from edgeevo.hil.bench import Bench
 from edgeevo.hil.virtual import boot, virtual_board
 from edgeevo.sim.lanes import Lanes
 from edgeevo.sim.loading import load_task
@@ -59,7 +61,17 @@ def test_an_uploaded_signal_path_plays_as_in_lanes(board):
 
 
 @pytest.mark.parametrize("networks", [1, 9])
-def test_two_boards_share_the_work(blank, networks):
+def test_two_boards_share_the_work(blank, networks, monkeypatch):
+    # Otherwise a quick board may rightly finish everything while the other is still loading.
+    both, begun, advance = threading.Barrier(2, timeout=60), set(), Bench.advance
+
+    def begin_together(bench, *arguments):
+        if threading.get_ident() not in begun:
+            begun.add(threading.get_ident())
+            both.wait()
+        return advance(bench, *arguments)
+
+    monkeypatch.setattr(Bench, "advance", begin_together)
     job, options = (
         job_for(load_task("cartpole"), networks, 60),
         {"exploration": 0.1, "record": True},
