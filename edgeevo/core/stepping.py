@@ -31,9 +31,8 @@ class Shared(NamedTuple):
     source: Indices  # [link]
     bias: Singles  # [node + HALF]
     weight: Singles  # [link]
-    layers: (
-        Indices  # [layer + 1]: where each begins. Its nodes, HALF at most, differ only in weights
-    )
+    # A layer is a run of at most HALF nodes that differ only in their weights and biases.
+    layers: Indices  # [layer + 1]: where each begins
     across: Singles  # [link + HALF]: each layer's weights, source by source
     remembered: Indices  # [node in the state]: its row among the values
 
@@ -152,11 +151,8 @@ def _propagate(network: Shared, value: Singles) -> None:
 def _propagate_one(network: Shared, value: Singles) -> None:
     for layer in range(len(network.layers) - 1):
         node, width = network.layers[layer], network.layers[layer + 1] - network.layers[layer]
-        total, place, row = (
-            load_from(network.bias, node),
-            network.first[node],
-            network.inputs + node,
-        )
+        total, row = load_from(network.bias, node), network.inputs + node
+        place = network.first[node]
         for link in range(unsigned(network.first[node]), unsigned(network.first[node + 1])):
             total += load_from(network.across, place) * value[unsigned(network.source[link]), 0]
             place += width
