@@ -8,10 +8,10 @@ import numpy as np
 from edgeevo.core.arrays import Singles
 from edgeevo.core.batch import Networks, Stages
 from edgeevo.core.block import Block, new_block
-from edgeevo.core.forward import conclude, grid_cell, propagate
+from edgeevo.core.forward import conclude, grid_cell, propagate, take_in
 from edgeevo.core.jit import inline, kernel
-from edgeevo.core.signal_path import carry, derive
-from edgeevo.core.vectors import LANES, load, new_rows, store
+from edgeevo.core.signal_path import carry
+from edgeevo.core.vectors import LANES, new_rows, store
 from edgeevo.sim.compiled_plant import PlantHandle, call_advance
 from edgeevo.sim.evaluator import Episodes
 from edgeevo.sim.rollout import (
@@ -88,9 +88,7 @@ def _play_table(
 @inline
 def locate(stages: Stages, block: Block, cells: Singles) -> None:
     """In place of `sense`: `cells[grid, lane]` becomes the input of the cell that a lane is in."""
-    for index in range(stages.observations):
-        store(block.fault, 0, load(block.fault, 0) + load(block.observation, index) * 0.0)
-    derive(stages, block)
+    take_in(stages, block)
     for grid in range(len(cells)):
         store(cells, grid, grid_cell(stages, block, grid) + stages.grids[grid, 2])
 

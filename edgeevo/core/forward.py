@@ -44,12 +44,18 @@ def conclude(stages: Stages, block: Block) -> None:
 @inline
 def sense(stages: Stages, block: Block) -> None:
     """Turn observations into the network's inputs."""
+    take_in(stages, block)
+    scale(stages, block)
+
+
+@inline
+def take_in(stages: Stages, block: Block) -> None:
+    """Note any fault in the observations, and work out the derived signals."""
     fault = load(block.fault, 0)
     for observation in range(stages.observations):
         fault += load(block.observation, observation) * 0.0
     store(block.fault, 0, fault)
     derive(stages, block)
-    scale(stages, block)
 
 
 @inline
