@@ -32,7 +32,7 @@ class Budget:
 
     @property
     def limited(self) -> bool:
-        return bool(self.steps or self.seconds or self.generations or self.total_episodes)
+        return any(getattr(self, name) is not None for name in LIMITS)
 
     def spent(self, steps: int, seconds: float, generations: int) -> str | None:
         """The name of a limit that has been met. Episodes are set aside ahead, by `Sitting`."""
