@@ -1,9 +1,10 @@
-"""Finding a task by its name: a built-in one, `plant.py[:name]` or `gym:[module:]Id`."""
+"""Finding a task by its name: a built-in one, `plant.py[:name]`, `file.py:MyEnv` or `gym:Id`."""
 
 import dataclasses
 import importlib
 import sys
 import types
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +20,14 @@ from edgeevo.sim.tasks import BUILT_IN
 from edgeevo.sim.trust import file_hash
 
 
-def load_task(name: str | Path) -> Task:
+def load_task(name: str | Path, arguments: Mapping[str, Any] | None = None) -> Task:
     """Return the task of this name, as every command finds it.
 
     Args:
-        name: That of a built-in task, `plant.py`, `plant.py:name` for one of several in a file, or
-            `gym:Id`, with `gym:module:Id` for an environment that a module registers.
+        name: That of a built-in task, `plant.py`, `plant.py:name` for one of several in a file,
+            `file.py:MyEnv` for a Gymnasium environment's class, or `gym:Id`, with `gym:module:Id`
+            for an environment that a module registers.
+        arguments: Arguments for an environment's constructor. Other tasks do not use them.
     """
     name = str(name)
     if name in BUILT_IN:
@@ -32,32 +35,64 @@ def load_task(name: str | Path) -> Task:
         task: Task = getattr(importlib.import_module(f"edgeevo.sim.tasks.{module}"), attribute)
         return dataclasses.replace(task, source=name)
     if name.startswith("gym:"):
-        from edgeevo.sim.gym.from_env import from_gymnasium
-
-        return _loaded(from_gymnasium(name.removeprefix("gym:")), name)
+        return _environment(name.removeprefix("gym:"), name, arguments or {})
     file, _, attribute = (name, "", "") if name.endswith(".py") else name.rpartition(":")
     if not file.endswith(".py"):
         raise InputError(
             f"Unknown task {name!r}. {suggest(name, BUILT_IN)} A plant of your own is "
-            "plant.py or plant.py:name, and a Gymnasium environment is gym:Id."
+            "plant.py or plant.py:name, and a Gymnasium environment is file.py:MyEnv or gym:Id."
         )
     path = Path(file).resolve()
-    tasks = {
-        key: value for key, value in run_file(path, "plant").items() if isinstance(value, Task)
-    }
+    tasks = _tasks_in(run_file(path, "plant"), attribute)
     if attribute and attribute not in tasks:
-        raise InputError(f"{file} has no Task called {attribute!r}. {suggest(attribute, tasks)}")
+        raise InputError(
+            f"{file} has no Task or gymnasium.Env class called {attribute!r}. "
+            + suggest(attribute, tasks)
+        )
     if not tasks:
-        raise InputError(f"{file} makes no Task. End it with `task = edgeevo.Task(...)`.")
+        raise InputError(
+            f"{file} makes no Task and no gymnasium.Env class. End it with "
+            "`task = edgeevo.Task(...)`."
+        )
     if not attribute and len(tasks) > 1 and "task" not in tasks:
         choices = ", ".join(f"{file}:{key}" for key in tasks)
         raise InputError(f"{file} makes several tasks. Name one: {choices}.")
     attribute = attribute or ("task" if "task" in tasks else next(iter(tasks)))
-    return _loaded(tasks[attribute], f"{path}:{attribute}")
+    found, source = tasks[attribute], f"{path}:{attribute}"
+    if not isinstance(found, Task):
+        return _environment(found, source, arguments or {})
+    task = _loaded(found, source)
+    return task.with_parameters(**arguments or {}) if hasattr(task, "arguments") else task
 
 
-def _loaded(task: Task, source: str) -> Task:
-    declared = msgspec.structs.replace(declared_settings(task), file_hash=file_hash(source))
+def _tasks_in(values: Mapping[str, object], named: str) -> dict[str, Task | type]:
+    """Return a file's Tasks, and its environment classes if one is named or it has no Task."""
+    tasks = {key: value for key, value in values.items() if isinstance(value, Task)}
+    gymnasium = sys.modules.get("gymnasium")  # slow to import, and any such class has done it
+    if not gymnasium or (tasks and not named):
+        return {**tasks}
+    classes = {
+        key: value
+        for key, value in values.items()
+        if isinstance(value, type)
+        and issubclass(value, gymnasium.Env)
+        and (key == named or value.__module__ == values["__name__"])
+    }
+    return {**tasks, **classes}
+
+
+def _environment(environment: str | type, source: str, arguments: Mapping[str, Any]) -> Task:
+    from edgeevo.sim.gym.from_env import load_environment
+
+    task = load_environment(environment, arguments)
+    # The file declares only defaults. The other arguments are settings of the run.
+    defaults = {key: stored_parameters(task)[key] for key in task.parameters}
+    return _loaded(task, source, parameters=defaults).with_parameters(**arguments)
+
+
+def _loaded(task: Task, source: str, **settings: Any) -> Task:
+    settings["file_hash"] = file_hash(source)
+    declared = msgspec.structs.replace(declared_settings(task), **settings)
     return dataclasses.replace(task, source=source, declared=declared)
 
 
@@ -112,4 +147,4 @@ def stored_parameters(task: Task) -> dict[str, Any]:
     return {
         name: np.array(value, None if np.isfinite(value).all() else str).tolist()
         for name, value in task.parameters.items()
-    }
+    } | getattr(task, "arguments", {})  # an environment's, which need not be numbers

@@ -13,7 +13,6 @@ from edgeevo.core.errors import InputError
 from edgeevo.methods.presets import preset
 from edgeevo.methods.registry import method_named
 from edgeevo.sim.evaluators.worker_pool import dask_cluster
-from edgeevo.sim.loading import load_task
 from edgeevo.sim.task import Task
 from edgeevo.training.config_file import check_settings, method_settings
 from edgeevo.workflows.compare import comparison as workflow
@@ -54,7 +53,7 @@ def compare(
         overwrite: Replace a comparison that is already in that folder.
         threads: How many runs to make at once. By default, one per core.
     """
-    plant = changes.apply(load_task(task))
+    plant = changes.apply(changes.load(task))
     entrants = {text: entrant_from(text, plant) for text in methods}
     done = itertools.count(1)
     # Without --out, the repeated command may get another folder, so finished runs wait elsewhere.

@@ -1,14 +1,19 @@
 """The flags that change a task: its parameters, imperfections, change penalty and frame skip."""
 
+import ast
+import contextlib
+import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
+from edgeevo.cli.common_options import Assignments
 from edgeevo.core.errors import InputError
 from edgeevo.sim.imperfections import ACTUATOR_IMPERFECTIONS, ALL, SENSOR_IMPERFECTIONS
+from edgeevo.sim.loading import load_task
 from edgeevo.sim.plants.compile import compile_plant
 from edgeevo.sim.task import Task
 
@@ -18,8 +23,7 @@ from edgeevo.sim.task import Task
 class TaskChanges:
     """The changes that a command makes to a task after loading it."""
 
-    assignments: Annotated[tuple[str, ...], Parameter(name="--set", n_tokens=1)] = ()
-    """Set a parameter of the task, as NAME=VALUE. Repeat the flag for more."""
+    assignments: Assignments = ()
     imperfections: Annotated[tuple[str, ...], Parameter(name="--with", n_tokens=1)] = ()
     """Add an imperfection (domain randomisation), such as delay=1, noise=0.01 or vary.mass=0.2.
     A delay is in control periods, and a lag in seconds. Repeat the flag for more."""
@@ -29,6 +33,10 @@ class TaskChanges:
     """The reward that a step loses when its command changes by half its range."""
     frame_skip: int | None = None
     """Hold each action for this many steps of the plant."""
+
+    def load(self, name: str, arguments: Mapping[str, Any] | None = None) -> Task:
+        """Load a task for `apply`. An environment needs --set already, on top of `arguments`."""
+        return load_task(name, {**(arguments or {}), **_values(self.assignments)})
 
     def apply(self, task: Task) -> Task:
         """Return the task with these changes."""
@@ -46,8 +54,27 @@ UNCHANGED = TaskChanges()
 
 def with_assignments(task: Task, assignments: Sequence[str]) -> Task:
     """Return the task with a parameter set for each NAME=VALUE."""
-    form = "mass=1.5, or mix=[1,2] for several numbers"
-    return task.with_parameters(**dict(_split("--set", each, form) for each in assignments))
+    return task.with_parameters(**_values(assignments))
+
+
+def _values(assignments: Sequence[str]) -> dict[str, Any]:
+    return dict(map(_name_and_value, assignments))
+
+
+def _name_and_value(assignment: str) -> tuple[str, Any]:
+    """Read a value as TOML. Python's spelling, and text with no quotes, are taken too."""
+    form = "mass=1.5, mix=[1,2] for several numbers, or mode=hard for text"
+    name, _, text = (part.strip() for part in assignment.partition("="))
+    try:
+        return _split("--set", assignment, form)
+    except InputError:
+        if not text or re.fullmatch(r"[-+\d., ]*,[-+\d., ]*", text):  # 1,5 may mean 1.5
+            raise
+        with contextlib.suppress(ValueError, TypeError, SyntaxError):
+            return name, ast.literal_eval(text)
+        if text[0] in "[{('\"":
+            raise
+        return name, text
 
 
 def _with_imperfection(task: Task, assignment: str) -> Task:

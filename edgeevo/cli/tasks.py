@@ -3,7 +3,7 @@
 import sys
 from dataclasses import asdict
 
-from edgeevo.cli.common_options import TaskName
+from edgeevo.cli.common_options import Assignments, TaskName
 from edgeevo.cli.output import Json, show
 from edgeevo.core.errors import CheckError
 from edgeevo.sim.tasks import BUILT_IN
@@ -17,13 +17,14 @@ def tasks(*, json: Json = False) -> None:
     show(json, {"tasks": summaries}, summaries.items())
 
 
-def check(task: TaskName, /, *, json: Json = False) -> None:
+def check(task: TaskName, /, *, assignments: Assignments = (), json: Json = False) -> None:
     """Check that a task is deterministic, stays finite and is vectorised, and measure its speed."""
-    from edgeevo.sim import loading  # here, so that `edgeevo tasks` needs no numba
+    from edgeevo.cli.task_options import TaskChanges  # here, so that `tasks` needs no numba
     from edgeevo.sim.analysis import task_checker
     from edgeevo.sim.plants.inspection import checked_signals
 
-    plant = loading.load_task(task)
+    changes = TaskChanges(assignments=assignments)
+    plant = changes.apply(changes.load(task))
     checked_signals(plant)  # so that a faulty plant is not called a slow one
     if plant.backend.calls_python and (cause := plant.backend.why_slow()):
         print(f"Checking in plain Python, which takes a while. {cause}", file=sys.stderr)

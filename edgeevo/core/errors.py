@@ -17,6 +17,10 @@ class PlantError(InputError):
     """The user's plant raised an exception, did not compile, or returned something unusable."""
 
 
+class MissingArgumentError(InputError):
+    """An environment cannot be made, since an argument with no default was not given."""
+
+
 class CheckError(EdgeevoError):
     """An export or a board disagrees with the host, or misses a bound. Commands exit with 1."""
 

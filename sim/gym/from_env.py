@@ -1,10 +1,9 @@
 """Makes a Task of a Gymnasium environment."""
 
+import copy
 import dataclasses
 import functools
 import importlib
-import inspect
-import math
 import numbers
 import sys
 from collections.abc import Callable, Mapping
@@ -17,6 +16,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from edgeevo.core.errors import InputError, PlantError
 from edgeevo.sim.backends.interpreter import user_traceback
+from edgeevo.sim.gym.arguments import Constructor
 from edgeevo.sim.gym.backend import GymBackend
 from edgeevo.sim.gym.env_pool import PooledEnv
 from edgeevo.sim.gym.global_random import PrivateGenerators
@@ -32,6 +32,7 @@ from edgeevo.sim.task import PYTHON_COST, Task
 Factory = Callable[..., gymnasium.Env[Any, Any]]
 
 STEP_LIMIT = 1000  # for an environment with none: what Gymnasium gives its own endless ones
+LIMIT = "max_episode_steps"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,6 +40,8 @@ class GymTask(Task):
     """The Task that `from_gymnasium` makes. Its `reset` and `step` act on a live instance."""
 
     factory: Factory
+    constructor: Constructor
+    arguments: Mapping[str, Any]  # those given to the factory that are no parameters, such as text
     given: frozenset[str]  # the fields that the user chose, which no parameter changes
 
     def __post_init__(self) -> None:
@@ -57,7 +60,7 @@ class GymTask(Task):
     @functools.cached_property
     def backend(self) -> GymBackend:
         """The backend, which holds the live instances."""
-        make = functools.partial(self.factory, **self.parameters)
+        make = functools.partial(_make, self.factory, {**self.parameters, **self.arguments})
         backend = GymBackend(self, make, has_declared_bounds="observations" in self.given)
         backend.pool.senders_numbers = vars(self).get("_senders_numbers", {})
         return backend
@@ -68,11 +71,14 @@ class GymTask(Task):
 
     def with_parameters(self, **changes: Any) -> Task:
         """Return the task described anew, since an argument may change its spaces or limit."""
-        changed = super().with_parameters(**changes).with_frame_skip(1)
-        if changed.parameters == self.parameters:
+        numeric = {name: changes.pop(name) for name in self.parameters if name in changes}
+        arguments = {**self.arguments, **self.constructor.checked(changes)}
+        changed = super().with_parameters(**numeric).with_frame_skip(1)
+        if (changed.parameters, arguments) == (self.parameters, self.arguments):
             return self
         given = {name: getattr(changed, name) for name in self.given}
-        fields = _describe(self.factory, changed.parameters, given)
+        fields = _describe(self.factory, {**changed.parameters, **arguments}, given)
+        fields["arguments"] = arguments
         return dataclasses.replace(changed, **fields).with_frame_skip(self.frame_skip)
 
 
@@ -80,6 +86,7 @@ def from_gymnasium(environment: str | Factory, **fields: Any) -> Task:
     """Return the Task for a Gymnasium environment.
 
     The task's parameters are those arguments of the environment that default to a number.
+    `with_parameters` also sets any other argument that is text, a list or the like.
 
     ```python
     task = from_gymnasium("Pendulum-v1", target=-200).with_parameters(g=9.81)
@@ -91,38 +98,74 @@ def from_gymnasium(environment: str | Factory, **fields: Any) -> Task:
         **fields: Fields of `Task` that should not be read from the environment, such as
             `max_steps`, `target`, `dt` or `observations`.
     """
+    return _task(environment, {}, fields)
+
+
+def load_environment(environment: str | type, arguments: Mapping[str, Any]) -> Task:
+    """Return the Task for an id or a class, made with those `arguments` that are no parameters.
+
+    Unless a class has `max_episode_steps` itself, it gets a time limit of that name, as an id has.
+    """
+    if isinstance(environment, str):
+        return _task(environment, arguments, {})
+    own = Constructor.of(environment)
+    constructor = own._replace(defaults={LIMIT: STEP_LIMIT} | own.defaults)
+    limited = functools.partial(_with_time_limit, environment, LIMIT in own.defaults)
+    return _described(limited, constructor, arguments, {})
+
+
+def _with_time_limit(kind: type, has_limit: bool, /, **arguments: Any) -> Any:
+    limit = arguments.get(LIMIT) if has_limit else arguments.pop(LIMIT)
+    made = kind(**arguments)
+    return gymnasium.wrappers.TimeLimit(made, limit) if limit else made
+
+
+def _task(environment: str | Factory, arguments: Mapping[str, Any], fields: dict[str, Any]) -> Task:
     if isinstance(environment, str):
         spec = _registered(environment)
-        limit = spec.max_episode_steps or fields.get("max_steps", STEP_LIMIT)
-        defaults = {**_defaults(_creator(spec)), **spec.kwargs}
-        defaults["max_episode_steps"] = fields.pop("max_steps", limit)
+        limit = fields.pop("max_steps", spec.max_episode_steps or STEP_LIMIT)
+        constructor = Constructor.of(_creator(spec), **spec.kwargs | {LIMIT: limit})
         # The spec, not its name: a worker's registry lacks what a notebook has registered.
         factory: Factory = functools.partial(gymnasium.make, spec, disable_env_checker=True)
         fields.setdefault("source", f"gym:{environment}")
     elif callable(environment):
-        factory, defaults = environment, _defaults(environment)
+        factory, constructor = environment, Constructor.of(environment)
     else:
         raise InputError(
             "Many episodes run at once, so give an id or a function that makes a new environment, "
             f"such as `lambda: MyEnv()`, not a {type(environment).__name__}."
         )
-    parameters = {**_numbers(defaults), **fields.pop("parameters", {})}
+    return _described(factory, constructor, arguments, fields)
+
+
+def _described(
+    factory: Factory, constructor: Constructor, arguments: Mapping[str, Any], fields: dict[str, Any]
+) -> Task:
+    parameters = constructor.numbers | fields.pop("parameters", {})
+    others = constructor.checked({k: v for k, v in arguments.items() if k not in parameters})
+    constructor.require_complete(parameters | others)
     return GymTask(
         PooledEnv.reset,
         PooledEnv.step,
         factory=factory,
+        constructor=constructor,
+        arguments=others,
         given=frozenset(fields),
         parameters=parameters,
-        **_describe(factory, parameters, fields),
+        **_describe(factory, parameters | others, fields),
     )
 
 
+def _make(factory: Factory, arguments: Mapping[str, Any]) -> Any:
+    return factory(**copy.deepcopy(arguments))  # an instance may change a list that it is given
+
+
 def _describe(
-    factory: Factory, parameters: Mapping[str, Any], given: Mapping[str, Any]
+    factory: Factory, arguments: Mapping[str, Any], given: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Return the fields of the Task: those `given`, and the others as an instance has them."""
     try:
-        made = PrivateGenerators().call(lambda: factory(**parameters), seed=0)
+        made = PrivateGenerators().call(lambda: _make(factory, arguments), seed=0)
     except gymnasium.error.Error as error:
         raise InputError(f"Gymnasium cannot make the environment: {error}") from None
     except Exception as error:
@@ -194,17 +237,3 @@ def _creator(spec: EnvSpec) -> Any:
         return load_env_creator(point) if isinstance(point, str) else point
     except (gymnasium.error.Error, ImportError) as error:
         raise InputError(f"Gymnasium cannot make {spec.id}: {error}") from None
-
-
-def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
-    arguments = inspect.signature(function).parameters.values()
-    return {each.name: each.default for each in arguments if each.kind != each.POSITIONAL_ONLY}
-
-
-def _numbers(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the finite numbers among the values, which are all that a policy file records."""
-    return {
-        name: value
-        for name, value in values.items()
-        if isinstance(value, int | float) and math.isfinite(value) and not name.startswith("_")
-    }
