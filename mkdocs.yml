@@ -69,6 +69,7 @@ nav:
       - reference/gymnasium.md
       - reference/boards.md
       - reference/rig-safety.md
+      - reference/logs.md
       - reference/files.md
       - protocol.md
       - reference/hosts.md

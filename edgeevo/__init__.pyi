@@ -49,6 +49,8 @@ from .sim.inputs import Rate as Rate
 from .sim.inputs import Sin as Sin
 from .sim.linear_model import linear_task as linear_task
 from .sim.loading import load_task as load_task
+from .sim.logs import Log as Log
+from .sim.logs import read_log as read_log
 from .sim.ode import ode_task as ode_task
 from .sim.runge_kutta import runge_kutta as runge_kutta
 from .sim.spaces import Continuous as Continuous

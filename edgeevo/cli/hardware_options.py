@@ -50,8 +50,9 @@ class Hardware:
         """Open the boards or the rig, or give None. A rig saves its episodes within `folder`."""
         if not self.requested:
             return contextlib.nullcontext()
+        from edgeevo.sim.logs import EPISODES_FOLDER
         from edgeevo.workflows.boards import open_boards  # these are slow to import
-        from edgeevo.workflows.rigs import EPISODES_FOLDER, open_rig
+        from edgeevo.workflows.rigs import open_rig
 
         if not self.rig:
             return open_boards(self.board, self.port)

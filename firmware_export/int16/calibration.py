@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from edgeevo.core.arrays import F32Array, F64Array
 from edgeevo.core.errors import CheckError, InputError
 from edgeevo.core.files.log_file import read_columns
+from edgeevo.core.files.log_parsing.array_files import episode_aliases
 from edgeevo.core.inference.offline_signals import signals_at
 from edgeevo.core.jit.simd import LANES
 from edgeevo.core.limits import require_within
@@ -30,7 +31,6 @@ MAX_LOSS = 0.02
 _CALIBRATION_SEED = 16  # scores come from seed 0, so they are of other episodes
 _CALIBRATION_STEPS = 2000  # kept of each episode, at most
 _MAX_EPISODES = 512
-_RECORDING_BYTES = 64 << 20
 _USUAL_INPUT = 0.99  # training scales the inputs to about 1; the rest allows for rounding
 _MAX_STEPS_NEEDED = 3000  # of a recording, however small the loss that it is to show
 
@@ -119,16 +119,12 @@ def _closed_loop_loss(fixed: FixedPolicy, task: Task) -> Loss:
 
 
 def read_recording(path: Path, policy: Policy) -> F64Array:
-    """Return `[step, observation]` from a CSV file that has a row for each step."""
+    """Return `[step, observation]` from a log that has a row for each step."""
     labels = policy.wiring.observations
     names = [label.name for label in labels]
-    values, units = read_columns(path, names, "recording", _RECORDING_BYTES)
-    for label, unit in zip(labels, units, strict=True):
-        if unit and label.unit and unit.casefold() != label.unit.casefold():
-            raise InputError(
-                f"{path} has {label.name!r} in {unit}, and the policy takes it in {label.unit}. "
-                f"Convert that column if they differ, and write {label.unit} in its header."
-            )
+    aliases = episode_aliases("observations", names)
+    table = read_columns(path, names, "recording", aliases=aliases, by_position=True)
+    values = np.column_stack([table.converted(label.name, label.unit) for label in labels])
     if len(values) < 2:
         raise InputError(f"The recording {path} needs two rows of numbers or more.")
     for name, column in zip(names, values.T, strict=True):

@@ -31,6 +31,7 @@ from edgeevo.sim.compatibility import require_fit
 from edgeevo.sim.episodes import Episodes, Transitions
 from edgeevo.sim.evaluation import Score, evaluate
 from edgeevo.sim.evaluators.base import EpisodeRequest, Evaluator
+from edgeevo.sim.logs import saved_episodes
 from edgeevo.sim.plants.compile import compile_plant
 from edgeevo.sim.task import Task
 from edgeevo.sim.wiring.sensor_limits import with_room_for_limits, with_sensor_limits
@@ -96,8 +97,8 @@ class Rig(Evaluator):
         self._rewards = {task: reward_function(task)}
         self._sample_bytes = sample_type(self._spec).itemsize + OVERHEAD
         self.played = 0
-        saved = episodes.glob("[0-9]*.npz") if episodes else ()
-        self._number = max((int(f.stem) + 1 for f in saved if f.stem.isdecimal()), default=0)
+        saved = saved_episodes(episodes) if episodes else []
+        self._number = int(saved[-1].stem) + 1 if saved else 0
         if episodes:
             require_replaceable(_NEW_EPISODE, self._free_path(episodes))  # before anything moves
         self._require_bandwidth(baud)
@@ -229,7 +230,9 @@ class Rig(Evaluator):
                 rewards[:] = self._rewards[task](observations, actions)
         finally:
             if self._folder:
-                write_atomically(self._free_path(self._folder), episode.file())
+                write_atomically(
+                    self._free_path(self._folder), episode.file(self._spec.period / 1e6)
+                )
             self.played += 1
         return episode
 

@@ -19,6 +19,7 @@ from edgeevo.sim.backends.functions import WholeStep
 from edgeevo.sim.backends.interpreter import first_state, user_traceback
 from edgeevo.sim.change_penalty import change_costs
 from edgeevo.sim.episodes import Transitions
+from edgeevo.sim.logs import Log
 from edgeevo.sim.task import Task
 from edgeevo.sim.tracing.forms import flatten, unflatten
 
@@ -74,9 +75,17 @@ class RigEpisode:
         rewards = np.append(self.rewards, 0).astype(np.float32)
         return Transitions(self.observations, actions, rewards, status)
 
-    def file(self) -> bytes:
-        """Return the content of an .npz file that holds the episode."""
-        content, arrays = io.BytesIO(), dict(vars(self))
+    def log(self) -> Log:
+        """Return the episode as a log, to identify the plant from."""
+        seen = np.where(self.received[:, None], self.observations, np.nan)
+        return Log(seen.astype(np.float64), self.actions.astype(np.float64))
+
+    def file(self, dt: float) -> bytes:
+        """Return the content of an .npz file that holds the episode, whose period is `dt`."""
+        content, arrays, wiring = io.BytesIO(), dict(vars(self)), self.policy.wiring
+        arrays["time"] = dt * np.arange(len(self.received))
+        arrays["observation_names"] = [label.name for label in wiring.observations]
+        arrays["action_names"] = [label.name for label in wiring.action.labels]
         arrays |= {"policy": self.policy.digest.hex(), "ending": self.ending.name.lower()}
         np.savez(content, **arrays)
         return content.getvalue()

@@ -2,5 +2,5 @@
 
 - `access` reads with a size limit, writes atomically, and refuses to replace others' files.
 - `kinds` and `firmware` recognise the files that edgeevo wrote.
-- `log_file` reads users' CSV logs.
+- `log_file` reads columns of numbers from users' logs, with the parts in `log_parsing`.
 """

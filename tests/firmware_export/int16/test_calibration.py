@@ -112,5 +112,7 @@ def test_a_recording_in_other_units_is_refused(tmp_path):
     log.write_text("Spin (rad/s),Angle (rad)\n2,1\n4,3")
     assert read_recording(log, policy).tolist() == [[1, 2], [3, 4]]
     log.write_text("spin,angle [deg]\n2,1\n4,3")
-    with pytest.raises(InputError, match="'angle' in deg, and the policy takes it in rad"):
+    assert read_recording(log, policy)[:, 0] == pytest.approx(np.radians([1, 3]))
+    log.write_text("spin,angle [counts]\n2,1\n4,3")
+    with pytest.raises(InputError, match="'angle' in counts, and it is needed in rad"):
         read_recording(log, policy)
