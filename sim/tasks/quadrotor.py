@@ -76,9 +76,7 @@ def reset(p: Parameters, random: ArrayStream) -> State:
     return State(motion, random.normal(0, p.force, 3), random.normal(0, p.torque, 3))
 
 
-def step(
-    state: State, action: F64Array, p: Parameters, random: ArrayStream
-) -> tuple[State, float, bool]:
+def step(state: State, action: F64Array, p: Parameters, random: ArrayStream) -> tuple[State, bool]:
     def rates(t: float, motion: F64Array, wanted: F64Array, p: Parameters) -> F64Array:
         attitude, spin, speeds = motion[ATTITUDE], motion[SPIN], motion[SPEEDS]
         thrusts, w, vector = FULL_THRUST * speeds**2, attitude[0], attitude[1:]
@@ -96,10 +94,14 @@ def step(
 
     motion = runge_kutta(rates, state.motion, (action + 1) / 2, p)
     motion[ATTITUDE] /= np.linalg.norm(motion[ATTITUDE])
-    position, velocity, effort = motion[POSITION], motion[VELOCITY], action - 0.334
-    cost = 20 * position @ position + 2.5 * (1 - motion[ATTITUDE][0] ** 2)
-    cost += 0.5 * velocity @ velocity + 0.5 * effort @ effort
-    return State(motion, state.force, state.torque), 2 - cost, np.abs(position).max() > BOX
+    return State(motion, state.force, state.torque), np.abs(motion[POSITION]).max() > BOX
+
+
+def reward(before: F64Array, action: F64Array, after: F64Array, p: Parameters) -> float:
+    position, velocity, effort = after[:3], after[12:15], action - 0.334
+    turned = (3 - after[3] - after[7] - after[11]) / 4  # 1 - w², from the rotation's trace
+    cost = 20 * position @ position + 2.5 * turned + 0.5 * (velocity @ velocity + effort @ effort)
+    return 2 - cost  # type: ignore[no-any-return]
 
 
 def observe(state: State, p: Parameters) -> F64Array:
@@ -124,6 +126,7 @@ task = Task(
     reset,
     step,
     observe=observe,
+    reward=reward,
     action=Continuous([-1] * 4, [1] * 4, name=[f"rotor {number}" for number in "1234"]),
     observations=OBSERVATIONS,
     inputs=[*NAMES, LowPass(LastAction(), LAG)],
