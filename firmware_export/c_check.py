@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgeevo.core.errors import InputError
-from edgeevo.core.model.wiring import Choice
+from edgeevo.core.model.actions import batch_of_actions
 from edgeevo.core.policy import Decisions
 from edgeevo.firmware_export.c.export import Form, c_files
 from edgeevo.firmware_export.c.syntax import render
@@ -49,16 +49,15 @@ class CompiledPolicy:
                 f"Observations and state must have the shapes {shapes[0]} and {shapes[1]}, "
                 f"not {seen.shape} and {memory.shape}."
             )
-        discrete = isinstance(wiring.action, Choice)
+        discrete = wiring.action.discrete
         action = np.zeros((len(seen), wiring.action.size), np.int32 if discrete else np.float32)
         values: np.ndarray = np.zeros((len(seen), wiring.action.outputs), self._number)
         fault = np.zeros(len(seen), np.bool_)
         arrays = (seen, action, values, memory, fault)
         self._step(ctypes.c_size_t(len(seen)), *(array.ctypes for array in arrays))
-        taken: np.ndarray = action[:, 0].astype(np.int64) if discrete else action
         if isinstance(self.policy, FixedPolicy):
             values = self.policy.real_values(values)
-        return Decisions(taken, values, memory, fault)
+        return Decisions(batch_of_actions(wiring.action, action), values, memory, fault)
 
     def check(self, episodes: int = EPISODES) -> None:
         """Raise CheckError unless the C matches the host bit for bit on the test vectors.

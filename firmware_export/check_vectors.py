@@ -17,7 +17,7 @@ from edgeevo.core.model.signal_stages import (
     RateStage,
     SineStage,
 )
-from edgeevo.core.model.wiring import Axis, Choice, Scaled, Wiring
+from edgeevo.core.model.wiring import Axis, Scaled, Wiring
 from edgeevo.core.policy import Decisions
 from edgeevo.firmware_export.int16.policy import Controller, FixedPolicy, FixedScaled
 
@@ -175,7 +175,7 @@ def check_observations(wiring: Wiring, count: int) -> F32Array:
             rows[share, observation] = np.where(on_edges[share], edges, _inside(rng, reader, size))
 
     # A mask forbids some actions at random, and in a few rows all of them.
-    mask = list(wiring.action.mask) if isinstance(wiring.action, Choice) else []
+    mask = wiring.masks
     closed = (rng.random((count, len(mask))) < 0.25) | (rng.random((count, 1)) < 0.03)
     rows[:, mask] = np.where(closed, 0.0, rows[:, mask])
 

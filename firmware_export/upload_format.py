@@ -12,9 +12,11 @@ from edgeevo.core.model.wiring import (
     Actuator,
     Axis,
     Choice,
+    Choices,
     Commands,
     Feature,
     Grid,
+    Level,
     Scaled,
     SensorLimit,
     Wiring,
@@ -29,6 +31,7 @@ _HEADER = struct.Struct("<BB8s7H")
 _SCALED, _GRID = range(2)
 _CHOICE, _LOWEST, _MASKED = 1, 2, 4
 _LIMITED = 8  # a loader that knows no sensor limits refuses this flag
+_SEVERAL = 16  # and one that knows only a single choice refuses this one
 _LARGEST_INDEX = 0xFFFF
 _BUILD_IN = "Build it into the firmware instead: `edgeevo flash POLICY`."
 
@@ -41,6 +44,8 @@ _KNOWN: dict[type, set[str]] = {
     Grid: {"axes"},
     Axis: {"observation", "origin", "gain", "cells"},
     Choice: {"count", "safe", "start", "mask", "lowest", "label"},
+    Level: {"count", "safe", "start", "centre", "gain", "label"},
+    Choices: {"parts"},
     Commands: {"actuators"},
     Actuator: {"label", "low", "high", "safe", "centre", "gain", "most_change"},
 }
@@ -70,6 +75,8 @@ def upload_image(policy: Controller) -> Image:
     require_uploadable(wiring)
     remembered = network.remembered.tolist()
     tables, lists = pack(policy), _Lists([], [])
+    if isinstance(wiring.action, Choices):  # the signal path's size depends on this, so it is first
+        lists.indices.append(wiring.action.size)
     flags = _add_limits(wiring, lists)
     path_words = _add_path(wiring, lists)
     features = [wiring.features[number] for number in (*tables.inputs, *tables.grids)]
@@ -104,6 +111,7 @@ def max_uploadable_links(wiring: Wiring, capacity: int) -> int:
     """
     require_uploadable(wiring)
     lists = _Lists([0, 0], [])  # the layout's end, and padding
+    lists.indices.extend([0] * isinstance(wiring.action, Choices))  # the number of its parts
     for feature in wiring.features:
         _add_feature(feature, lists)
     _add_action(wiring, lists)
@@ -131,7 +139,7 @@ def require_uploadable(record: object) -> None:
     for name in set(record.__struct_fields__) - known:
         if name in msgspec.to_builtins(record):  # which leaves out what is at its default
             raise NotUploadableError(f"An upload cannot hold this policy's {name}. {_BUILD_IN}")
-    for name in known & {"sensor_limits", "features", "axes", "actuators"}:
+    for name in known & {"sensor_limits", "features", "axes", "actuators", "parts"}:
         for part in getattr(record, name):
             require_uploadable(part)
     if isinstance(record, Wiring):
@@ -178,9 +186,23 @@ def _add_action(wiring: Wiring, lists: _Lists) -> int:
     if isinstance(action, Choice):
         lists.indices.extend(action.mask)
         lists.numbers.extend((action.start, action.safe))
-        return _CHOICE | (_LOWEST if action.lowest else 0) | (_MASKED if action.mask else 0)
+        return _choice_flags(action)
+    if isinstance(action, Choices):
+        for part in action.parts:
+            if isinstance(part, Level):
+                lists.indices.append(0)
+                scaling = part.centre, part.gain
+            else:
+                lists.indices.extend((_choice_flags(part), *part.mask))
+                scaling = 0, 0
+            lists.numbers.extend((part.start, part.safe, part.count, *scaling))
+        return _CHOICE | _SEVERAL
     for each in action.actuators:
         lists.numbers.extend((each.low, each.high, each.centre, each.gain, each.safe))
         if wiring.has_path:
             lists.numbers.append(each.most_change)
     return 0
+
+
+def _choice_flags(choice: Choice) -> int:
+    return _CHOICE | (_LOWEST if choice.lowest else 0) | (_MASKED if choice.mask else 0)

@@ -8,7 +8,7 @@ import numpy as np
 
 from edgeevo.core.errors import InputError
 from edgeevo.core.limits import LARGEST, require_within
-from edgeevo.core.model.wiring import ActionStage, Choice
+from edgeevo.core.model.wiring import ActionStage
 from edgeevo.sim.imperfections import by_actuator
 
 Penalty = float | dict[str, float]
@@ -35,7 +35,7 @@ def checked_penalty(given: Any, actuators: Sequence[str]) -> Penalty:
 def change_costs(penalty: Penalty, stage: ActionStage) -> tuple[list[float], list[float]]:
     """Return each actuator's `weight` and `cap`. A change loses `weight * min(change, cap)**2`."""
     penalties = by_actuator("change_penalty", penalty, [label.name for label in stage.labels])
-    if isinstance(stage, Choice):
-        return penalties, [1.0]
-    spans = [each.high - each.low for each in stage.actuators]
+    if stage.discrete:
+        return penalties, [1.0] * stage.size
+    spans = [high - low for low, high in stage.bounds]
     return [each * (2 / span) ** 2 for each, span in zip(penalties, spans, strict=True)], spans

@@ -17,7 +17,7 @@ from pathlib import PureWindowsPath
 from typing import Any, NamedTuple, Protocol
 
 from edgeevo.core.errors import InputError
-from edgeevo.core.model.wiring import ActionStage, Actuator, Choice, Commands, Label, Wiring
+from edgeevo.core.model.wiring import ActionStage, Actuator, Commands, Label, Wiring
 from edgeevo.core.policy import DeclaredSettings, Origin
 from edgeevo.sim.plants.compile import compile_plant
 from edgeevo.sim.spaces import Signal
@@ -93,7 +93,9 @@ def changes_since(run: Trained, task: Task, now: Origin) -> list[str]:
     """
     _require_safe(run, task, retraining=True)
     then = run.origin
-    found = list(map(str, _unequal(_settings(then), _settings(now))))
+    # A specification changes what training seeks, but not what a finished policy may drive.
+    sought = (_settings(each) | _specifications(each) for each in (then, now))
+    found = list(map(str, _unequal(*sought)))
     if not _same_period(then, task):
         found.append(str(_period(then, task, unsafe=False)))
     if code_has_changed(then, task):
@@ -235,9 +237,10 @@ def _action_limits(
     ours: ActionStage, theirs: ActionStage, own: bool, same_period: bool
 ) -> Iterator[_Difference]:
     """Another plant only needs its own limits kept. The policy's own must be as it was."""
-    if isinstance(ours, Choice) and isinstance(theirs, Choice):
-        if ours.mask != theirs.mask and (own or theirs.mask):
-            yield _Difference("The action mask", list(ours.mask), list(theirs.mask))
+    if not isinstance(ours, Commands) and not isinstance(theirs, Commands):
+        for our_part, part in zip(ours.parts, theirs.parts, strict=False):
+            if our_part.mask != part.mask and (own or part.mask):
+                yield _Difference("The action mask", list(our_part.mask), list(part.mask))
     elif isinstance(ours, Commands) and isinstance(theirs, Commands):
         for a, b in zip(ours.actuators, theirs.actuators, strict=False):
             if own and (a.low, a.high) != (b.low, b.high):
@@ -266,6 +269,10 @@ def _settings(record: DeclaredSettings | Origin) -> dict[str, Any]:
     }
 
 
+def _specifications(origin: Origin) -> dict[str, Any]:
+    return {f"The specification {name}": value for name, value in origin.specifications.items()}
+
+
 def _unequal(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[_Difference]:
     for subject in {**then, **now}:
         if then.get(subject) != now.get(subject):
@@ -273,8 +280,8 @@ def _unequal(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[_Diffe
 
 
 def _acts_within(ours: ActionStage, theirs: ActionStage) -> bool:
-    if isinstance(ours, Choice) and isinstance(theirs, Choice):
-        return (ours.start, ours.count) == (theirs.start, theirs.count)
+    if ours.discrete and theirs.discrete:
+        return ours.bounds == theirs.bounds
     if isinstance(ours, Commands) and isinstance(theirs, Commands) and ours.size == theirs.size:
         pairs = zip(ours.actuators, theirs.actuators, strict=True)
         return all(space.low <= our.low and our.high <= space.high for our, space in pairs)
@@ -282,8 +289,8 @@ def _acts_within(ours: ActionStage, theirs: ActionStage) -> bool:
 
 
 def _describe(action: ActionStage) -> str:
-    if isinstance(action, Choice):
-        return f"a choice from {action.start} to {action.start + action.count - 1}"
+    if not isinstance(action, Commands):
+        return " and ".join(f"a choice from {low} to {high}" for low, high in action.bounds)
     return "a command in " + " and ".join(map(_bounds, action.actuators))
 
 

@@ -13,7 +13,9 @@ The policy computes them in its signal path, so every export does too. Times are
 
 import math
 import numbers
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from edgeevo.core.errors import InputError
 from edgeevo.core.limits import DERIVED, LARGEST
@@ -39,10 +41,10 @@ class Sin(Input):
     """The sine of an angle.
 
     Attributes:
-        of: The name of an observation whose Signal has a `turn`.
+        of: The name of an observation whose Signal has a `turn`, or another angle.
     """
 
-    of: str
+    of: Input | str
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,10 @@ class Cos(Input):
     """The cosine of an angle.
 
     Attributes:
-        of: The name of an observation whose Signal has a `turn`.
+        of: The name of an observation whose Signal has a `turn`, or another angle.
     """
 
-    of: str
+    of: Input | str
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,132 @@ class LowPass(Input):
 
 
 @dataclass(frozen=True)
+class SecondOrder(Input):
+    """A second-order filter, which starts as if its first reading had always been there.
+
+    Attributes:
+        of: An observation's name, or another input.
+        frequency: The cutoff in Hz, or the centre of a band-pass.
+        response: "low-pass", "high-pass" or "band-pass". Each has a gain of 1 where it passes.
+        damping: The damping ratio, which is 1 / (2 Q). The default gives a Butterworth filter.
+    """
+
+    of: Input | str
+    frequency: float
+    response: Literal["low-pass", "high-pass", "band-pass"] = "low-pass"
+    damping: float = math.sqrt(0.5)
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "frequency", "in Hz")
+        _require_positive(self, "damping", "such as 0.7")
+        if self.response not in ("low-pass", "high-pass", "band-pass"):
+            raise InputError(
+                f"In {self}, response must be 'low-pass', 'high-pass' or 'band-pass'. For a notch, "
+                "use ee.Notch."
+            )
+
+
+@dataclass(frozen=True)
+class Notch(Input):
+    """A filter that removes one frequency, such as a resonance or mains hum, and passes the rest.
+
+    Attributes:
+        of: An observation's name, or another input.
+        frequency: The frequency to remove, in Hz.
+        width: The width in Hz of the band that loses 3 dB or more. By default it is half of
+            `frequency`.
+    """
+
+    of: Input | str
+    frequency: float
+    width: float | None = None
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "frequency", "in Hz")
+        if self.width is not None:
+            _require_positive(self, "width", "in Hz")
+
+
+@dataclass(frozen=True)
+class Atan2(Input):
+    """The angle of the point (x, y) in radians, such as a tilt from two axes of an accelerometer.
+
+    It wraps at half a turn either side of zero, so choose the axes to make the usual angle small.
+
+    Attributes:
+        y: An observation's name, or another input.
+        x: The other coordinate, in the same unit.
+    """
+
+    y: Input | str
+    x: Input | str
+
+
+@dataclass(frozen=True)
+class Complementary(Input):
+    """A complementary filter, which fuses a noisy measurement with its measured rate of change.
+
+    It starts from the first reading of `of`. An angle is followed the short way round.
+
+    ```python
+    gyro = ee.Sum({"gyro": math.radians(1 / 131)})  # counts to rad/s
+    tilt = ee.Complementary(ee.Atan2("forward", "up"), gyro, time_constant=0.5)
+    ```
+
+    Attributes:
+        of: An observation's name, or another input. It is trusted over long times.
+        rate: Its rate of change, in its own units a second. It is trusted over short times.
+        time_constant: The time that divides the two, in seconds. A bias in `rate` shifts the result
+            by this time multiplied by the bias.
+    """
+
+    of: Input | str
+    rate: Input | str
+    time_constant: float
+
+    def __post_init__(self) -> None:
+        _require_seconds(self, "time_constant")
+
+
+@dataclass(frozen=True)
+class Sum(Input):
+    """A weighted sum of signals. With one term, it converts counts to another unit.
+
+    ```python
+    speed = ee.Sum({ee.Rate("left"): 0.5, ee.Rate("right"): 0.5})
+    ```
+
+    Attributes:
+        terms: The weight of each signal, by an observation's name or by another input.
+        offset: A constant to add.
+        limit: The result is clipped to within this of zero.
+    """
+
+    terms: Mapping[Input | str, float]
+    offset: float = 0.0
+    limit: float = math.inf
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.terms, Mapping) or not self.terms:
+            raise InputError(
+                f"A Sum takes a weight for each signal, as in Sum({{'a': 0.5, 'b': -2}}), not "
+                f"{self.terms!r}."
+            )
+        for number in (*self.terms.values(), self.offset):
+            if not isinstance(number, numbers.Real) or not abs(float(number)) <= LARGEST:
+                raise InputError(
+                    f"In {self}, each weight and the offset must be a number of at most "
+                    f"{LARGEST:g} in size."
+                )
+        _require_limit(self, self.limit)
+        # Plain floats keep the text by which a policy remembers its inputs the same.
+        object.__setattr__(self, "terms", {each: float(x) for each, x in self.terms.items()})
+
+    def __hash__(self) -> int:
+        return hash((frozenset(self.terms.items()), self.offset, self.limit))
+
+
+@dataclass(frozen=True)
 class Difference(Input):
     """One signal less another, such as a setpoint less its measurement.
 
@@ -112,8 +240,7 @@ class Difference(Input):
     limit: float = math.inf
 
     def __post_init__(self) -> None:
-        if not isinstance(self.limit, numbers.Real) or not float(self.limit) > 0:
-            raise InputError(f"In {self}, limit must be a number above 0, in the signals' unit.")
+        _require_limit(self, self.limit)
 
 
 @dataclass(frozen=True)
@@ -161,3 +288,14 @@ def _require_seconds(declared: Input, field: str) -> None:
     seconds = getattr(declared, field)
     if not isinstance(seconds, numbers.Real) or not 0 <= float(seconds) < math.inf:
         raise InputError(f"In {declared}, {field} must be a time in seconds, 0 or more.")
+
+
+def _require_positive(declared: Input, field: str, hint: str) -> None:
+    number = getattr(declared, field)
+    if not isinstance(number, numbers.Real) or not 0 < float(number) < math.inf:
+        raise InputError(f"In {declared}, {field} must be a number above 0, {hint}.")
+
+
+def _require_limit(declared: Input, limit: object) -> None:
+    if not isinstance(limit, numbers.Real) or not float(limit) > 0:
+        raise InputError(f"In {declared}, limit must be a number above 0, in the signals' unit.")

@@ -162,8 +162,7 @@ def _excitations(task: Task) -> Iterator[tuple[int, list[Any]]]:
     """Yield for each episode how long an action is held, and the action, or [] for random ones."""
     yield from ((STRIDE**episode, []) for episode in range(EPISODES))
     if not isinstance(stage := task.action.stage(), Choice):
-        yield PERIODS, [each.low for each in stage.actuators]
-        yield PERIODS, [each.high for each in stage.actuators]
+        yield from ((PERIODS, list(ends)) for ends in zip(*stage.bounds, strict=True))
 
 
 def _approach(step: OdeStep, state: State, u: Any, p: Parameters) -> Iterator[State]:

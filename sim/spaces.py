@@ -6,15 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import ArrayLike
 
 from edgeevo.core.errors import InputError, suggest
 from edgeevo.core.limits import LARGEST, NODES, OBSERVATIONS, require_within
 from edgeevo.core.model.signal_stages import require_turn
-from edgeevo.core.model.wiring import Actuator, Choice, Commands, Label
+from edgeevo.core.model.wiring import Actuator, Choice, Choices, Commands, Label, Level
 
 ACTION_MASK = "action_mask"  # Gymnasium's name for it
 
@@ -121,26 +122,13 @@ class Discrete:
 
     def stage(self) -> Choice:
         """Return the action stage of a policy for this action."""
-        default = 0 if self.start <= 0 < self.start + self.count else self.start
-        safe = default if self.safe is None else self.safe
-        if isinstance(self.mask, str) or not all(isinstance(x, str | Integral) for x in self.mask):
-            raise InputError(
-                "mask needs an observation's name or index for each action, as in "
-                f'mask=("left is free", "right is free"), not {self.mask!r}.'
-            )
-        # A Task puts indices in place of names.
-        mask = tuple(0 if isinstance(each, str) else int(each) for each in self.mask)
+        safe = _default_safe(self.start, self.count) if self.safe is None else self.safe
+        mask = _checked_mask(self.mask)
         return Choice(int(self.count), int(safe), int(self.start), mask, label=Label(self.name))
 
     def with_mask_indices(self, names: Sequence[str]) -> "Discrete":
         """Return the same action with each name in the mask replaced by its index in `names`."""
-        named = [each for each in self.mask if isinstance(each, str)]
-        for name in named:
-            if names.count(name) != 1:
-                hint = suggest(name, names) if names else "Name them: Task(observations=[...])."
-                raise InputError(f"mask names {name!r}, which is not one observation. {hint}")
-        indices = tuple(names.index(x) if isinstance(x, str) else x for x in self.mask)
-        return replace(self, mask=indices) if named else self
+        return _with_mask_indices(self, names)
 
     def example(self) -> int:
         """Return the safe action, in the form in which `step` gets it."""
@@ -213,9 +201,7 @@ class Continuous:
             require_within("The number of commands", count, 1, NODES)
             safe = np.clip(0, self.low, self.high) if self.safe is None else self.safe
             columns = map(self._for_each, (self.low, self.high, safe, self.unit))
-            numbered = isinstance(self.name, str) and count > 1
-            names = [f"{self.name} {n}" for n in range(count)] if numbered else self.name
-            rows = zip(*columns, np.broadcast_to(names, count), strict=True)
+            rows = zip(*columns, _names(self.name, count), strict=True)
         except InputError:
             raise
         except (ValueError, TypeError):
@@ -233,12 +219,219 @@ class Continuous:
     def example(self) -> Any:
         """Return the safe action, in the form in which `step` gets it."""
         safe = tuple(actuator.safe for actuator in self.stage().actuators)
-        if not self._shape:
-            return safe[0]
-        has_array = any(isinstance(bound, np.ndarray) for bound in (self.low, self.high))
-        if has_array or self.shape is not None or len(self._shape) > 1:
-            return np.reshape(safe, self._shape)
-        return safe
+        return _as_given(safe, self._shape, self.shape, self.low, self.high)
+
+
+class _SeveralChoices:
+    """What the actions of several whole numbers share."""
+
+    safe: ArrayLike | None
+    name: str | Sequence[str]
+
+    def __post_init__(self) -> None:
+        self.stage()
+
+    def stage(self) -> Choices:
+        """Return the action stage of a policy for this action."""
+        return self._stage
+
+    def example(self) -> Any:
+        """Return the safe action, in the form in which `step` gets it."""
+        raise NotImplementedError
+
+    def _ranges(self) -> tuple[Any, Any]:
+        """Return the first value and the count of each number, in the action's shape."""
+        raise NotImplementedError
+
+    def _part(self, count: int, safe: int, start: int, label: Label) -> Choice | Level:
+        """Return a Level whose values share the outputs from -1 to 1 equally."""
+        return Level(count, safe, start, count / 2, count / 2, label)
+
+    @cached_property
+    def _shape(self) -> tuple[int, ...]:
+        shape: tuple[int, ...] = np.broadcast_shapes(*map(np.shape, self._ranges()))
+        return shape
+
+    @cached_property
+    def _stage(self) -> Choices:
+        try:
+            size = math.prod(self._shape)
+            require_within("The number of choices", size, 1, NODES)
+            starts, counts = (self._whole_numbers(each) for each in self._ranges())
+            guessed = [*map(_default_safe, starts, counts)]
+            safe = guessed if self.safe is None else self._whole_numbers(self.safe)
+            labels = [Label(str(name)) for name in _names(self.name, size)]
+        except InputError:
+            raise
+        except (ValueError, TypeError):
+            raise InputError(
+                f"{type(self).__name__} takes whole numbers: one for all of its choices, or one "
+                f"for each. It also takes one name, or one for each. It was given {self}."
+            ) from None
+        stage = Choices(tuple(map(self._part, counts, safe, starts, labels)))
+        require_within("The number of network outputs", stage.outputs, 1, NODES)
+        return stage
+
+    def _whole_numbers(self, given: Any) -> list[int]:
+        numbers = np.broadcast_to(np.asarray(given, np.float64), self._shape or 1).ravel().tolist()
+        if not all(number.is_integer() for number in numbers):
+            raise ValueError(given)
+        return [int(number) for number in numbers]
+
+
+@dataclass(frozen=True)
+class MultiDiscrete(_SeveralChoices):
+    """An action of several choices at once, such as a gear and a valve's position.
+
+    The network has an output for each value of each choice. `step` gets a tuple of ints, or an
+    array if `counts` is one or the state holds one. Each option is one value for all choices, or a
+    sequence with one for each.
+
+    Attributes:
+        counts: The number of values of each choice.
+        start: The first value.
+        safe: The value that a policy gives when a sensor fails. By default it is 0, or `start` if 0
+            is not a value.
+        mask: For each value of the first choice, then of the next and so on, the name or index of
+            the observation that must be positive to allow it.
+        name: The actuator's name.
+    """
+
+    counts: ArrayLike
+    _: KW_ONLY
+    start: ArrayLike = 0
+    safe: ArrayLike | None = None
+    mask: Sequence[int | str] = ()
+    name: str | Sequence[str] = "action"
+
+    def stage(self) -> Choices:
+        stage, mask = self._stage, _checked_mask(self.mask)
+        if not mask:
+            return stage
+        if len(mask) != stage.outputs:
+            raise InputError(
+                f"The mask names {len(mask)} observations, but needs one for each of the "
+                f"{stage.outputs} values of all the choices."
+            )
+        parts = zip(stage.first_outputs, stage.parts, strict=True)
+        return Choices(tuple(structs.replace(x, mask=mask[at : at + x.count]) for at, x in parts))
+
+    def with_mask_indices(self, names: Sequence[str]) -> "MultiDiscrete":
+        """Return the same action with each name in the mask replaced by its index in `names`."""
+        return _with_mask_indices(self, names)
+
+    def example(self) -> Any:
+        return _as_given(self.stage().safe_action, self._shape, None, self.counts)
+
+    def _ranges(self) -> tuple[Any, Any]:
+        return self.start, self.counts
+
+    def _part(self, count: int, safe: int, start: int, label: Label) -> Choice:
+        return Choice(count, safe, start, label=label)
+
+
+@dataclass(frozen=True)
+class MultiBinary(_SeveralChoices):
+    """An action of several switches, such as the relays of a heater and a cooler.
+
+    The network has one output for each. `step` gets a tuple of zeros and ones, or an array if
+    `count` is a shape or the state holds an array.
+
+    Attributes:
+        count: The number of switches, or the shape of an array of them.
+        safe: What a policy gives when a sensor fails, for all switches or for each. By default it
+            is 0.
+        name: The name of each switch.
+    """
+
+    count: int | tuple[int, ...]
+    _: KW_ONLY
+    safe: ArrayLike | None = None
+    name: str | Sequence[str] = "action"
+
+    def example(self) -> Any:
+        shape = self._shape if np.ndim(self.count) else None
+        return _as_given(self.stage().safe_action, self._shape, shape)
+
+    def _ranges(self) -> tuple[Any, Any]:
+        return 0, np.broadcast_to(2, self.count)
+
+
+@dataclass(frozen=True)
+class Integers(_SeveralChoices):
+    """An action of whole numbers that have an order, such as how many pumps run.
+
+    The network has one output for each number, however wide its range. `step` gets them in the
+    forms that `Continuous` describes, as ints. Each option is one value for all numbers, or a
+    sequence with one for each.
+
+    Attributes:
+        low: The lowest value.
+        high: The highest value, which is allowed too.
+        safe: The value that a policy gives when a sensor fails. By default it is 0, or `low` if 0
+            is not a value.
+        name: The actuator's name.
+        shape: The shape of an array of numbers, such as 4, if the bounds do not show it.
+    """
+
+    low: ArrayLike
+    high: ArrayLike
+    _: KW_ONLY
+    safe: ArrayLike | None = None
+    name: str | Sequence[str] = "action"
+    shape: int | tuple[int, ...] | None = None
+
+    def example(self) -> Any:
+        return _as_given(self.stage().safe_action, self._shape, self.shape, self.low, self.high)
+
+    def _ranges(self) -> tuple[Any, Any]:
+        low, high = np.asarray(self.low, np.float64), np.asarray(self.high, np.float64)
+        if not (np.abs(low) < LARGEST).all() or not ((low <= high) & (high < LARGEST)).all():
+            raise InputError(f"{self} needs finite bounds with low <= high.")
+        return low, high - low + np.broadcast_to(1, () if self.shape is None else self.shape)
+
+
+Action: TypeAlias = Discrete | Continuous | MultiDiscrete | MultiBinary | Integers
+_Masked = TypeVar("_Masked", Discrete, MultiDiscrete)
+
+
+def _checked_mask(mask: Sequence[int | str]) -> tuple[int, ...]:
+    if isinstance(mask, str) or not all(isinstance(x, str | Integral) for x in mask):
+        raise InputError(
+            "mask needs an observation's name or index for each action, as in "
+            f'mask=("left is free", "right is free"), not {mask!r}.'
+        )
+    # A Task puts indices in place of names.
+    return tuple(0 if isinstance(each, str) else int(each) for each in mask)
+
+
+def _with_mask_indices(action: _Masked, names: Sequence[str]) -> _Masked:
+    named = [each for each in action.mask if isinstance(each, str)]
+    for name in named:
+        if names.count(name) != 1:
+            hint = suggest(name, names) if names else "Name them: Task(observations=[...])."
+            raise InputError(f"mask names {name!r}, which is not one observation. {hint}")
+    indices = tuple(names.index(x) if isinstance(x, str) else x for x in action.mask)
+    return replace(action, mask=indices) if named else action
+
+
+def _default_safe(start: int, count: int) -> int:
+    return 0 if start <= 0 < start + count else start
+
+
+def _names(name: str | Sequence[str], count: int) -> np.ndarray:
+    """Return a name for each actuator. One name for several is numbered."""
+    numbered = isinstance(name, str) and count > 1
+    return np.broadcast_to([f"{name} {n}" for n in range(count)] if numbered else name, count)
+
+
+def _as_given(numbers: tuple[float, ...], shape: tuple[int, ...], stated: Any, *bounds: Any) -> Any:
+    """Return an action as a number, a tuple or an array, as its `bounds` or `stated` shape were."""
+    if not shape:
+        return numbers[0]
+    has_array = any(isinstance(bound, np.ndarray) for bound in bounds)
+    is_array = has_array or stated is not None or len(shape) > 1
+    return np.reshape(numbers, shape) if is_array else numbers
 
 
 def _actuator(label: Label, low: float, high: float, safe: float) -> Actuator:

@@ -13,8 +13,9 @@ from edgeevo.core.arrays import Bools, F32Array, F64Array, Ints
 from edgeevo.core.errors import InputError
 from edgeevo.core.inference.packing import Networks, PackedWiring, pack_networks, pack_wiring
 from edgeevo.core.inference.single_network import SingleNetwork, pack_single_network, step_rows
+from edgeevo.core.model.actions import batch_of_actions
 from edgeevo.core.model.network import Network
-from edgeevo.core.model.wiring import Choice, Wiring
+from edgeevo.core.model.wiring import Wiring
 from edgeevo.core.serialization import Record
 
 
@@ -27,6 +28,7 @@ class DeclaredSettings(Record, frozen=True):
     change_penalty: float | dict[str, float] = 0.0
     frame_skip: int = 1
     safe: list[float] = []  # noqa: RUF012 - empty if the file states none
+    specifications: dict[str, Any] = {}  # noqa: RUF012
 
 
 class Origin(Record, frozen=True):
@@ -48,13 +50,15 @@ class Origin(Record, frozen=True):
     environment_hash: str = ""  # of the user's code that a Gymnasium environment reaches
     borrowed: bool = False  # training began from another task's policy, and kept its wiring
     declared: DeclaredSettings | None = None  # None for a built-in task, or one that is in no file
+    # A policy that has any of the following is written as version 4.
+    specifications: dict[str, Any] = {}  # noqa: RUF012
 
 
 class Decisions(NamedTuple):
     """The result of one step of a batch of controllers.
 
     Attributes:
-        action: `[batch]` for a discrete action, and otherwise `[batch, actuator]`.
+        action: `[batch]` for a single choice, and otherwise `[batch, actuator]`. Choices are int64.
         values: The network's outputs `[batch, output]`. They are zeros after a fault.
         next_state: The state `[batch, state]` for the next step. A fault leaves no reading in it.
         fault: For each controller, whether a reading was not finite or was past its limits. Its
@@ -112,7 +116,7 @@ class Policy:
         """Return the state of one controller at the start of an episode."""
         return np.zeros(self.state_size, np.float32)
 
-    def act(self, observation: ArrayLike, state: F32Array | None = None) -> int | F32Array:
+    def act(self, observation: ArrayLike, state: F32Array | None = None) -> int | Ints | F32Array:
         """Step one controller.
 
         Args:
@@ -121,7 +125,7 @@ class Policy:
                 needs none.
 
         Returns:
-            An int for a discrete action, and otherwise an array with a command for each actuator.
+            An int for a single choice, and otherwise an array with a number for each actuator.
         """
         if state is None and self.state_size:
             raise InputError("This policy has memory: pass it a state from policy.new_state().")
@@ -129,7 +133,9 @@ class Policy:
         action, _, memory, _ = self._step(readings, None if state is None else state[None])
         if state is not None:
             state[:] = memory[0]
-        return int(action.item()) if isinstance(self.wiring.action, Choice) else action[0]
+        if not self.wiring.action.discrete:
+            return action[0]  # type: ignore[no-any-return]
+        return int(action.item()) if action.size == 1 else action[0].astype(np.int64)
 
     def step(self, observations: ArrayLike, state: ArrayLike | None = None) -> Decisions:
         """Step a batch of controllers, and leave the given state as it is.
@@ -141,9 +147,7 @@ class Policy:
         action, values, memory, fault = self._step(
             np.array(observations, np.float64, order="C"), state
         )
-        if isinstance(self.wiring.action, Choice):
-            return Decisions(action[:, 0].astype(np.int64), values, memory, fault)
-        return Decisions(action, values, memory, fault)
+        return Decisions(batch_of_actions(self.wiring.action, action), values, memory, fault)
 
     def _step(
         self, readings: F64Array, state: ArrayLike | None

@@ -10,11 +10,12 @@ from edgeevo.core.files import kinds
 from edgeevo.core.files.access import read_text, require_replaceable, write_atomically
 from edgeevo.core.limits import POLICY_FILE_BYTES
 from edgeevo.core.model.network import Network, Node
-from edgeevo.core.model.wiring import Wiring
+from edgeevo.core.model.signal_stages import STAGE_KINDS, SumStage, kind_number
+from edgeevo.core.model.wiring import Choices, Wiring
 from edgeevo.core.policy import Origin, Policy
 from edgeevo.core.serialization import Record, decode_versioned
 
-VERSION = 3
+VERSION = 4
 POLICY_FILE = "policy.json"  # its name in a run folder
 
 
@@ -30,12 +31,26 @@ class StoredPolicy(Record, frozen=True):
     @classmethod
     def of(cls, policy: Policy) -> "StoredPolicy":
         """Return the stored form of a policy."""
-        return cls("edgeevo-policy", VERSION, policy.origin, policy.wiring, policy.network.nodes())
+        version = format_version(policy)
+        return cls("edgeevo-policy", version, policy.origin, policy.wiring, policy.network.nodes())
 
     def policy(self) -> Policy:
         """Return the policy that it stores."""
         network = Network.from_nodes(self.wiring.inputs, self.wiring.action.outputs, self.nodes)
         return Policy(self.wiring, network, self.origin)
+
+
+def format_version(policy: Policy) -> int:
+    """Return 4 if the policy has something that format 3 lacks, so older releases read the rest."""
+    origin = policy.origin
+    needs_4 = (
+        isinstance(policy.wiring.action, Choices)
+        or any(kind_number(stage) >= STAGE_KINDS.index(SumStage) for stage in policy.wiring.derived)
+        or "swish" in policy.network.activations
+        or origin.specifications
+        or (origin.declared and origin.declared.specifications)
+    )
+    return 4 if needs_4 else 3
 
 
 def save_policy(policy: Policy, path: str | PathLike[str]) -> None:

@@ -11,14 +11,21 @@ from typing import Literal, TypeAlias
 from edgeevo.core.errors import require_one_of
 from edgeevo.core.inference.packing import reading_limits
 from edgeevo.core.model.activations import CODES
-from edgeevo.core.model.wiring import Choice, Scaled, SensorLimit, Wiring
+from edgeevo.core.model.wiring import Actuator, Commands, Level, Scaled, SensorLimit, Wiring
 from edgeevo.firmware_export.c.signal_path import PathCode
 from edgeevo.firmware_export.c.syntax import functions, literal, render, require_name
 from edgeevo.firmware_export.c.unrolled import Constant, Statements, constant
 from edgeevo.firmware_export.c_tables import Tables, loop_source, pack
+from edgeevo.firmware_export.int16 import arithmetic
 from edgeevo.firmware_export.int16.arithmetic import INT32_MAX, SINE, SINE_SHIFT
 from edgeevo.firmware_export.int16.forward import CELL
-from edgeevo.firmware_export.int16.policy import Controller, FixedPolicy, FixedScaled, fault_sizes
+from edgeevo.firmware_export.int16.policy import (
+    Controller,
+    FixedActuator,
+    FixedPolicy,
+    FixedScaled,
+    fault_sizes,
+)
 from edgeevo.firmware_export.int16.stages import FixedClip
 
 Goal: TypeAlias = Literal["speed", "size"]
@@ -63,9 +70,9 @@ def c_files(
     called = [*activations, *(each for each in path.called if each != "delay")]  # see path.c.jinja
 
     action = policy.wiring.action
-    discrete = isinstance(action, Choice)
+    levels = _level_positions(policy)
     constants = code.constants + _stage_constants(policy, path, name)
-    clamps = bool(inputs or (any(cells.values()) and not fixed) or not discrete)
+    clamps = bool(inputs or (any(cells.values()) and not fixed) or levels or not action.discrete)
     clamps |= bool({"clamp", "rescale"} & {*path.called})
     limits = policy.wiring.sensor_limits
     context = {
@@ -73,7 +80,8 @@ def c_files(
         "NAME": name.upper(),
         "policy": policy,
         "action": action,
-        "discrete": discrete,
+        "discrete": action.discrete,
+        "levels": levels,
         "fixed": fixed,
         "number": code.number,
         "cell_value": CELL if fixed else "1.0f",
@@ -92,6 +100,7 @@ def c_files(
         "limit_table": _limit_table(policy.wiring),
         "integer_limit_tests": _integer_limit_tests(policy),
         "sine_shift": SINE_SHIFT,
+        "arithmetic": arithmetic,
         "inputs": inputs,
         "cells": cells,
         "sums": sums,
@@ -152,6 +161,15 @@ def _signals_read(wiring: Wiring, tables: Tables) -> set[int]:
     return read
 
 
+def _level_positions(policy: Controller) -> dict[int, Actuator | FixedActuator]:
+    """Return the actuator that gives the position of each Level, by its place in the action."""
+    action = policy.wiring.action
+    parts = () if isinstance(action, Commands) else action.parts
+    levels = {place: part.position for place, part in enumerate(parts) if isinstance(part, Level)}
+    scaled = policy.actuators if isinstance(policy, FixedPolicy) else levels.values()
+    return dict(zip(levels, scaled, strict=False))
+
+
 def _plausible_range(limit: SensorLimit) -> str:
     """Return the plausible range as the header shows it after the observation's name."""
     ends = ("from", limit.low), ("up to", limit.high)
@@ -202,9 +220,10 @@ def _number_bytes(policy: Controller) -> int:
 def _stage_constants(policy: Controller, path: PathCode, name: str) -> list[Constant]:
     """Return the constant arrays that both forms need: the action mask and lookup tables."""
     action, constants = policy.wiring.action, []
-    if isinstance(action, Choice) and action.mask:
-        about = "The observation that allows each action."
-        constants.append(constant(about, "uint16_t", f"{name}_mask", action.mask))
+    for place, part in enumerate(() if isinstance(action, Commands) else action.parts):
+        if part.mask:
+            about = "The observation that allows each action."
+            constants.append(constant(about, "uint16_t", f"{name}_mask{place or ''}", part.mask))
     if isinstance(policy, FixedPolicy):
         constants += [
             constant(f"Lookup table of {each}.", "int16_t", f"{name}_{each}_points", curve.points)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import msgspec
 
 from edgeevo.core.errors import InputError
-from edgeevo.core.model.wiring import Choice
 from edgeevo.firmware_export.c.syntax import literal, render
 from edgeevo.firmware_export.firmware.agent_sources import agent_sources
 from edgeevo.firmware_export.firmware.board import Board, MemoryRegion
@@ -87,7 +86,7 @@ def watchdog_header(name: str, period: int) -> str:
 
 def _safe_literals(policy: Controller) -> list[str]:
     stage = policy.wiring.action
-    return [f"{stage.safe}L"] if isinstance(stage, Choice) else [*map(literal, stage.safe_action)]
+    return [f"{safe}L" if stage.discrete else literal(safe) for safe in stage.safe_action]
 
 
 def builders(board: Board) -> tuple[Tool, ...]:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from edgeevo.core.errors import InputError
 from edgeevo.core.limits import require_within
-from edgeevo.core.model.wiring import Choice, Label
+from edgeevo.core.model.wiring import Label
 from edgeevo.firmware_export.c.export import c_files
 from edgeevo.firmware_export.c.syntax import literal, render
 from edgeevo.firmware_export.firmware import arduino
@@ -64,15 +64,12 @@ class RigSpec:
                 "no frame skip."
             )
         require_within("On a rig, dt", task.dt, 1e-4, _MAX_PERIOD)
-        period, stage = round(1e6 * task.dt), task.action.stage()
-        stage = stage if safe is None else restated(stage, safe)
+        period, declared = round(1e6 * task.dt), task.action.stage()
+        stage = declared if safe is None else restated(declared, safe)
         count = len(compile_plant(task).signals)
         require_within("On a rig, the number of signals", count + stage.size, 2, _MAX_SIGNALS)
-        if isinstance(stage, Choice):
-            last = stage.start + stage.count - 1
-            return cls(period, count, True, (stage.start,), (last,), (stage.safe,))
-        bounds = zip(*((each.low, each.high, each.safe) for each in stage.actuators), strict=True)
-        return cls(period, count, False, *bounds)
+        lowest, highest = zip(*stage.bounds, strict=True)
+        return cls(period, count, stage.discrete, lowest, highest, stage.safe_action)
 
     @property
     def silence(self) -> int:

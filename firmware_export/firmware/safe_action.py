@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgeevo.core.errors import InputError
-from edgeevo.core.model.wiring import Choice, Commands
+from edgeevo.core.model.wiring import ActionStage, Choices, Commands
 from edgeevo.firmware_export.int16.policy import Controller, FixedPolicy, in_float32, safe_integers
 from edgeevo.sim.task import Task
 
@@ -27,15 +27,17 @@ def policy_states_safe(policy: Controller) -> bool:
     return policy.origin.safe_stated or not _may_be_guessed(policy.wiring.action)
 
 
-def _may_be_guessed(stage: Choice | Commands) -> bool:
+def _may_be_guessed(stage: ActionStage) -> bool:
     """Return whether the safe action is the default guess, and is not a plain zero command."""
-    if isinstance(stage, Choice):
-        return stage.safe == (0 if stage.start <= 0 < stage.start + stage.count else stage.start)
+    if not isinstance(stage, Commands):
+        return stage.safe_action == tuple(
+            0 if low <= 0 <= high else low for low, high in stage.bounds
+        )
     nearest = tuple(min(max(0, each.low), each.high) for each in stage.actuators)
     return stage.safe_action == nearest and any(nearest)
 
 
-def missing_safe_action_message(stage: Choice | Commands) -> str:
+def missing_safe_action_message(stage: ActionStage) -> str:
     """Return the message that says that a safe action is missing, and how to state it."""
     guess = " ".join(f"{value:g}" for value in stage.safe_action)
     return (
@@ -44,17 +46,20 @@ def missing_safe_action_message(stage: Choice | Commands) -> str:
     )
 
 
-def restated(stage: Choice | Commands, safe: ArrayLike) -> Choice | Commands:
+def restated(stage: ActionStage, safe: ArrayLike) -> ActionStage:
     """Return the action stage with another safe action: one number, or one for each command."""
     try:
         values = np.broadcast_to(np.asarray(safe, np.float64), stage.size).tolist()
     except (ValueError, TypeError):
-        each = f", or one for each of the {stage.size} commands" if stage.size > 1 else ""
+        each = f", or one for each of the {stage.size} actuators" if stage.size > 1 else ""
         raise InputError(f"The safe action must be one number{each}, not {safe!r}.") from None
-    if isinstance(stage, Choice):
-        if not values[0].is_integer():
-            raise InputError(f"The safe action is a choice, so {values[0]:g} cannot be it.")
-        return msgspec.structs.replace(stage, safe=int(values[0]))
+    if not isinstance(stage, Commands):
+        if broken := [value for value in values if not value.is_integer()]:
+            raise InputError(f"The safe action is a choice, so {broken[0]:g} cannot be it.")
+        if not isinstance(stage, Choices):
+            return msgspec.structs.replace(stage, safe=int(values[0]))
+        pairs = zip(stage.parts, values, strict=True)
+        return Choices(tuple(msgspec.structs.replace(part, safe=int(x)) for part, x in pairs))
     actuators = []
     for actuator, value in zip(stage.actuators, values, strict=True):
         # A bound such as 0.1 was rounded inward to float32, and may still be named.

@@ -12,6 +12,8 @@ with the same integer arithmetic as its exported C.
     forward.py            its forward pass
     signal_path.py        its signal path
     stages.py             the stages of that path, for the host and for C
+    sensor_fusion.py      more of them: sums, atan2, biquads and complementary filters
+    stage.py              their base class
     arithmetic.py         the fixed-point arithmetic that they share
     closed_loop.py        runs episodes with it, for calibration and scoring
 """

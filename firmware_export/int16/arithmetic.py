@@ -21,6 +21,10 @@ MAX_BITS = 96  # of a signal's fraction
 SINE_BITS = 14  # of a sine's fraction
 SINE_SHIFT = 9  # each of the sine's 128 straight lines is so many bits of a 16-bit phase long
 SINE = np.rint(np.ldexp(np.sin(np.linspace(0, 2 * np.pi, 129)), SINE_BITS)).astype(np.int64)
+ANGLE_BITS = 27  # of an arctangent's fraction
+ARCTANGENT = 2717338, -11269749, 24077085, -44308653, 134198336
+"""The minimax series of `atan(t) / t` in `t * t`, from the highest power down, within 1.3e-5."""
+QUARTER_TURN = round(math.ldexp(math.pi / 2, ANGLE_BITS))
 
 
 def to_fixed(values: ArrayLike, bits: ArrayLike) -> Ints:
@@ -107,3 +111,17 @@ def multiply(x: int, shift: int, fraction: int) -> int:
 def phase(x: int, gain: Ints) -> int:
     """Return the phase of an angle, given its PhaseGain."""
     return wrap(x * gain[0] + part(x, gain[1]))
+
+
+@inline
+def arctangent(y: int, x: int) -> int:
+    """Return the angle of the point (x, y) in radians, with ANGLE_BITS fraction bits."""
+    small, large = min(abs(x), abs(y)), max(abs(x), abs(y))
+    tangent = min((small << 16) // large, 0xFFFF) if large else 0
+    series = 0
+    for coefficient in ARCTANGENT:
+        series = coefficient + part(part(series, tangent), tangent)
+    angle = part(series, tangent)
+    angle = QUARTER_TURN - angle if abs(y) > abs(x) else angle
+    angle = 2 * QUARTER_TURN - angle if x < 0 else angle
+    return -angle if y < 0 else angle

@@ -15,7 +15,7 @@ from edgeevo.core.files.log_parsing.array_files import episode_aliases
 from edgeevo.core.inference.offline_signals import signals_at
 from edgeevo.core.jit.simd import LANES
 from edgeevo.core.limits import require_within
-from edgeevo.core.model.wiring import Choice, Scaled
+from edgeevo.core.model.wiring import Scaled
 from edgeevo.core.policy import Policy
 from edgeevo.firmware_export.int16.closed_loop import play_closed_loop
 from edgeevo.firmware_export.int16.policy import Controller, FixedPolicy, Loss, faults
@@ -175,8 +175,8 @@ def _calibrate_on_recording(
 
 def _open_loop_loss(policy: Policy, exact: np.ndarray, rounded: np.ndarray) -> tuple[float, str]:
     """Return how far the int16 actions are from the float32 ones, as a share and in words."""
-    if isinstance(policy.wiring.action, Choice):
-        share = float((exact != rounded).mean())
+    if policy.wiring.action.discrete:
+        share = float((exact != rounded).reshape(len(exact), -1).any(axis=1).mean())
         return share, f"it makes another choice than float32 in {share:.2%}"
     spread = np.where(np.ptp(exact, axis=0), np.ptp(exact, axis=0), np.abs(exact[0]) + 1e-30)
     share = float((np.abs(exact - rounded).mean(axis=0) / spread).max())

@@ -51,11 +51,10 @@ class FlatNetwork(NamedTuple):
 class FlatAction(NamedTuple):
     """The action stage, packed into arrays."""
 
-    actuators: Ints  # [actuator, the fields of a FixedActuator]; none for a choice
-    mask: Ints
-    start: int = 0
-    safe: int = 0
-    sign: int = 1  # -1 where the lowest output wins
+    actuators: Ints  # [command or level, the fields of a FixedActuator]
+    # The sign is 0 for a Level, and -1 where the lowest output wins. Commands have no parts.
+    parts: Ints  # [part, (first output, count, start, safe, sign)]
+    mask: Ints  # as in PackedWiring
 
 
 class FlatPolicy(NamedTuple):
@@ -151,14 +150,25 @@ def _activate(net: FlatNetwork, code: int, x: int) -> int:
 
 @uncounted
 def _compute_action(stage: FlatAction, seen: Ints, outputs: Ints, action: Ints) -> None:
-    if len(stage.actuators):
+    if not len(stage.parts):
         for index in range(len(outputs)):
-            _, low, high, centre, gain, shift = stage.actuators[index]
-            action[index] = clamp(centre + (gain * outputs[index] >> shift), low, high)
-        return
-    best = -1
-    for index in range(len(outputs)):
-        allowed = not len(stage.mask) or seen[stage.mask[index]] > 0
-        if allowed and (best < 0 or stage.sign * outputs[index] > stage.sign * outputs[best]):
-            best = index
-    action[0] = stage.safe if best < 0 else stage.start + best
+            action[index] = _command(stage.actuators[index], outputs[index])
+    levels = 0
+    for part in range(len(stage.parts)):
+        first, count, start, safe, sign = stage.parts[part]
+        if not sign:
+            actuator, levels = stage.actuators[levels], levels + 1
+            action[part] = start + (_command(actuator, outputs[first]) >> actuator[0])
+            continue
+        best = -1
+        for index in range(first, first + count):
+            allowed = not len(stage.mask) or stage.mask[index] < 0 or seen[stage.mask[index]] > 0
+            if allowed and (best < 0 or sign * outputs[index] > sign * outputs[best]):
+                best = index
+        action[part] = safe if best < 0 else start + best - first
+
+
+@inline
+def _command(actuator: Ints, output: int) -> int:
+    _, low, high, centre, gain, shift = actuator
+    return clamp(centre + (gain * output >> shift), low, high)

@@ -20,11 +20,12 @@ from numpy.typing import ArrayLike
 
 from edgeevo.core.arrays import Bools, F32Array, F64Array, Indices, Ints
 from edgeevo.core.errors import InputError
-from edgeevo.core.inference.packing import reading_limits
+from edgeevo.core.inference.packing import output_masks, reading_limits
 from edgeevo.core.limits import FAULT_MAGNITUDE
+from edgeevo.core.model.actions import batch_of_actions
 from edgeevo.core.model.activations import CODES
 from edgeevo.core.model.network import Network
-from edgeevo.core.model.wiring import ActionStage, Choice, Commands, Wiring
+from edgeevo.core.model.wiring import ActionStage, Commands, Level, Wiring
 from edgeevo.core.policy import Decisions, Origin, Policy
 from edgeevo.firmware_export.int16.arithmetic import INT32_MAX, to_fixed
 from edgeevo.firmware_export.int16.forward import (
@@ -85,9 +86,9 @@ class FixedActuator(NamedTuple):
 
 
 def safe_integers(stage: ActionStage, actuators: Sequence[FixedActuator]) -> tuple[int, ...]:
-    """Return the safe choice, or each safe command in its actuator's Q format."""
-    if isinstance(stage, Choice):
-        return (stage.safe,)
+    """Return the safe choices, or each safe command in its actuator's Q format."""
+    if not isinstance(stage, Commands):
+        return tuple(part.safe for part in stage.parts)
     return tuple(
         min(max(round(math.ldexp(real.safe, fixed.bits)), fixed.low), fixed.high)
         for real, fixed in zip(stage.actuators, actuators, strict=True)
@@ -129,7 +130,7 @@ class FixedPolicy:
     shift: Ints  # [node]
     weight: Ints  # [link]
     curves: dict[str, ActivationTable]  # by activation
-    actuators: tuple[FixedActuator, ...]  # none for a choice
+    actuators: tuple[FixedActuator, ...]  # for each command, or the position of each Level
     output_scale: F64Array  # [output]: the real value of one count
     loss: Loss | None = None
     path: FixedPath = field(default_factory=FixedPath)
@@ -224,7 +225,7 @@ class FixedPolicy:
             memory[fault] = before[fault]
             path: np.ndarray = memory[:, len(self.network.remembered) :]
             path[fault] = self.path.interrupted(path[fault])
-        action = action[:, 0] if isinstance(stage, Choice) else action
+        action = batch_of_actions(stage, action)
         return Decisions(action, self.real_values(outputs), memory, fault)  # type: ignore[arg-type]
 
     def real_values(self, outputs: np.ndarray) -> F32Array:
@@ -247,11 +248,8 @@ class FixedPolicy:
 
     @cached_property
     def _flat(self) -> FlatPolicy:
-        stage, actuators = self.wiring.action, _table(self.actuators, 6)
-        action = FlatAction(actuators, np.zeros(0, np.int64))
-        if isinstance(stage, Choice):
-            mask, sign = np.array(stage.mask, np.int64), -1 if stage.lowest else 1
-            action = FlatAction(actuators, mask, stage.start, stage.safe, sign)
+        mask = np.array(output_masks(self.wiring), np.int64)
+        action = FlatAction(_table(self.actuators, 6), _flat_parts(self.wiring.action), mask)
         path = self.path.pack(self.wiring)
         return FlatPolicy(path, _flat_features(self), _flat_network(self), action)
 
@@ -303,6 +301,15 @@ def in_float32(policy: Controller) -> Policy:
 
 def _table(rows: Sequence[Sequence[int]], width: int) -> Ints:
     return np.array(rows, np.int64).reshape(-1, width)
+
+
+def _flat_parts(stage: ActionStage) -> Ints:
+    rows = []
+    if not isinstance(stage, Commands):
+        for first, part in zip(stage.first_outputs, stage.parts, strict=True):
+            sign = 0 if isinstance(part, Level) else -1 if part.lowest else 1
+            rows.append((first, part.count, part.start, part.safe, sign))
+    return _table(rows, 5)
 
 
 def _flat_features(policy: FixedPolicy) -> FlatFeatures:

@@ -22,7 +22,7 @@ from edgeevo.firmware_export.int16.quantise_signals import (
     fraction_bits,
     signal_bits,
 )
-from edgeevo.firmware_export.int16.stages import HEADROOM
+from edgeevo.firmware_export.int16.stage import HEADROOM
 
 # A good controller keeps its plant in a small part of the range that a disturbance reaches. So an
 # input also covers the size that the network expects, unless that costs too much resolution.

@@ -14,7 +14,7 @@ from edgeevo.core.arrays import F32Array, F64Array, Ints
 from edgeevo.core.errors import InputError
 from edgeevo.core.inference.offline_signals import signals_at
 from edgeevo.core.model.network import Network, Node
-from edgeevo.core.model.wiring import Choice, Commands, Label, Scaled, Wiring
+from edgeevo.core.model.wiring import Actuator, Choice, Commands, Label, Level, Scaled, Wiring
 from edgeevo.core.policy import Policy
 from edgeevo.firmware_export.int16.arithmetic import INT32_MAX
 from edgeevo.firmware_export.int16.forward import INT16_MAX
@@ -76,9 +76,12 @@ def quantise(policy: Policy, recording: Recording) -> FixedPolicy:
 
     bias, shift, weight = _quantise_weights(wiring, network, [*stage.params, *params * 2], units)
     outputs = params[network.hidden :]
-    commands = wiring.action.actuators if isinstance(wiring.action, Commands) else ()
-    pairs = zip(commands, outputs, strict=False)
-    actuators = tuple(fixed_actuator(*pair, remembered=wiring.state_size > 0) for pair in pairs)
+    actuators = tuple(
+        fixed_actuator(actuator, outputs[output], remembered=wiring.state_size > 0)
+        for output, actuator in _scaled_outputs(wiring).items()
+    )
+    if wiring.action.discrete and any(each.bits < 0 for each in actuators):
+        raise InputError("An action's whole numbers are too large for int16. Export as float32.")
     return FixedPolicy(
         policy,
         network,
@@ -95,11 +98,24 @@ def quantise(policy: Policy, recording: Recording) -> FixedPolicy:
     )
 
 
+def _scaled_outputs(wiring: Wiring) -> dict[int, Actuator]:
+    """Return the commands, or the positions of the levels, by the output that each one scales."""
+    action = wiring.action
+    if isinstance(action, Commands):
+        return dict(enumerate(action.actuators))
+    parts = zip(action.first_outputs, action.parts, strict=True)
+    return {output: part.position for output, part in parts if isinstance(part, Level)}
+
+
 def _with_comparable_outputs(policy: Policy) -> Network:
     """Add identity copies of a choice's outputs, if it needs them to share one scale."""
     network = policy.network
     kinds = set(network.activations[network.hidden :])
-    if isinstance(policy.wiring.action, Commands) or len(kinds) == 1 or kinds <= _LINEAR:
+    if (
+        len(_scaled_outputs(policy.wiring)) == network.outputs
+        or len(kinds) == 1
+        or kinds <= _LINEAR
+    ):
         return network
     last_step = network.inputs + network.size
     moved = np.where(network.source < last_step, 0, network.outputs).astype(np.int32)
@@ -186,12 +202,14 @@ def _worst_case(places: Ints, terms: np.ndarray) -> float:
 
 
 def _fit_outputs(wiring: Wiring, network: Network, reach: F64Array) -> None:
-    """Give a choice's outputs one range, or cut each command's to its actuator's bounds."""
-    if isinstance(wiring.action, Choice):
-        reach[network.hidden :] = reach[network.hidden :].max()
-        return
+    """Give a choice's outputs one range, and cut each command's to its actuator's bounds."""
+    if not isinstance(action := wiring.action, Commands):
+        for first, part in zip(action.first_outputs, action.parts, strict=True):
+            compared = reach[network.hidden + first :][: part.outputs]
+            compared[:] = compared.max()
     read = (network.source[network.source >= network.inputs] - network.inputs) % network.size
-    for node, actuator in enumerate(wiring.action.actuators, network.hidden):
+    for output, actuator in _scaled_outputs(wiring).items():
+        node = network.hidden + output
         travel = max(actuator.high - actuator.centre, actuator.centre - actuator.low)
         if network.activations[node] in _LINEAR and node not in read and travel and actuator.gain:
             reach[node] = min(reach[node], 1.01 * travel / abs(actuator.gain))

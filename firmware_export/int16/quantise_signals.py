@@ -7,17 +7,12 @@ import numpy as np
 
 from edgeevo.core.arrays import F32Array
 from edgeevo.core.errors import InputError
-from edgeevo.core.model.wiring import Choice, Wiring
+from edgeevo.core.model.wiring import Commands, Wiring
 from edgeevo.firmware_export.int16.arithmetic import MAX_BITS, MAX_COUNTS, bits_to_hold
 from edgeevo.firmware_export.int16.policy import FixedActuator, safe_integers
 from edgeevo.firmware_export.int16.signal_path import FixedPath
-from edgeevo.firmware_export.int16.stages import (
-    HEADROOM,
-    RESOLUTION,
-    Bits,
-    SignalRanges,
-    fixed_kind,
-)
+from edgeevo.firmware_export.int16.stage import HEADROOM, RESOLUTION, Bits, SignalRanges
+from edgeevo.firmware_export.int16.stages import fixed_kind
 
 USUAL_BITS = 16
 """Signals get these fraction bits wherever they serve, so retraining seldom changes a scale."""
@@ -83,14 +78,14 @@ def fixed_path(
     if not wiring.has_path:
         return FixedPath()
     derived_bits, action = bits[len(wiring.observations) :], wiring.action
-    action_bits = [each.bits for each in actuators] or [0]
+    action_bits = [0] * action.size if action.discrete else [each.bits for each in actuators]
     stages = tuple(
         fixed_kind(stage).quantise(stage, Bits(own, bits, action_bits))
         for stage, own in zip(wiring.derived, derived_bits, strict=True)
     )
     safe, most = safe_integers(action, actuators), []
-    if isinstance(action, Choice):
-        return FixedPath(stages, derived_bits, safe, (0,))
+    if not isinstance(action, Commands):
+        return FixedPath(stages, derived_bits, safe, (0,) * action.size)
     for real, fixed in zip(action.actuators, actuators, strict=True):
         most.append(min(math.floor(math.ldexp(real.most_change, fixed.bits)), MAX_COUNTS))
         if real.most_change and not most[-1]:

@@ -6,12 +6,9 @@ a kind, write its class and list it in FIXED_KINDS.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, Self
 
-import msgspec
-
-from edgeevo.core.arrays import Bools, F64Array, Indices, Ints
+from edgeevo.core.arrays import Indices, Ints
 from edgeevo.core.errors import InputError
 from edgeevo.core.jit.decorators import inline
 from edgeevo.core.model import signal_stages as floats
@@ -35,103 +32,17 @@ from edgeevo.firmware_export.int16.arithmetic import (
     usable_shift,
     wrap,
 )
+from edgeevo.firmware_export.int16.sensor_fusion import (
+    FixedArctangent,
+    FixedBiquad,
+    FixedComplementary,
+    FixedSum,
+)
+from edgeevo.firmware_export.int16.stage import HEADROOM, PATH_HEADROOM, Bits, SignalRanges
+from edgeevo.firmware_export.int16.stage import CScope as CScope
+from edgeevo.firmware_export.int16.stage import FixedStage as FixedStage
 
-HEADROOM = 4  # an input saturates no sooner than at this many times what was recorded
-RESOLUTION = 2**13  # counts in an input's reach, an axis's cell or a command's span, at least
-
-_PATH_HEADROOM = 16  # on top of HEADROOM: a raw rate has spikes that its filter must get whole
 _SUM_ROOM = 4  # in limits: one step may take a sum from one to the other, and saturates at half
-
-
-class SignalRanges(NamedTuple):
-    """What each signal must resolve and hold, in its own units."""
-
-    finest: F64Array  # the smallest distance that must have RESOLUTION counts
-    widest: F64Array  # the largest size that a feature reads
-    largest: F64Array  # HEADROOM times the largest size that was recorded
-    whole: Bools  # whether it was recorded as whole counts
-    unbounded: Bools  # whether it may go far past any recording, as an encoder's count does
-
-    def size(self, signal: int) -> float:
-        """Return the size that a signal must hold."""
-        return float(max(self.widest[signal], self.largest[signal]))
-
-    def resolve(self, signal: int, distance: float) -> None:
-        """Require that a signal resolves `distance`."""
-        self.finest[signal] = min(self.finest[signal], distance)
-
-    def resolve_position(self, signal: int, distance: float) -> None:
-        """Require the same of an unbounded signal. Whole counts are exact with no fraction."""
-        self.unbounded[signal] = True
-        self.resolve(signal, max(distance, RESOLUTION) if self.whole[signal] else distance)
-
-
-class Bits(NamedTuple):
-    """The fraction bits of a stage's own signal, of every signal, and of each action number."""
-
-    own: int
-    signals: tuple[int, ...]
-    actions: list[int]
-
-
-class CScope(NamedTuple):
-    """What the C of one stage can refer to. It can also read `progress`."""
-
-    call: Callable[..., str]  # a function of path.c.jinja, with its arguments
-    signal: Callable[[int], str]
-    last_action: Callable[[int], str]
-    state: str  # a pointer to the numbers that it keeps
-    state_size: int
-
-    def multiply(self, x: str, shift: int, fraction: int) -> str:
-        """Return the C for `arithmetic.multiply`."""
-        return self.call("part", self.call("rescale", x, shift), f"{fraction}u")
-
-    def phase(self, signal: int, gain: PhaseGain) -> str:
-        """Return the C for `arithmetic.phase` of a signal."""
-        x = self.signal(signal)
-        terms = [f"(uint32_t){x} * {gain.whole}u"]
-        if gain.fraction:
-            terms.append(f"(uint32_t){self.call('part', x, f'{gain.fraction}u')}")
-        return " + ".join(terms)
-
-
-class FixedStage(msgspec.Struct, frozen=True, array_like=True):
-    """The integer version of a stage. Its fields, in order, are in a FixedPolicy's digest.
-
-    A field is an int, a PhaseGain or a tuple of a fixed length. The kinds share one record type, so
-    fields with the same name must have the same shape.
-
-    Attributes:
-        step: The host's arithmetic, a compiled function of `(stage, signals, state, safe)`. It
-            returns the signal and advances what the stage keeps, which is `stage.size` numbers
-            from `state[stage.offset]` on. `stage` is a record with the class's fields, `state[0]`
-            is the progress, the last action follows that, and `safe` is the safe action.
-    """
-
-    step: ClassVar[Callable[..., int]]
-
-    @staticmethod
-    def require(stage: Any, signal: int, ranges: SignalRanges) -> None:
-        """Pass what its signal needs back to its sources. By default they need the same."""
-        for source in stage.sources:
-            ranges.resolve(source, ranges.finest[signal])
-            ranges.widest[source] = max(ranges.widest[source], ranges.widest[signal])
-            ranges.unbounded[source] |= ranges.unbounded[signal]
-
-    @staticmethod
-    def choose_bits(stage: Any, signal: int, ranges: SignalRanges, bits: list[int]) -> int:
-        """Return the fraction bits of its signal, given the `bits` of the earlier signals."""
-        return bits_to_hold(_PATH_HEADROOM * (ranges.size(signal) or 1))
-
-    @classmethod
-    def quantise(cls, stage: Any, bits: Bits) -> "FixedStage":
-        """Return the integer version of a float32 stage."""
-        raise NotImplementedError
-
-    def c_expression(self, c: CScope) -> str:
-        """Return the C that does what `step` does."""
-        raise NotImplementedError
 
 
 class FixedClip(FixedStage, frozen=True):
@@ -231,7 +142,7 @@ class FixedLowPass(FixedStage, frozen=True):
     @staticmethod
     def choose_bits(stage: Any, signal: int, ranges: SignalRanges, bits: list[int]) -> int:
         size = max(ranges.size(signal), ranges.size(stage.source))
-        return bits_to_hold(_PATH_HEADROOM * (size or 1))
+        return bits_to_hold(PATH_HEADROOM * (size or 1))
 
     @classmethod
     def quantise(cls, stage: floats.LowPassStage, bits: Bits) -> Self:
@@ -387,7 +298,7 @@ class FixedIntegral(FixedStage, frozen=True):
     @staticmethod
     def choose_bits(stage: Any, signal: int, ranges: SignalRanges, bits: list[int]) -> int:
         # Room for a limit far past any recording would cost the bits that small errors need.
-        held = min(stage.limit, _PATH_HEADROOM * ranges.size(signal) or stage.limit)
+        held = min(stage.limit, PATH_HEADROOM * ranges.size(signal) or stage.limit)
         return bits_to_hold(max(_SUM_ROOM * held, ranges.widest[signal]))
 
     @classmethod
@@ -408,6 +319,48 @@ class FixedIntegral(FixedStage, frozen=True):
         return c.call("integral", "progress", c.state, x, self.limit)
 
 
+class FixedAntiWindup(FixedStage, frozen=True):
+    """An integral that does not rise while `command` is at `high`, nor fall while at `low`."""
+
+    source: int
+    command: int
+    shift: int
+    fraction: int
+    limit: int
+    low: int
+    high: int
+
+    choose_bits = staticmethod(FixedIntegral.choose_bits)
+
+    @staticmethod
+    def require(stage: Any, signal: int, ranges: SignalRanges) -> None:
+        FixedIntegral.require(stage, signal, ranges)
+        ranges.resolve(stage.command, stage.high - stage.low or math.inf)
+        ranges.hold(stage.command, max(-stage.low, stage.high))
+
+    @classmethod
+    def quantise(cls, stage: floats.AntiWindupStage, bits: Bits) -> Self:
+        gain = split_gain(math.ldexp(stage.gain, bits.own - bits.signals[stage.source]))
+        ends = to_fixed([stage.low, stage.high], bits.signals[stage.command]).tolist()
+        return cls(stage.source, stage.command, *gain, _limit(stage.limit, bits.own), *ends)
+
+    @staticmethod
+    @inline
+    def step(stage: Any, signals: Ints, state: Indices, safe: Ints) -> int:
+        before = state[stage.offset] if state[0] >= INTERRUPTED else 0
+        gained = multiply(signals[stage.source], stage.shift, stage.fraction)
+        command = signals[stage.command]
+        if command <= stage.low if gained < 0 else command >= stage.high:
+            gained = 0
+        state[stage.offset] = x = clamp(before + gained, -stage.limit, stage.limit)
+        return int(x)
+
+    def c_expression(self, c: CScope) -> str:
+        x = c.multiply(c.signal(self.source), self.shift, self.fraction)
+        gained = c.call("unless_saturated", x, c.signal(self.command), self.low, self.high)
+        return c.call("integral", "progress", c.state, gained, self.limit)
+
+
 FIXED_KINDS: dict[type[floats.Stage], type[FixedStage]] = {
     floats.ClipStage: FixedClip,
     floats.SineStage: FixedSine,
@@ -417,6 +370,11 @@ FIXED_KINDS: dict[type[floats.Stage], type[FixedStage]] = {
     floats.LastActionStage: FixedLastAction,
     floats.DifferenceStage: FixedDifference,
     floats.IntegralStage: FixedIntegral,
+    floats.SumStage: FixedSum,
+    floats.ArctangentStage: FixedArctangent,
+    floats.BiquadStage: FixedBiquad,
+    floats.ComplementaryStage: FixedComplementary,
+    floats.AntiWindupStage: FixedAntiWindup,
 }
 
 

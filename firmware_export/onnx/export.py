@@ -8,8 +8,10 @@ import numpy as np
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from edgeevo.core.inference.packing import reading_limits
-from edgeevo.core.model.wiring import Choice, Commands, Wiring
+from edgeevo.core.model.actions import is_single_choice
+from edgeevo.core.model.wiring import Choice, Commands, Level, Wiring
 from edgeevo.core.policy import Origin, Policy
+from edgeevo.core.policy_file import format_version
 from edgeevo.core.serialization import Record
 from edgeevo.firmware_export.int16.policy import accepted_readings, fault_bounds
 from edgeevo.firmware_export.onnx.graph import OnnxGraph, Tensor
@@ -33,7 +35,7 @@ class Outline(Record, frozen=True):
     version: int
 
 
-OUTLINE_VERSION = 1
+OUTLINE_VERSION = 2  # as a policy of format 4 needs; any other is written as version 1
 
 
 def onnx_model(policy: Policy, name: str = "policy") -> ModelProto:
@@ -50,9 +52,11 @@ def onnx_model(policy: Policy, name: str = "policy") -> ModelProto:
 
     values = nodes.values(range(network.hidden, network.size))
     inputs = [_batch_of("observation", len(wiring.observations))]
-    if isinstance(wiring.action, Choice):
-        action = _choose(graph, wiring, values, healthy, observation)
-        outputs = [helper.make_tensor_value_info("action", TensorProto.INT64, ["batch"])]
+    if not isinstance(wiring.action, Commands):
+        action = _choices(graph, wiring, values, healthy, observation)
+        shape: list[str | int] = ["batch"]
+        shape += [] if is_single_choice(wiring.action) else [wiring.action.size]
+        outputs = [helper.make_tensor_value_info("action", TensorProto.INT64, shape)]
     else:
         action = _command(graph, wiring.action, values, healthy, path)
         outputs = [_batch_of("action", wiring.action.size)]
@@ -75,7 +79,8 @@ def onnx_model(policy: Policy, name: str = "policy") -> ModelProto:
         opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name=PRODUCER,
     )
-    outline = Outline(policy.origin, wiring, nodes.layers, "edgeevo-outline", OUTLINE_VERSION)
+    version = OUTLINE_VERSION if format_version(policy) > 3 else 1
+    outline = Outline(policy.origin, wiring, nodes.layers, "edgeevo-outline", version)
     records = {"observations": wiring.observations, "action": wiring.action, "outline": outline}
     metadata = {key: msgspec.json.encode(record).decode() for key, record in records.items()}
     metadata["policy_hash"] = policy.digest.hex()
@@ -105,23 +110,49 @@ def _mask_faults(graph: OnnxGraph, policy: Policy) -> tuple[Tensor, Tensor]:
     return cleaned, graph.add("Greater", every, graph.floats(0))
 
 
-def _choose(
+def _choices(
     graph: OnnxGraph, wiring: Wiring, values: Tensor, healthy: Tensor, observation: Tensor
 ) -> Tensor:
-    choice = wiring.action
-    assert isinstance(choice, Choice)
+    """Add the output `action`, and return it as `[batch, number]`."""
+    stage, numbers = wiring.action, []
+    assert not isinstance(stage, Commands)
+    for first, part in zip(stage.first_outputs, stage.parts, strict=True):
+        own = graph.columns(values, list(range(first, first + part.outputs)), stage.outputs)
+        if isinstance(part, Level):
+            best, usable = _position(graph, part, own), healthy
+        else:
+            best, usable = _best(graph, part, own, healthy, observation, len(wiring.observations))
+        wanted = graph.add("Add", best, graph.integers(part.start)) if part.start else best
+        numbers.append(graph.add("Where", usable, wanted, graph.integers(part.safe)))
+    if not is_single_choice(stage):
+        return graph.add("Concat", *numbers, axis=1, name="action")
+    graph.add("Squeeze", numbers[0], graph.integers([1]), name="action")
+    return numbers[0]
+
+
+def _position(graph: OnnxGraph, level: Level, value: Tensor) -> Tensor:
+    centre, gain, low, high = map(graph.floats, (level.centre, level.gain, 0, level.count - 1))
+    wanted = graph.add("Add", centre, graph.add("Mul", gain, value))
+    return graph.as_integers(graph.call("clamp", wanted, low, high))
+
+
+def _best(
+    graph: OnnxGraph,
+    choice: Choice,
+    values: Tensor,
+    healthy: Tensor,
+    observation: Tensor,
+    observations: int,
+) -> tuple[Tensor, Tensor]:
+    """Return the index of the best allowed value, and whether a healthy row has one."""
     merit = graph.add("Neg", values) if choice.lowest else values
     if choice.mask:
-        gates = graph.columns(observation, list(choice.mask), len(wiring.observations))
+        gates = graph.columns(observation, list(choice.mask), observations)
         allowed = graph.add("Greater", gates, graph.floats(0))
         merit = graph.add("Where", allowed, merit, graph.floats(-np.inf))
         any_allowed = graph.add("Greater", graph.add("ReduceMax", gates, axes=[1]), graph.floats(0))
         healthy = graph.add("And", healthy, any_allowed)
-    best = graph.add("ArgMax", merit, axis=1)  # the first of equals, as on the host
-    wanted = graph.add("Add", best, graph.integers(choice.start)) if choice.start else best
-    action = graph.add("Where", healthy, wanted, graph.integers(choice.safe))
-    graph.add("Squeeze", action, graph.integers([1]), name="action")
-    return action
+    return graph.add("ArgMax", merit, axis=1), healthy  # the first of equals, as on the host
 
 
 def _command(

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from edgeevo.core.arrays import Bools, F32Array, F64Array
 from edgeevo.core.inference.offline_signals import signals_at
 from edgeevo.core.limits import LARGEST
-from edgeevo.core.model.wiring import Choice, Commands
+from edgeevo.core.model.wiring import Choice, Choices, Commands, Level
 from edgeevo.core.policy import Decisions, Policy
 from edgeevo.firmware_export.check_vectors import EPISODES, CheckVector, check_vectors
 from edgeevo.firmware_export.int16.policy import faults
@@ -94,7 +94,7 @@ def agreement(
     fields = {"values": np.abs(found.values - vector.expected.values) <= outputs}
     if found.next_state.size:
         fields["next_state"] = states_agree(policy, vector, found, tolerance)
-    if isinstance(stage, Choice):
+    if not isinstance(stage, Commands):
         return fields | {"action": choices_agree(stage, vector, found, outputs)}
     return fields | {"action": commands_agree(stage, vector, found, outputs)}
 
@@ -156,19 +156,29 @@ def states_agree(
 
 
 def choices_agree(
-    choice: Choice, vector: CheckVector, found: Decisions, tolerance: F32Array
+    stage: Choice | Choices, vector: CheckVector, found: Decisions, tolerance: F32Array
 ) -> Bools:
     """Return whether each choice is the host's, or an allowed one that ties within rounding."""
     expected, rows = vector.expected, np.arange(len(tolerance))
-    ours, theirs = (d.action.astype(np.int64) - choice.start for d in (expected, found))
-    other = theirs.clip(0, choice.count - 1)
-    allowed = (other == theirs) & ~expected.fault
-    if choice.mask:
-        allowed &= vector.observations[rows, np.array(choice.mask)[other]] > 0
-    gap = np.abs(expected.values[rows, ours] - expected.values[rows, other])
-    tied = gap <= tolerance[rows, ours] + tolerance[rows, other]
-    agrees: Bools = (ours == theirs) | allowed & tied
-    return agrees
+    actions = [d.action.astype(np.int64).reshape(len(rows), -1) for d in (expected, found)]
+    agrees = np.empty((len(rows), stage.size), np.bool_)
+    for place, (first, part) in enumerate(zip(stage.first_outputs, stage.parts, strict=True)):
+        ours, theirs = (each[:, place] - part.start for each in actions)
+        values, slack = expected.values[:, first:], tolerance[:, first:]
+        other = theirs.clip(0, part.count - 1)
+        allowed = (other == theirs) & ~expected.fault
+        if part.mask:
+            allowed &= vector.observations[rows, np.array(part.mask)[other]] > 0
+        if isinstance(part, Level):
+            position = np.float32(part.centre) + np.float32(part.gain) * values[:, 0]
+            reach = abs(part.gain) * slack[:, 0] + np.spacing(np.abs(position))
+            least, most = (np.floor(position + x).clip(0, part.count - 1) for x in (-reach, reach))
+            tied = (least <= other) & (other <= most)
+        else:
+            gap = np.abs(values[rows, ours] - values[rows, other])
+            tied = gap <= slack[rows, ours] + slack[rows, other]
+        agrees[:, place] = (ours == theirs) | allowed & tied
+    return agrees.reshape(expected.action.shape)
 
 
 def commands_agree(

@@ -15,7 +15,7 @@ import numpy as np
 from edgeevo.core.errors import CheckError, InputError
 from edgeevo.core.files.access import require_replaceable, write_atomically
 from edgeevo.core.files.kinds import TRACE
-from edgeevo.core.model.wiring import Choice
+from edgeevo.core.model.actions import batch_of_actions
 from edgeevo.firmware_export.int16.policy import Controller
 from edgeevo.hil.loop.episode_queue import TraceStep
 from edgeevo.hil.loop.output_checker import BoardTally, OutputChecker, StepBatch
@@ -147,7 +147,7 @@ def _step_batch(
     )
     _require(all(sizes), "an answer has the wrong size")
     answer = np.array([line.answer], np.float32)
-    action = answer[0].astype(np.int64) if isinstance(policy.wiring.action, Choice) else answer
+    action = batch_of_actions(policy.wiring.action, answer)
     state = np.array([line.state], np.float32)
     return StepBatch(
         np.array([0]), np.array([first]), observations, action, np.array([line.fault]), state

@@ -7,7 +7,6 @@ from numpy.typing import ArrayLike
 
 from edgeevo.core.arrays import Bools, F32Array
 from edgeevo.core.errors import InputError
-from edgeevo.core.model.wiring import Choice
 from edgeevo.firmware_export.int16.policy import Controller
 from edgeevo.firmware_export.upload_format import NotUploadableError, upload_image
 from edgeevo.hil.protocol.frames import (
@@ -25,7 +24,10 @@ _TIME_BYTES = 4
 _UPLOAD_REFUSALS: dict[int, str] = {
     Reason.TOO_BIG: "has no room for this policy. Use a smaller one, or build it in.",
     Reason.BAD_POLICY: f"finds this policy malformed. {REFLASH}",
-    Reason.UNKNOWN_FEATURE: f"cannot run a feature of this policy. {REFLASH}",
+    Reason.UNKNOWN_FEATURE: (
+        "has older agent firmware, which cannot run a feature of this policy: a signal-path stage, "
+        f"an activation or its kind of action. {REFLASH}"
+    ),
 }
 
 
@@ -36,7 +38,7 @@ class WrongPolicyError(InputError):
 class StepReply(NamedTuple):
     """The actions and fault flags that the board returned for a batch of steps."""
 
-    action: np.ndarray  # int64 [batch] for a choice, else float32 [batch, actuator]
+    action: np.ndarray  # as Policy.step gives it
     fault: Bools  # [batch]
 
 
@@ -105,7 +107,7 @@ class AgentClient:
                 f"not {policy.digest.hex()}, and takes no uploads. Flash it with this policy, or "
                 "with none so that it does."
             )
-        shape = len(wiring.observations), wiring.action.size, isinstance(wiring.action, Choice)
+        shape = len(wiring.observations), wiring.action.size, wiring.action.discrete
         named = identity.observations, identity.actions, identity.discrete
         if named != shape or identity.state not in (0, policy.state_size):
             raise LinkError(

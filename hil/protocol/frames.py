@@ -164,7 +164,8 @@ class Identity(NamedTuple):
     @property
     def answer(self) -> list[tuple[str, str, tuple[int, ...]]]:
         """The numpy record fields of one answer in the reply to a STEP."""
-        action = ("action", "<i4", ()) if self.discrete else ("action", "<f4", (self.actions,))
+        shape = () if self.discrete and self.actions == 1 else (self.actions,)
+        action = "action", "<i4" if self.discrete else "<f4", shape
         return [("fault", "u1", ()), action, ("state", "<f4", (self.state,))]
 
     @property

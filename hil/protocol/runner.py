@@ -72,16 +72,16 @@ class Agent:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
         session, state = controller.session, controller.state_size
-        (shape,) = (each.shape for each in session.get_outputs() if each.name == "action")
-        discrete, metadata = len(shape) == 1, session.get_modelmeta().custom_metadata_map
+        (action,) = (each for each in session.get_outputs() if each.name == "action")
+        metadata = session.get_modelmeta().custom_metadata_map
         self._fault_bounds = np.array(metadata.get("fault_bounds", "inf").split(), np.float32)
         limits = json.loads(metadata.get("sensor_limits", "[[-Infinity, Infinity]]"))
         self._low, self._high = np.array(limits, np.float32).T
         self._identity = Identity(
             policy_hash=bytes.fromhex(metadata["policy_hash"]),
             observations=controller.observations,
-            actions=1 if discrete else shape[1],
-            discrete=discrete,
+            actions=1 if len(action.shape) == 1 else action.shape[1],
+            discrete=action.type == "tensor(int64)",
             exact=False,
             buffer_bytes=_BUFFER_BYTES,
             slots=_SLOTS,

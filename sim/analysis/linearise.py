@@ -10,7 +10,6 @@ import numpy as np
 from edgeevo.core.arrays import F64Array
 from edgeevo.core.errors import InputError
 from edgeevo.core.jit.rng import Purpose, derive_seed, uniforms
-from edgeevo.core.model.wiring import Choice
 from edgeevo.sim.backends.base import State
 from edgeevo.sim.backends.interpreter import one_step
 from edgeevo.sim.imperfections import is_fractional
@@ -60,7 +59,7 @@ def _linearise(task: Task, size: float, variables: Sequence[StateVariable]) -> L
     spreads = np.array([each.spread or 1.0 for each in variables])
     example = next(task.backend.run_in_python(0, lambda _: None))[0]
     centre, reach = action_range(task)
-    discrete, count = isinstance(task.action.stage(), Choice), len(moving) + len(centre)
+    discrete, count = task.action.stage().discrete, len(moving) + len(centre)
 
     def respond(offset: F64Array, action: F64Array, seed: int) -> F64Array:
         numbers = rest.copy()
@@ -178,9 +177,5 @@ def _as_state(like: State, numbers: list[float], floats: list[int]) -> Any:
 
 def action_range(task: Task) -> tuple[F64Array, F64Array]:
     """Return the middle and the half width of each action's range."""
-    stage = task.action.stage()
-    if isinstance(stage, Choice):
-        half = np.array([(stage.count - 1) / 2])
-        return stage.start + half, half
-    low, high = np.array([(each.low, each.high) for each in stage.actuators]).T
+    low, high = np.array(task.action.stage().bounds, np.float64).T
     return (low + high) / 2, (high - low) / 2

@@ -14,7 +14,7 @@ from edgeevo.core.arrays import F64Array
 from edgeevo.core.errors import InputError, PlantError
 from edgeevo.core.jit.rng import Purpose, derive_seed, seeds
 from edgeevo.core.model.network import Network, Node
-from edgeevo.core.model.wiring import Choice, Label, Scaled, Wiring
+from edgeevo.core.model.wiring import Choice, Choices, Label, Scaled, Wiring
 from edgeevo.core.policy import Policy
 from edgeevo.sim.analysis.linearise import (
     EXACT,
@@ -56,6 +56,8 @@ def lqr(task: Task) -> Policy:
         InputError: If the task has no equilibrium, no action within the bounds holds the plant
             there, or no linear controller can stabilise it.
     """
+    if isinstance(task.action.stage(), Choices):
+        raise InputError(f"LQR needs a Continuous or a Discrete action, not {task.action}.")
     task.backend.refresh_if_edited()
     return _best_design(task)
 

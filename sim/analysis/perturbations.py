@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.core.errors import EdgeevoError
-from edgeevo.core.model.wiring import Choice
+from edgeevo.core.model.wiring import Commands
 from edgeevo.sim.control_rate import at_rate
 from edgeevo.sim.imperfections import ALL, MAX_SUBSTEPS, SENSOR_IMPERFECTIONS
 from edgeevo.sim.plants.compile import compile_plant
@@ -124,10 +124,10 @@ def _actuator(task: Task) -> Iterator[Perturbation]:
         return Perturbation(imperfection.replace("_", " "), unit, variant, above, below, ideal=own)
 
     stage, periods = task.action.stage(), [n for n in PERIODS if n < task.max_steps]
-    if not getattr(stage, "mask", ()):
+    if not stage.masked:
         fractions = () if task.imperfections.delay else FRACTIONS
         yield around("delay", "steps", [*fractions, *periods])
-    if isinstance(stage, Choice):
+    if not isinstance(stage, Commands):
         return
     if task.dt:
         yield around("lag", "s", [task.dt * n for n in periods])

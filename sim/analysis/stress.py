@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.core.errors import InputError, PlantError
-from edgeevo.core.model.wiring import Choice
+from edgeevo.core.model.wiring import Commands
 from edgeevo.core.policy import Policy
 from edgeevo.sim.analysis.perturbations import Perturbation, perturbations
 from edgeevo.sim.backends.abi import RUNNING
@@ -286,8 +286,8 @@ def _chatter_and_saturation(
     changes = np.abs(np.diff(log.actions, axis=0, prepend=0))
     changes[~(acted & np.roll(acted, 1))] = 0  # an episode's first step follows none
     steps = max(1, int(acted.sum()) - episodes)
-    if isinstance(stage, Choice):
-        return np.count_nonzero(changes) / steps, None
+    if not isinstance(stage, Commands):
+        return np.count_nonzero(changes.any(axis=1)) / steps, None
     low, high = np.array([(each.low, each.high) for each in stage.actuators], np.float32).T
     fastest = np.array([0.999 * each.most_change or np.inf for each in stage.actuators])
     at_bound = ((log.actions <= low) | (log.actions >= high) | (changes >= fastest))[acted]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from edgeevo.core.errors import PlantError
-from edgeevo.core.model.wiring import Choice
+from edgeevo.core.model.wiring import Commands
 from edgeevo.sim.backends.interpreter import NUMBER
 from edgeevo.sim.plants.compile import compile_plant
 from edgeevo.sim.plants.inspection import safe_actor
@@ -84,7 +84,7 @@ def _repeats(task: Task) -> bool:
 
 def _dead_actuators(task: Task) -> Iterator[str]:
     stage = task.action.stage()
-    if isinstance(stage, Choice):
+    if not isinstance(stage, Commands):
         return
     zones = task.imperfections.ranges("dead_zone", task.actuator_names)
     for each, (_, zone) in zip(stage.actuators, zones, strict=True):

@@ -9,7 +9,7 @@ import numpy as np
 from edgeevo.core.arrays import F32Array, F64Array, Ints
 from edgeevo.core.jit.rng import Purpose, derive_seed, seeds, uniforms
 from edgeevo.core.jit.simd import LANES
-from edgeevo.core.model.wiring import ActionStage, Choice
+from edgeevo.core.model.wiring import ActionStage, Choice, Commands, Level
 from edgeevo.sim.backends.caches import task_cache
 from edgeevo.sim.rollout.python_loop import rollout_steps
 from edgeevo.sim.task import Task
@@ -48,7 +48,7 @@ def random_steps(task: Task, steps: int) -> Iterator[Rollouts]:
 
     def act(number: int, episodes: Ints, seen: F32Array) -> F32Array:
         actions = _actions_from(stage, draws[number // holds[episodes] + episodes], seen)
-        if not isinstance(stage, Choice) and stage.limited:
+        if isinstance(stage, Commands) and stage.limited:
             most = np.array([each.most_change or np.inf for each in stage.actuators], np.float32)
             actions = last[episodes] = actions.clip(last[episodes] - most, last[episodes] + most)
         return actions
@@ -61,10 +61,16 @@ def random_steps(task: Task, steps: int) -> Iterator[Rollouts]:
 
 
 def _actions_from(stage: ActionStage, draws: F64Array, seen: F32Array) -> F32Array:
-    if isinstance(stage, Choice):
-        if stage.mask:
-            draws = np.where(seen[:, stage.mask] > 0, draws, -1)
-        chosen = np.where(draws.max(axis=1) < 0, stage.safe, draws.argmax(axis=1) + stage.start)
-        return chosen.astype(np.float32)
-    low, high = np.array([(each.low, each.high) for each in stage.actuators]).T
+    if not isinstance(stage, Commands):
+        parts = zip(stage.parts, np.split(draws, stage.first_outputs[1:], axis=1), strict=True)
+        return np.column_stack([_choice_from(*each, seen) for each in parts]).astype(np.float32)
+    low, high = np.array(stage.bounds).T
     return np.clip(low + draws * (high - low), low, high).astype(np.float32)  # type: ignore[no-any-return]
+
+
+def _choice_from(part: Choice | Level, draws: F64Array, seen: F32Array) -> Ints:
+    if isinstance(part, Level):
+        return part.start + (draws[:, 0] * part.count).astype(np.int64)
+    if part.mask:
+        draws = np.where(seen[:, part.mask] > 0, draws, -1)
+    return np.where(draws.max(axis=1) < 0, part.safe, draws.argmax(axis=1) + part.start)

@@ -10,8 +10,11 @@ from edgeevo.core import limits
 from edgeevo.core.errors import InputError, suggest
 from edgeevo.core.limits import LARGEST
 from edgeevo.core.model.signal_stages import (
+    RADIANS_TURN,
     AnyStage,
+    ArctangentStage,
     ClipStage,
+    ComplementaryStage,
     DelayStage,
     DifferenceStage,
     IntegralStage,
@@ -19,9 +22,21 @@ from edgeevo.core.model.signal_stages import (
     LowPassStage,
     RateStage,
     SineStage,
+    SumStage,
 )
-from edgeevo.core.model.wiring import ActionStage, Choice, Feature, Label, Scaled, Wiring
+from edgeevo.core.model.wiring import (
+    ActionStage,
+    Choice,
+    Commands,
+    Feature,
+    Label,
+    Level,
+    Scaled,
+    Wiring,
+)
 from edgeevo.sim.inputs import (
+    Atan2,
+    Complementary,
     Cos,
     Difference,
     History,
@@ -29,12 +44,16 @@ from edgeevo.sim.inputs import (
     Integral,
     LastAction,
     LowPass,
+    Notch,
     Rate,
+    SecondOrder,
     Sin,
+    Sum,
 )
 from edgeevo.sim.plants.compile import compile_plant
 from edgeevo.sim.spaces import Continuous, Signal
 from edgeevo.sim.task import Task
+from edgeevo.sim.wiring.filter_design import biquad_for
 
 
 class InputSignal(NamedTuple):
@@ -106,11 +125,22 @@ class PathBuilder:
             case Rate(LowPass(of, seconds), smoothing):
                 # The same signal, but a position that grows without end is never in the filter.
                 return self._lower(LowPass(Rate(of, seconds), smoothing))
+            case Rate(Sum(terms, _, math.inf), smoothing):  # and never in a sum
+                rates = Sum({Rate(of): weight for of, weight in terms.items()})
+                return self._lower(LowPass(rates, smoothing))
             case Rate(of, smoothing):
-                rates = (self._rate(source, declared) for source in self._lower(of))
-                return [self._low_pass(source, smoothing, declared) for source in rates]
+                changes = (self._rate(source, declared) for source in self._lower(of))
+                return [self._low_pass(source, smoothing, declared) for source in changes]
             case LowPass(of, seconds):
                 return [self._low_pass(source, seconds, declared) for source in self._lower(of)]
+            case Notch(of) | SecondOrder(of):
+                return [self._biquad(source, declared) for source in self._lower(of)]
+            case Atan2():
+                return [self._arctangent(declared)]
+            case Complementary():
+                return [self._complementary(declared)]
+            case Sum():
+                return [self._sum(declared)]
             case Difference():
                 return [self._difference(declared)]
             case Integral(of):
@@ -132,13 +162,10 @@ class PathBuilder:
 
     def _actions(self, name: str | None) -> list[InputSignal]:
         stage = self.action
-        if isinstance(stage, Choice):
-            # Choices have no order, so each gets an input. For two choices, one input is enough.
-            bins, margin = (0, 0.0) if stage.count == 2 else (stage.count, 0.5)
-            low, high = stage.start - margin, stage.start + stage.count - 1 + margin
-            signals = [Signal(stage.label.name, "", low, high, bins=bins)]
-        else:
+        if isinstance(stage, Commands):
             signals = [Signal(a.label.name, a.label.unit, a.low, a.high) for a in stage.actuators]
+        else:
+            signals = [_choice_signal(part) for part in stage.parts]
         names = [signal.name for signal in signals]
         if name is not None and name not in names:
             raise InputError(f"The task has no action {name!r}. {suggest(str(name), names)}")
@@ -149,11 +176,12 @@ class PathBuilder:
         ]
 
     def _sine(self, declared: Input, of: object) -> InputSignal:
-        angle = self._observation(of) if isinstance(of, str) else None
-        if not angle or not angle.signal.turn:
+        angle = self._single(of, declared)
+        if not angle.signal.turn:
             raise InputError(
                 f"{declared} needs the name of an observation that says how large a turn is, such "
-                "as Signal('angle', 'rad', turn=math.tau) or Signal('angle', 'counts', turn=2048)."
+                "as Signal('angle', 'rad', turn=math.tau) or Signal('angle', 'counts', turn=2048), "
+                "or an Atan2."
             )
         stage = SineStage(angle.number, angle.signal.turn, cosine=isinstance(declared, Cos))
         return self._add(stage, Signal(angle.signal.name, "", -1.0, 1.0, scaled=False))
@@ -166,19 +194,52 @@ class PathBuilder:
         if not seconds:
             return source
         self._refuse_angle(source, declared)
-        steps = self._steps(seconds, declared)
-        if steps > limits.FILTER_STEPS:
-            raise InputError(
-                f"{declared} lasts {steps:,.0f} steps, and past {limits.FILTER_STEPS:,} a filter "
-                "stalls in float32. Shorten it, or lengthen the control period."
-            )
+        steps = self._filter_steps(seconds, declared)
         stage = LowPassStage(self._clipped(source), -math.expm1(-1 / max(steps, 1e-3)))
         return self._add(stage, replace(source.signal, bins=0, turn=0.0))
 
-    def _difference(self, declared: Difference) -> InputSignal:
-        sides = [*self._lower(declared.a), *self._lower(declared.b)]
-        if len(sides) > 2:
+    def _biquad(self, source: InputSignal, declared: Notch | SecondOrder) -> InputSignal:
+        self._refuse_angle(source, declared)
+        stage = biquad_for(declared, self._clipped(source), _period(self._task, str(declared)))
+        return self._add(stage, Signal(source.signal.name))
+
+    def _arctangent(self, declared: Atan2) -> InputSignal:
+        y, x = (self._clipped(self._single(each, declared)) for each in (declared.y, declared.x))
+        signal = Signal("angle", "rad", -math.pi, math.pi, turn=RADIANS_TURN)
+        return self._add(ArctangentStage(y, x), signal)
+
+    def _complementary(self, declared: Complementary) -> InputSignal:
+        source, rate = self._single(declared.of, declared), self._single(declared.rate, declared)
+        self._refuse_angle(rate, declared)
+        share = 1 / (1 + self._filter_steps(declared.time_constant, declared))
+        dt, turn = _period(self._task, str(declared)), source.signal.turn
+        stage = ComplementaryStage(self._clipped(source), self._clipped(rate), dt, share, turn)
+        reach = turn / 2 or math.inf
+        return self._add(stage, Signal(source.signal.name, "", -reach, reach, turn=turn))
+
+    def _sum(self, declared: Sum) -> InputSignal:
+        """Add a stage for the first two terms, and one for each further term."""
+        sources = [self._single(of, declared) for of in declared.terms]
+        for source in sources:
+            self._refuse_angle(source, declared)
+        terms = list(zip(map(self._clipped, sources), declared.terms.values(), strict=True))
+        (total, weight), *others = terms if len(terms) > 1 else [*terms, (terms[0][0], 0.0)]
+        name, limit = sources[0].signal.name, min(float(declared.limit), LARGEST)
+        for other, other_weight in others[:-1]:
+            stage = SumStage(total, other, weight, other_weight)
+            total, weight = self._add(stage, Signal(name)).number, 1.0
+        other, other_weight = others[-1]
+        stage = SumStage(total, other, weight, other_weight, float(declared.offset), limit)
+        return self._add(stage, Signal(name, "", -limit, limit))
+
+    def _single(self, of: object, declared: Input) -> InputSignal:
+        source, *others = self._lower(of)
+        if others:
             raise InputError(f"{declared} needs one signal on each side. Name the LastAction.")
+        return source
+
+    def _difference(self, declared: Difference) -> InputSignal:
+        sides = [self._single(each, declared) for each in (declared.a, declared.b)]
         turns = {side.signal.turn for side in sides} - {0}
         if len(turns) > 1:
             raise InputError(f"The angles of {declared} differ in their turn. Give them one unit.")
@@ -195,7 +256,7 @@ class PathBuilder:
         return self._add(stage, Signal(source.signal.name, "", -limit, limit))
 
     def _refuse_angle(self, source: InputSignal, declared: Input) -> None:
-        """Refuse an observed angle. A difference of angles wraps only when far from its target."""
+        """Refuse an observed angle. A derived one wraps only when it is far from zero."""
         if source.signal.turn and source.number < len(self._observed):
             raise InputError(
                 f"{declared} would go the long way round where the angle wraps. Use its Sin, Cos "
@@ -215,8 +276,25 @@ class PathBuilder:
         limits.require_within("The number of derived signals", len(self._stages), 0, limits.DERIVED)
         return InputSignal(number, signal, number)
 
+    def _filter_steps(self, seconds: float, declared: Input) -> float:
+        steps = self._steps(seconds, declared)
+        if steps > limits.FILTER_STEPS:
+            raise InputError(
+                f"{declared} lasts {steps:,.0f} steps, and past {limits.FILTER_STEPS:,} a filter "
+                "stalls in float32. Shorten it, or lengthen the control period."
+            )
+        return steps
+
     def _steps(self, seconds: float, declared: Input) -> float:
         return float(seconds) / _period(self._task, str(declared))
+
+
+def _choice_signal(part: Choice | Level) -> Signal:
+    """Return a choice as an input. Values with no order get one each, unless there are only two."""
+    bins = part.count if isinstance(part, Choice) and part.count != 2 else 0
+    margin = 0.5 if bins or part.count == 1 else 0.0
+    low, high = part.start - margin, part.start + part.count - 1 + margin
+    return Signal(part.label.name, "", low, high, bins=bins)
 
 
 def action_stage(task: Task) -> ActionStage:

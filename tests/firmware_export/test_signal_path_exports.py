@@ -15,6 +15,10 @@ from support.samples import random_network
 
 import edgeevo as ee
 from edgeevo.core.model.signal_stages import (
+    AntiWindupStage,
+    ArctangentStage,
+    BiquadStage,
+    ComplementaryStage,
     DelayStage,
     DifferenceStage,
     IntegralStage,
@@ -22,6 +26,7 @@ from edgeevo.core.model.signal_stages import (
     LowPassStage,
     RateStage,
     SineStage,
+    SumStage,
 )
 from edgeevo.firmware_export.c.export import c_files
 from edgeevo.firmware_export.c_check import compile_policies, load_files
@@ -86,7 +91,8 @@ def test_random_paths_in_int16_follow_float32(pairs):
             exact.append(step.values)
             rounded.append(values)
             if policy.wiring.state_size:
-                state[:, last] = to_fixed(step.action, [a.bits for a in fixed.actuators] or 0)
+                bits = 0 if policy.wiring.action.discrete else [a.bits for a in fixed.actuators]
+                state[:, last] = to_fixed(step.action, bits)
         error = np.abs(np.clip(exact, -1, 1) - np.clip(rounded, -1, 1))
         assert np.quantile(error, 0.9) < 0.01, seed
 
@@ -265,6 +271,12 @@ EVERYTHING = passing_on(
         DifferenceStage(0, 5, 3.0, 600.0),
         IntegralStage(7, 0.05, 1.0),
         DifferenceStage(6, 8, 1.5),
+        ArctangentStage(1, 9),
+        ComplementaryStage(10, 4, 0.02, 0.05, math.tau),
+        BiquadStage(11, "notch", 0.3, 0.2),
+        ComplementaryStage(12, 9, 0.02, 0.3),
+        AntiWindupStage(13, 5, 0.05, 1.0, -1.9, 1.9),
+        SumStage(13, 14, 0.4, -0.7, 0.1),
     ],
     most_change=0.5,
     reach=2,

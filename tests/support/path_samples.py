@@ -5,10 +5,15 @@ import math
 
 import msgspec
 import numpy as np
+from scipy import signal
 
 import edgeevo as ee
 from edgeevo.core.model.signal_stages import (
+    AntiWindupStage,
+    ArctangentStage,
+    BiquadStage,
     ClipStage,
+    ComplementaryStage,
     DelayStage,
     DifferenceStage,
     IntegralStage,
@@ -16,14 +21,17 @@ from edgeevo.core.model.signal_stages import (
     LowPassStage,
     RateStage,
     SineStage,
+    SumStage,
 )
 from edgeevo.core.model.wiring import (
     Actuator,
     Axis,
     Choice,
+    Choices,
     Commands,
     Grid,
     Label,
+    Level,
     Scaled,
     SensorLimit,
     Wiring,
@@ -31,6 +39,7 @@ from edgeevo.core.model.wiring import (
 from support.samples import random_network
 
 OBSERVATIONS = 3
+RESPONSES = "low-pass", "high-pass", "band-pass", "notch"
 
 
 def random_path(rng, actions):
@@ -50,11 +59,27 @@ def random_path(rng, actions):
             DifferenceStage(source, other, rng.choice([rng.uniform(0.5, 3), 1e12])),
             DifferenceStage(source, other, rng.uniform(1, 4), turn),
             IntegralStage(source, rng.uniform(0.02, 0.5), rng.uniform(0.5, 4)),
+            SumStage(source, other, *rng.normal(0, 0.7, 3), rng.choice([1.5, 1e12])),
+            ArctangentStage(angle, (angle + 1) % OBSERVATIONS),
+            BiquadStage(source, str(rng.choice(RESPONSES)), *rng.uniform([0.1, 0.3], [3, 1.5])),
+            ComplementaryStage(source, other, rng.uniform(0.01, 0.2), rng.uniform(0.05, 1)),
+            ComplementaryStage(angle, source, rng.uniform(0.01, 0.1), rng.uniform(0.3, 1), turn),
+            AntiWindupStage(source, angle, rng.uniform(0.02, 0.5), rng.uniform(0.5, 4), -0.8, 0.6),
         ]
         if derived and isinstance(derived[-1], DifferenceStage) and derived[-1].turn:
             kinds += [RateStage(number - 1, rng.uniform(0.3, 3), derived[-1].turn)] * 5
         derived.append(kinds[rng.integers(len(kinds))])
     return tuple(derived)
+
+
+def wrapped(angle, turn):
+    return (angle + turn / 2) % turn - turn / 2 if turn else angle
+
+
+def filtered(numerator, denominator, x):
+    """Filter a series with scipy, from the steady state of its first value."""
+    start = signal.lfilter_zi(numerator, denominator) * x[0]
+    return signal.lfilter(numerator, denominator, x, zi=start)[0]
 
 
 def plain_signals(wiring, observations, actions):
@@ -76,19 +101,49 @@ def plain_signals(wiring, observations, actions):
             case DelayStage(_, steps):
                 y = x[np.maximum(np.arange(len(x)) - steps, 0)]
             case DifferenceStage(_, minus, limit, turn):
-                y = x - series[minus]
-                y = ((y + turn / 2) % turn - turn / 2 if turn else y).clip(-limit, limit)
+                y = wrapped(x - series[minus], turn).clip(-limit, limit)
             case IntegralStage(_, gain, limit):
                 y = [0]
                 for value in x:
                     y.append(np.clip(y[-1] + gain * value, -limit, limit))
                 y = y[1:]
+            case AntiWindupStage(_, command, gain, limit, low, high):
+                y = [0]
+                for value, now in zip(x, series[command], strict=True):
+                    held = (value > 0 and now >= high) or (value < 0 and now <= low)
+                    y.append(y[-1] if held else np.clip(y[-1] + gain * value, -limit, limit))
+                y = y[1:]
+            case SumStage(_, other, weight, other_weight, offset, limit):
+                y = (weight * x + other_weight * series[other] + offset).clip(-limit, limit)
+            case ArctangentStage(_, across):
+                y = np.arctan2(x, series[across])
+            case BiquadStage(_, response, w, damping):
+                poles = [1, 2 * damping * w, w * w]
+                zeros = dict(
+                    zip(RESPONSES, ([w * w], [1, 0, 0], [poles[1], 0], [1, 0, w * w]), strict=True)
+                )
+                y = filtered(*signal.bilinear(zeros[response], poles, fs=0.5), x)
+            case ComplementaryStage(_, speed, gain, share, turn):
+                y = [wrapped(x[0], turn)]
+                for value, moving in zip(x[1:], series[speed][1:], strict=True):
+                    predicted = y[-1] + gain * moving
+                    y.append(wrapped(predicted + share * wrapped(value - predicted, turn), turn))
             case LastActionStage(index):
                 y = [wiring.action.safe_action[index], *actions[:-1, index]]
             case _:
                 raise NotImplementedError(f"Write a plain version of {each} here.")
         series.append(np.array(y))
     return np.array(series).T
+
+
+SEVERAL = Choices(
+    (
+        Level(2, safe=1, label=Label("relay")),
+        Choice(2, safe=5, start=4, lowest=True),
+        Level(7, safe=0, start=-3, centre=3.5, gain=-3.5),
+        Choice(3, safe=1, start=-1, mask=(2, 0, 1)),
+    )
+)
 
 
 def path_policy(seed):
@@ -98,6 +153,8 @@ def path_policy(seed):
         throttle = Actuator(Label("throttle"), 0.0, 1.0, 0.25, 0.5, 0.5, 0.1 * (seed % 2))
         torque = Actuator(Label("torque", "N m"), -3.0, 10.0, 0.0, 3.5, 6.5, 1.5 * (seed % 3 - 1))
         stage = Commands((throttle, torque))
+    elif seed % 9 == 6:
+        stage = SEVERAL
     else:
         stage = Choice(3, safe=1, start=-1, mask=(0, 1, 2) if seed % 2 else ())
     derived = random_path(rng, stage.size)

@@ -6,7 +6,7 @@ import inspect
 import numpy as np
 
 from edgeevo.core.model import activations
-from edgeevo.core.model.wiring import Choice, Scaled
+from edgeevo.core.model.wiring import Choice, Choices, Level, Scaled
 
 F = np.float32
 
@@ -57,6 +57,13 @@ def node_values(network, inputs, last):
 
 
 def action_of(stage, outputs, observation):
+    if isinstance(stage, Choices):
+        left = iter(outputs)
+        owned = ((part, [next(left) for _ in range(part.outputs)]) for part in stage.parts)
+        return [action_of(part, own, observation) for part, own in owned]
+    if isinstance(stage, Level):
+        position = F(stage.centre) + F(stage.gain) * outputs[0]
+        return stage.start + int(clamp(position, 0, stage.count - 1))
     if not isinstance(stage, Choice):
         pairs = zip(stage.actuators, outputs, strict=True)
         return [clamp(F(a.centre) + F(a.gain) * value, a.low, a.high) for a, value in pairs]

@@ -5,7 +5,7 @@ Together with `signal_path`, this is all of a policy's arithmetic on the host.
 
 from collections.abc import Callable
 
-from edgeevo.core.arrays import F32Array, unsigned
+from edgeevo.core.arrays import F32Array, Indices, unsigned
 from edgeevo.core.inference.lane_block import Block
 from edgeevo.core.inference.packing import PackedWiring
 from edgeevo.core.inference.signal_path import derive, limit_rate, out_of_line
@@ -40,6 +40,9 @@ def outputs_to_action(wiring: PackedWiring, block: Block) -> None:
     if len(wiring.actuators):
         compute_commands(wiring, block)
         limit_rate(wiring, block)
+    elif len(wiring.parts):
+        outputs = block.value[block.inputs + len(block.bias) - block.outputs :]
+        _compute_choices(wiring.parts, wiring.mask, block.observation, outputs, block.action)
     else:
         store(block.action, 0, best_output(wiring, block)[0] + wiring.start)
     if len(wiring.limits):  # without them, a fault in an episode is an error of the plant
@@ -165,6 +168,27 @@ def best_output(wiring: PackedWiring, block: Block) -> tuple[Vector, Vector]:
     return chosen, best
 
 
+@out_of_line
+def _compute_choices(
+    parts: F32Array, mask: Indices, observations: F32Array, outputs: F32Array, action: F32Array
+) -> None:
+    for part in range(len(parts)):
+        first, choices, start = int(parts[part, 0]), int(parts[part, 1]), parts[part, 2]
+        if not choices:
+            position = parts[part, 5] + parts[part, 6] * load(outputs, first)
+            inside = where(position > 0.0, clamp(position, 0.0, parts[part, 4]), 0.0)  # as for NaN
+            store(action, part, truncate(inside) + start)
+            continue
+        chosen, best = broadcast(parts[part, 3] - start), broadcast(-INFINITY)
+        for index in range(choices):
+            value = load(outputs, first + index) * parts[part, 6]
+            if len(mask) and mask[first + index] >= 0:
+                value = where(load(observations, mask[first + index]) > 0.0, value, -INFINITY)
+            chosen = where(value > best, index, chosen)
+            best = where(value > best, value, best)
+        store(action, part, chosen + start)
+
+
 @inline
 def compute_commands(wiring: PackedWiring, block: Block) -> None:
     """Scale each output to its actuator's command."""
@@ -179,6 +203,8 @@ def apply_safe_action(wiring: PackedWiring, block: Block) -> None:
     """Give the safe action in the lanes that have a fault."""
     for index in range(len(block.action)):
         safe = wiring.actuators[index, 4] if len(wiring.actuators) else wiring.safe
+        if len(wiring.parts):
+            safe = wiring.parts[index, 3]
         action = where(load(block.fault, 0) == 0.0, load(block.action, index), safe)
         store(block.action, index, action)
 

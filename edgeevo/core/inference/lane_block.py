@@ -126,7 +126,7 @@ def new_block(
         networks.weight[start : start + shared],
         new_rows(inputs + 2 * nodes),
         signals[: wiring.observations],
-        new_rows(max(1, len(wiring.actuators))),
+        new_rows(max(1, len(wiring.actuators) + len(wiring.parts))),
         new_rows(1),
         signals,
     )

@@ -12,7 +12,7 @@ from edgeevo.core.limits import FLOAT32_MAX
 from edgeevo.core.model.activations import ACTIVATIONS, CODES
 from edgeevo.core.model.network import Network
 from edgeevo.core.model.signal_stages import kind_number
-from edgeevo.core.model.wiring import Choice, Scaled, Wiring
+from edgeevo.core.model.wiring import Choice, Choices, Commands, Level, Scaled, Wiring
 
 
 class Networks(NamedTuple):
@@ -114,7 +114,9 @@ class PackedWiring(NamedTuple):
     axes: Indices  # [axis, (observation, cells)]
     axis_scaling: F32Array  # [axis, (origin, gain)]
     actuators: F32Array  # [actuator, (low, high, centre, gain, safe, most change)], or none
-    mask: Indices  # [choice], or none
+    # Only Choices have these. A Level has no choices, and the gain of a Choice is its sign.
+    parts: F32Array  # [part, (first output, choices, start, safe, count - 1, centre, gain)]
+    mask: Indices  # [output], or none; it is -1 for an output of a part with no mask
     start: int
     safe: int
     sign: float  # -1 where the lowest output wins
@@ -139,7 +141,8 @@ def pack_wiring(wiring: Wiring) -> PackedWiring:
             axis_scaling += [(axis.origin, axis.gain) for axis in feature.axes]
     action = wiring.action
     choice = action if isinstance(action, Choice) else Choice(count=1, safe=0)
-    actuators = () if isinstance(action, Choice) else action.actuators
+    actuators = action.actuators if isinstance(action, Commands) else ()
+    parts = _pack_parts(action) if isinstance(action, Choices) else []
     commands = [(a.low, a.high, a.centre, a.gain, a.safe, a.most_change) for a in actuators]
     return PackedWiring(
         len(wiring.observations),
@@ -150,13 +153,30 @@ def pack_wiring(wiring: Wiring) -> PackedWiring:
         np.array(axes, np.int32).reshape(-1, 2),
         np.array(axis_scaling, np.float32).reshape(-1, 2),
         np.array(commands, np.float32).reshape(-1, 6),
-        np.array(choice.mask, np.int32),
+        np.array(parts, np.float32).reshape(-1, 7),
+        np.array(output_masks(wiring), np.int32),
         choice.start,
         choice.safe,
         -1.0 if choice.lowest else 1.0,
         _pack_path(wiring),
         np.zeros((0, 0), np.float32),
     )
+
+
+def _pack_parts(action: Choices) -> list[tuple[float, ...]]:
+    return [
+        (first, 0, part.start, part.safe, part.count - 1, part.centre, part.gain)
+        if isinstance(part, Level)
+        else (first, part.count, part.start, part.safe, 0, 0, -1 if part.lowest else 1)
+        for first, part in zip(action.first_outputs, action.parts, strict=True)
+    ]
+
+
+def output_masks(wiring: Wiring) -> list[int]:
+    """Return the observation that allows each output, or -1. It is empty if there is no mask."""
+    if isinstance(wiring.action, Commands) or not wiring.masks:
+        return []
+    return [index for part in wiring.action.parts for index in part.mask or [-1] * part.outputs]
 
 
 def reading_limits(wiring: Wiring) -> F32Array:

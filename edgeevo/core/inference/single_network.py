@@ -125,7 +125,7 @@ def _shared_weight_block(wiring: PackedWiring, network: SingleNetwork) -> Block:
         network.weight,
         new_rows(network.inputs + (2 * nodes if recurrent else nodes)),
         signals[: wiring.observations],
-        new_rows(max(1, len(wiring.actuators))),
+        new_rows(max(1, len(wiring.actuators) + len(wiring.parts))),
         new_rows(1),
         signals,
     )

@@ -124,6 +124,16 @@ def cube(x: Vector) -> Vector:
     return x * x * x
 
 
+@inline
+def swish(x: Vector) -> Vector:
+    """Return `x * sigmoid(x)`."""
+    # exp(-size) is a power of a ratio. Taken from `sigmoid`, its error would grow with x.
+    size = clamp(absolute(x), 0.0, 24.0)
+    t = tanh(0.0625 * size)
+    decay = square(square(square((1.0 - t) / (1.0 + t))))
+    return relu(x) - size * (decay / (1.0 + decay))
+
+
 ACTIVATIONS: dict[str, Callable[[Vector], Vector]] = {
     "identity": identity,
     "relu": relu,
@@ -139,12 +149,13 @@ ACTIVATIONS: dict[str, Callable[[Vector], Vector]] = {
     "sin": sin,
     "square": square,
     "cube": cube,
+    "swish": swish,
 }
 """Tables that are sent to a board name an activation by its place here: add only at the end."""
 
 CODES = {name: code for code, name in enumerate(ACTIVATIONS)}
 IDENTITY, RELU, TANH, SIGMOID, SIGN, ABSOLUTE, CLAMPED, *_LATER = CODES.values()
-LEAKY_RELU, ELU, GAUSS, SOFTPLUS, SIN, SQUARE, CUBE = _LATER
+LEAKY_RELU, ELU, GAUSS, SOFTPLUS, SIN, SQUARE, CUBE, SWISH = _LATER
 
 
 @inline
@@ -182,4 +193,6 @@ def _activate_rare(code: int, x: Vector) -> Vector:
         return sin(x)
     if code == SQUARE:
         return square(x)
-    return cube(x)
+    if code == CUBE:
+        return cube(x)
+    return swish(x)

@@ -5,145 +5,41 @@ a difference equation. Its signal is a function of earlier signals, of past valu
 of its output, and of its parameters. The training kernel, the float32 C, the ONNX graph and the
 interpreter of uploaded policies are all generated from the classes here.
 
-To add a kind, write its formula and its class, and put the class at the end of `AnyStage`.
-`firmware_export.int16.stages` holds the integer versions.
+To add a kind, write its formula in `signal_formulas` and its class here, and put the class at the
+end of `AnyStage`. `firmware_export.int16.stages` holds the integer versions.
 """
 
-from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple, TypeAlias, TypeVar, get_args
+import math
+from collections.abc import Sequence
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from edgeevo.core.errors import InputError
-from edgeevo.core.jit.decorators import inline
-from edgeevo.core.jit.simd import Vector, clamp, where
+from edgeevo.core.errors import InputError, require_one_of
+from edgeevo.core.jit.simd import clamp
 from edgeevo.core.limits import FILTER_STEPS, LARGEST, PATH_STATE, require_within
-from edgeevo.core.model.activations import sin
 from edgeevo.core.model.signal_formulas import (
-    INTERRUPTED,
-    RUNNING,
-    nearest,
+    anti_windup_integral,
+    arctangent,
+    biquad,
+    complementary,
+    difference,
+    integral,
+    low_pass,
+    rate_of_change,
     recall,
-    shortest,
-    within,
+    wave,
+    weighted_sum,
 )
-from edgeevo.core.serialization import Label, Record
+from edgeevo.core.model.stage import PlacedStage as PlacedStage
+from edgeevo.core.model.stage import Stage as Stage
+from edgeevo.core.serialization import Label
 
-Argument = TypeVar("Argument")
+Response: TypeAlias = Literal["low-pass", "high-pass", "band-pass", "notch"]
+
+RADIANS_TURN = float(np.float32(math.tau))
 
 _NAME_LENGTH = 200  # of the part of a label that a stage takes from its sources
-
-
-class DelayLine(NamedTuple):
-    """Rows of the state that hold the past values of a signal, newest first.
-
-    The first step fills all of them with its value, and a fault leaves them as they are.
-    """
-
-    signal: int
-    first_row: int
-    length: int
-
-
-class PlacedStage(NamedTuple):
-    """A stage's arguments and state within one path. Its rows are the signals, then the state."""
-
-    rows: list[int]  # the formula's first arguments
-    parameters: tuple[float, ...]  # and its other ones
-    delay_lines: list[DelayLine]
-
-
-class Stage(Record, frozen=True, tag_field="kind"):
-    """A stage of the signal path. The tag and the fields of a subclass are stored in policy files.
-
-    Attributes:
-        formula: Computes the signal, in the language that `activations` describes. It takes
-            `progress` if it needs that, the past inputs, the past outputs, the sources, and then
-            parameters, which are named after attributes of the stage. Its result must be finite,
-            and at most 2^40 in size, whenever its parameters are within `parameter_range`.
-        source_fields: The fields that hold the numbers of its sources. The first is its input.
-        past_inputs: How many past values of the input the formula takes.
-        past_outputs: How many past values of its own signal the formula takes.
-        parameter_range: A board refuses an upload with a parameter outside this range.
-        output_range: The range that its signal fills whatever its input is, if there is one.
-        repeats_signal: Whether it only repeats another signal, and so needs no plot of its own.
-        is_error: Whether a controller brings it to zero, so that it is scaled about zero.
-    """
-
-    formula: ClassVar[Callable[..., Vector]]
-    source_fields: ClassVar[tuple[str, ...]] = ("source",)
-    past_inputs: ClassVar[int] = 0
-    past_outputs: ClassVar[int] = 0
-    parameter_range: ClassVar[tuple[float, float]] = 0.0, LARGEST
-    output_range: ClassVar[tuple[float, float] | None] = None
-    repeats_signal: ClassVar[bool] = False
-    is_error: ClassVar[bool] = False
-
-    def label(self, signals: Sequence[Label], actions: Sequence[Label]) -> Label:
-        """Return the label of its signal, given those of the earlier signals and of the action."""
-        raise NotImplementedError
-
-    @property
-    def sources(self) -> tuple[int, ...]:
-        """The numbers of the signals that it reads."""
-        return tuple(getattr(self, field) for field in self.source_fields)
-
-    @property
-    def state_size(self) -> int:
-        """How many numbers it keeps between steps: past inputs, then past outputs."""
-        return self.past_inputs + self.past_outputs
-
-    @property
-    def parameters(self) -> tuple[float, ...]:
-        """The values of the formula's parameters."""
-        return tuple(getattr(self, name) for name in self.parameter_names())
-
-    @property
-    def input_turn(self) -> float:
-        """The turn that its input must have as an angle, or 0 if any input will do."""
-        return 0.0
-
-    @property
-    def output_turn(self) -> float:
-        """The turn of its signal if that is an angle that wraps, and otherwise 0."""
-        return 0.0
-
-    @classmethod
-    def parameter_names(cls) -> tuple[str, ...]:
-        """Return the names of the formula's parameters."""
-        names = cls.argument_names()
-        rows = names.count("progress") + cls.past_inputs + cls.past_outputs + len(cls.source_fields)
-        return names[rows:]
-
-    @classmethod
-    def signal_arguments(
-        cls, progress: Argument, past: Sequence[Argument], sources: Sequence[Argument]
-    ) -> list[Argument]:
-        """Put the formula's arguments in order, up to its parameters."""
-        if "progress" in cls.argument_names():
-            return [progress, *past, *sources]
-        return [*past, *sources]
-
-    @classmethod
-    def argument_names(cls) -> tuple[str, ...]:
-        """Return the names of all of the formula's arguments."""
-        code = cls.formula.__code__
-        return code.co_varnames[: code.co_argcount]
-
-    def place(self, signal: int, progress: int, first: int, safe: Sequence[float]) -> PlacedStage:
-        """Return its place in a path, given the rows of its signal, `progress` and its state.
-
-        The last action follows `progress` in the state, and `safe` is the safe action.
-        """
-        end = first + self.state_size
-        outputs = end - self.past_outputs
-        past = range(outputs - self.past_inputs, end)  # of a longer line, the oldest
-        lines = (
-            DelayLine(self.sources[0], first, outputs - first),
-            DelayLine(signal, outputs, self.past_outputs),
-        )
-        rows = self.signal_arguments(progress, past, self.sources)
-        return PlacedStage(rows, self.parameters, [line for line in lines if line.length])
 
 
 class ClipStage(Stage, frozen=True, tag="clipped"):
@@ -163,14 +59,8 @@ class ClipStage(Stage, frozen=True, tag="clipped"):
         require_within("high", self.high, self.low, LARGEST)
 
     def label(self, signals: Sequence[Label], actions: Sequence[Label]) -> Label:
-        return signals[self.source]
-
-
-@inline
-def wave(angle: Vector, per_turn: float, lead: float) -> Vector:
-    """Return the sine of an angle, with a phase lead of `lead` turns."""
-    turns = angle * per_turn
-    return sin(6.2831855 * (turns - nearest(turns) + lead))
+        source = signals[self.source]
+        return Label(f"{self.low:g}", source.unit) if self.low == self.high else source
 
 
 class SineStage(Stage, frozen=True, tag="wave"):
@@ -195,20 +85,6 @@ class SineStage(Stage, frozen=True, tag="wave"):
     @property
     def input_turn(self) -> float:
         return self.turn
-
-
-@inline
-def rate(progress: Vector, change: Vector, gain: float) -> Vector:
-    """Scale a change. It is zero unless the last step had a reading, or it would be a spike."""
-    return where(progress < RUNNING, 0.0, clamp(change * gain, -LARGEST, LARGEST))
-
-
-@inline
-def rate_of_change(
-    progress: Vector, before: Vector, x: Vector, gain: float, turn: float, per_turn: float
-) -> Vector:
-    """Return the rate of a signal, which is an angle if it has a `turn`."""
-    return rate(progress, shortest(x - before, turn, per_turn) if turn else x - before, gain)
 
 
 class RateStage(Stage, frozen=True, tag="change"):
@@ -238,13 +114,6 @@ class RateStage(Stage, frozen=True, tag="change"):
     @property
     def input_turn(self) -> float:
         return self.turn
-
-
-@inline
-def low_pass(progress: Vector, before: Vector, x: Vector, share: float) -> Vector:
-    """Return the next output of a first-order filter."""
-    # The tiny terms round away what would decay into denormals, which slow some CPUs a hundredfold.
-    return recall(progress, before + share * (x - before) + 1e-20 - 1e-20, x)
 
 
 class LowPassStage(Stage, frozen=True, tag="smoothed"):
@@ -314,12 +183,6 @@ class LastActionStage(Stage, frozen=True, tag="acted"):
         return PlacedStage([progress, progress + 1 + self.index], (float(safe[self.index]),), [])
 
 
-@inline
-def difference(a: Vector, b: Vector, limit: float, turn: float, per_turn: float) -> Vector:
-    """Return `a - b` within `limit`. They are angles if there is a `turn`."""
-    return within(shortest(a - b, turn, per_turn) if turn else a - b, limit)
-
-
 class DifferenceStage(Stage, frozen=True, tag="subtracted"):
     """Subtracts the signal `minus` from its source, within `limit`. With a `turn`, it wraps."""
 
@@ -348,12 +211,6 @@ class DifferenceStage(Stage, frozen=True, tag="subtracted"):
         return self.turn
 
 
-@inline
-def integral(progress: Vector, before: Vector, x: Vector, gain: float, limit: float) -> Vector:
-    """Add to a sum. The sum itself is clamped, so it leaves the limit when `x` changes sign."""
-    return within(where(progress < INTERRUPTED, 0.0, before) + x * gain, limit)
-
-
 class IntegralStage(Stage, frozen=True, tag="summed"):
     """Starts at zero, and adds `gain` times its source each step. It stays within `limit`."""
 
@@ -375,6 +232,161 @@ class IntegralStage(Stage, frozen=True, tag="summed"):
         return _label("{} integral", source.name, f"{source.unit} s".lstrip())
 
 
+class SumStage(Stage, frozen=True, tag="sum"):
+    """Gives `weight * source + other_weight * other + offset`, within `limit`."""
+
+    source: int
+    other: int
+    weight: float
+    other_weight: float
+    offset: float = 0.0
+    limit: float = LARGEST
+
+    formula = staticmethod(weighted_sum)
+    source_fields = "source", "other"
+    parameter_range = -LARGEST, LARGEST
+
+    def __post_init__(self) -> None:
+        self.round_to_float32("weight", "other_weight", "offset", "limit")
+        for number in (self.weight, self.other_weight, self.offset):
+            require_within("A sum's weight or offset", number, -LARGEST, LARGEST)
+        _require_limit(self.limit)
+
+    def label(self, signals: Sequence[Label], actions: Sequence[Label]) -> Label:
+        terms = (self.weight, signals[self.source]), (self.other_weight, signals[self.other])
+        parts = [f"{weight:.4g} {each.name}".removeprefix("1 ") for weight, each in terms if weight]
+        text = " + ".join([*parts, f"{self.offset:.4g}"] if self.offset or not parts else parts)
+        return _label("({})", text.replace("+ -", "- "))
+
+
+class ArctangentStage(Stage, frozen=True, tag="atan2"):
+    """Gives `atan2(source, across)`, in radians."""
+
+    source: int
+    across: int
+
+    formula = staticmethod(arctangent)
+    source_fields = "source", "across"
+    output_range = -math.pi, math.pi
+
+    def label(self, signals: Sequence[Label], actions: Sequence[Label]) -> Label:
+        names = f"{signals[self.source].name}, {signals[self.across].name}"
+        return _label("atan2({})", names, "rad")
+
+    @property
+    def output_turn(self) -> float:
+        return RADIANS_TURN
+
+
+class BiquadStage(Stage, frozen=True, tag="biquad"):
+    """A second-order filter: the bilinear transform of one with the damping ratio `damping`.
+
+    `tangent` is its prewarped natural frequency, `tan(pi * hertz * dt)`.
+    """
+
+    source: int
+    response: Response
+    tangent: float
+    damping: float
+
+    formula = staticmethod(biquad)
+    past_inputs = past_outputs = 2
+    parameter_range = 0.0, 4.0
+    dc_gain = property(lambda self: float(self.response in ("low-pass", "notch")))
+    slope_gain = property(lambda self: self.friction if self.response == "band-pass" else 0.0)
+    stiffness = property(lambda self: self._normalised(4 * self.tangent * self.tangent))
+    friction = property(lambda self: self._normalised(4 * self.damping * self.tangent))
+
+    def __post_init__(self) -> None:
+        self.round_to_float32("tangent", "damping")
+        require_one_of("response", self.response, Response)
+        require_within("A filter's prewarped frequency", self.tangent, 1e-4, 100)
+        require_within("A filter's damping ratio", self.damping, 1e-3, 1000)
+
+    def label(self, signals: Sequence[Label], actions: Sequence[Label]) -> Label:
+        source = signals[self.source]
+        return _label(f"{self.response} {{}}", source.name, source.unit)
+
+    @property
+    def curvature_gain(self) -> float:
+        """The first coefficient of the numerator, which is usually called b0."""
+        low, band = self.tangent * self.tangent, 2 * self.damping * self.tangent
+        gains = {"low-pass": low, "high-pass": 1.0, "band-pass": band, "notch": 1 + low}
+        return self._normalised(gains[self.response])
+
+    def _normalised(self, coefficient: float) -> float:
+        first = 1 + self.tangent * (self.tangent + 2 * self.damping)
+        return float(np.float32(coefficient / first))
+
+
+class ComplementaryStage(Stage, frozen=True, tag="complementary"):
+    """Adds `gain` times the signal `speed` each step, then goes `share` of the way to its source.
+
+    It starts at the first value of its source. With a `turn`, it wraps to within half a turn.
+    """
+
+    source: int
+    speed: int
+    gain: float
+    share: float
+    turn: float = 0.0
+
+    formula = staticmethod(complementary)
+    source_fields = "source", "speed"
+    past_outputs = 1
+    per_turn = property(lambda self: _inverse(self.turn))
+
+    def __post_init__(self) -> None:
+        self.round_to_float32("gain", "share", "turn")
+        require_within("A complementary filter's gain", self.gain, 1e-10, 1e10)
+        require_within("A filter's share", self.share, 0.5 / FILTER_STEPS, 1)
+        if self.turn:
+            require_turn(self.turn)
+
+    def label(self, signals: Sequence[Label], actions: Sequence[Label]) -> Label:
+        return _label("fused {}", signals[self.source].name, signals[self.source].unit)
+
+    @property
+    def input_turn(self) -> float:
+        return self.turn
+
+    @property
+    def output_turn(self) -> float:
+        return self.turn
+
+
+class AntiWindupStage(Stage, frozen=True, tag="anti_windup"):
+    """An integral with anti-windup by conditional integration.
+
+    It does not rise while the signal `command` is at `high` or above, nor fall while that is at
+    `low` or below. Otherwise it is an IntegralStage.
+    """
+
+    source: int
+    command: int
+    gain: float
+    limit: float
+    low: float
+    high: float
+
+    formula = staticmethod(anti_windup_integral)
+    source_fields = "source", "command"
+    past_outputs = 1
+    parameter_range = -LARGEST, LARGEST
+    is_error = True
+
+    def __post_init__(self) -> None:
+        self.round_to_float32("gain", "limit", "low", "high")
+        require_within("An integral's gain", self.gain, 1e-10, 1e10)
+        _require_limit(self.limit)
+        require_within("low", self.low, -LARGEST, LARGEST)
+        require_within("high", self.high, self.low, LARGEST)
+
+    def label(self, signals: Sequence[Label], actions: Sequence[Label]) -> Label:
+        source = signals[self.source]
+        return _label("{} integral", source.name, f"{source.unit} s".lstrip())
+
+
 # An upload names a kind by its position here, so add new ones only at the end.
 AnyStage: TypeAlias = (
     ClipStage
@@ -385,6 +397,11 @@ AnyStage: TypeAlias = (
     | LastActionStage
     | DifferenceStage
     | IntegralStage
+    | SumStage
+    | ArctangentStage
+    | BiquadStage
+    | ComplementaryStage
+    | AntiWindupStage
 )
 STAGE_KINDS: tuple[type[Stage], ...] = get_args(AnyStage)
 
@@ -405,7 +422,7 @@ def require_turn(turn: float) -> None:
 
 
 def _require_limit(limit: float) -> None:
-    require_within("The limit of a difference or an integral", limit, 1e-12, LARGEST)
+    require_within("The limit of a difference, a sum or an integral", limit, 1e-12, LARGEST)
 
 
 def _inverse(turn: float) -> float:

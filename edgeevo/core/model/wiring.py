@@ -11,8 +11,6 @@ import itertools
 import math
 from typing import TypeAlias
 
-import msgspec
-
 from edgeevo.core.errors import InputError
 from edgeevo.core.limits import (
     DERIVED,
@@ -24,6 +22,12 @@ from edgeevo.core.limits import (
     PATH_STATE,
     require_within,
 )
+from edgeevo.core.model.actions import ActionStage as ActionStage
+from edgeevo.core.model.actions import Actuator as Actuator
+from edgeevo.core.model.actions import Choice as Choice
+from edgeevo.core.model.actions import Choices as Choices
+from edgeevo.core.model.actions import Commands as Commands
+from edgeevo.core.model.actions import Level as Level
 from edgeevo.core.model.signal_stages import (
     AnyStage,
     ClipStage,
@@ -34,9 +38,6 @@ from edgeevo.core.model.signal_stages import (
 )
 from edgeevo.core.serialization import Label as Label
 from edgeevo.core.serialization import Record
-
-EXACT_INTEGERS = 1 << 24  # actions travel as float32, which counts exactly this far
-_FINEST_CHANGE = 1e-6  # of a command's size: a smaller step would be rounded away
 
 
 class SensorLimit(Record, frozen=True):
@@ -136,118 +137,7 @@ class Grid(Record, frozen=True, tag="grid", tag_field="kind"):
         return tuple(axis.observation for axis in self.axes)
 
 
-class Choice(Record, frozen=True, tag="choice", tag_field="kind"):
-    """A discrete action: `start` plus the index of the first largest output that is allowed.
-
-    With a `mask`, output k is allowed while `observations[mask[k]] > 0`, and the action is `safe`
-    when none is. With `lowest`, the first smallest output wins: that serves a negative Q scale,
-    which would make ties if it were multiplied in.
-    """
-
-    count: int
-    safe: int
-    start: int = 0
-    mask: tuple[int, ...] = ()
-    lowest: bool = False
-    label: Label = Label("action")
-
-    def __post_init__(self) -> None:
-        require_within("The number of actions", self.count, 1, NODES)
-        require_within("The first action", self.start, -EXACT_INTEGERS, EXACT_INTEGERS - self.count)
-        require_within("The safe action", self.safe, self.start, self.start + self.count - 1)
-        if self.mask and len(self.mask) != self.count:
-            raise InputError(
-                f"The mask names {len(self.mask)} observations, but needs one for each of the "
-                f"{self.count} actions."
-            )
-
-    @property
-    def outputs(self) -> int:
-        """The number of network outputs that it reads."""
-        return self.count
-
-    @property
-    def size(self) -> int:
-        """How many numbers make one action."""
-        return 1
-
-    @property
-    def labels(self) -> tuple[Label, ...]:
-        """The label of each number of the action."""
-        return (self.label,)
-
-    @property
-    def safe_action(self) -> tuple[float, ...]:
-        """The action that is given after a fault."""
-        return (self.safe,)
-
-    @property
-    def limited(self) -> bool:
-        """Whether it has a rate limit, which a choice never has."""
-        return False
-
-
-class Actuator(Record, frozen=True):
-    """One continuous command: `clamp(centre + gain * output, low, high)`.
-
-    With a `most_change`, it is then clamped to within that of the last command. The safe one is
-    given at once, and is the last command at reset.
-    """
-
-    label: Label
-    low: float
-    high: float
-    safe: float
-    centre: float = 0.0
-    gain: float = 1.0
-    most_change: float = 0
-
-    def __post_init__(self) -> None:
-        self.round_to_float32("low", "high", "safe", "centre", "gain")
-        if not self.most_change:
-            # msgspec leaves a field out only if it is the very default, which no other 0.0 is.
-            msgspec.structs.force_setattr(self, "most_change", 0)
-        else:
-            self.round_to_float32("most_change")
-            least = _FINEST_CHANGE * max(-self.low, self.high)
-            require_within("A rate limit's change in one step", self.most_change, least, LARGEST)
-        require_within("The safe action", self.safe, self.low, self.high)
-        require_within("An actuator's gain", self.gain, -LARGEST, LARGEST)
-
-
-class Commands(Record, frozen=True, tag="commands", tag_field="kind"):
-    """A continuous action: one output of the network for each actuator."""
-
-    actuators: tuple[Actuator, ...]
-
-    @property
-    def outputs(self) -> int:
-        """The number of network outputs that it reads."""
-        return len(self.actuators)
-
-    @property
-    def size(self) -> int:
-        """How many numbers make one action."""
-        return len(self.actuators)
-
-    @property
-    def labels(self) -> tuple[Label, ...]:
-        """The label of each number of the action."""
-        return tuple(each.label for each in self.actuators)
-
-    @property
-    def safe_action(self) -> tuple[float, ...]:
-        """The action that is given after a fault."""
-        return tuple(each.safe for each in self.actuators)
-
-    @property
-    def limited(self) -> bool:
-        """Whether any command has a rate limit."""
-        return any(each.most_change for each in self.actuators)
-
-
 Feature: TypeAlias = Scaled | Grid
-ActionStage: TypeAlias = Choice | Commands
 
 
 class Wiring(Record, frozen=True):
@@ -273,9 +163,8 @@ class Wiring(Record, frozen=True):
         last = len(self.observations) - 1
         for index in (index for feature in self.features for index in feature.reads):
             require_within("An observation's index", index, 0, last + len(self.derived))
-        mask = self.action.mask if isinstance(self.action, Choice) else ()
         limited = [limit.observation for limit in self.sensor_limits]
-        for index in (*mask, *limited):
+        for index in (*self.masks, *limited):
             require_within("An observation's index", index, 0, last)
         if len(set(limited)) < len(limited):
             raise InputError("An observation has several sensor limits. Keep one of them.")
@@ -298,7 +187,7 @@ class Wiring(Record, frozen=True):
             if stage.input_turn and stage.sources[0] >= observations:
                 angle = self.derived[stage.sources[0] - observations]
                 if angle.output_turn != stage.input_turn:
-                    raise InputError("An angle must be an observation, or a difference of angles.")
+                    raise InputError("An angle must be an observation, or a signal that wraps.")
         if isinstance(self.action, Commands):
             for actuator in self.action.actuators:
                 require_within("A command's size", max(-actuator.low, actuator.high), 0, LARGEST)
@@ -307,6 +196,12 @@ class Wiring(Record, frozen=True):
     def inputs(self) -> int:
         """The number of network inputs. Those of the features follow one another, in order."""
         return sum(feature.width for feature in self.features)
+
+    @property
+    def masks(self) -> list[int]:
+        """The observations that allow choices: the masks of the action's parts, end to end."""
+        parts = () if isinstance(self.action, Commands) else self.action.parts
+        return [observation for part in parts for observation in part.mask]
 
     @property
     def first_inputs(self) -> list[int]:

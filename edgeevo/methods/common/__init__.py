@@ -2,6 +2,7 @@
 
 - `settings`: the base class of every group of hyperparameters.
 - `warm_start`: starting from an existing policy.
+- `action_values`: which tasks have a value for each action.
 - `cvar`: ranking networks by their worst episodes.
 - `mlp`: the layout of a multilayer perceptron's parameters.
 - `adam`: the Adam optimiser.

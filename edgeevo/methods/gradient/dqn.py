@@ -12,8 +12,9 @@ from edgeevo.core.jit.decorators import compiled, inline, kernel
 from edgeevo.core.jit.rng import Purpose, derive_seed, open_stream
 from edgeevo.core.jit.simd import LANES
 from edgeevo.core.limits import require_within
-from edgeevo.core.model.wiring import Choice, Wiring
+from edgeevo.core.model.wiring import Wiring
 from edgeevo.methods.base import Arrays, Generation
+from edgeevo.methods.common.action_values import why_no_action_values
 from edgeevo.methods.common.adam import Adam, adam_update
 from edgeevo.methods.common.mlp import Activation
 from edgeevo.methods.gradient.backprop import MlpWorkspace, backward, chunks, clear_errors, forward
@@ -104,10 +105,8 @@ class Dqn(GradientSettings):
             require_within("replay", self.replay, SMALLEST_REPLAY, LARGEST_REPLAY_BYTES)
 
     def unsuitable(self, task: Task) -> str | None:
-        """Return why DQN cannot train on this task, if its action is continuous."""
-        if isinstance(task.action.stage(), Choice):
-            return None
-        return "it learns a value for each action, and this task's action is continuous"
+        """Return why DQN cannot train on this task, unless its action is one choice."""
+        return why_no_action_values(task)
 
     def learner(self, task: Task, seed: int, wiring: Wiring | None = None) -> "DqnLearner":
         """Start DQN on a task."""

@@ -13,7 +13,7 @@ from edgeevo.core.jit.rng import Purpose, derive_seed, seeds
 from edgeevo.core.jit.simd import LANES
 from edgeevo.core.jit.vector_math import exp
 from edgeevo.core.limits import require_within
-from edgeevo.core.model.wiring import Choice, Wiring
+from edgeevo.core.model.wiring import Choice, Choices, Wiring
 from edgeevo.methods.base import Generation
 from edgeevo.methods.common.adam import Adam, adam_step, adam_update
 from edgeevo.methods.common.mlp import Activation, MlpLayout
@@ -73,6 +73,13 @@ class Reinforce(GradientSettings):
         super().__post_init__()
         require_within("batch", self.batch, 1, 10**7)
         require_within("deviation", self.deviation, 0.01, 2)
+
+    def unsuitable(self, task: Task) -> str | None:
+        """Return why REINFORCE cannot train on this task, if its action has several choices."""
+        if isinstance(task.action.stage(), Choices):
+            kind = type(task.action).__name__
+            return f"it draws one choice or real commands, and this task's action is {kind}"
+        return None
 
     def learner(self, task: Task, seed: int, wiring: Wiring | None = None) -> "ReinforceLearner":
         """Start REINFORCE on a task."""

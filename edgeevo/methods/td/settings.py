@@ -12,8 +12,8 @@ from edgeevo.core.errors import require_one_of
 from edgeevo.core.jit.simd import LANES
 from edgeevo.core.limits import LARGEST, require_within
 from edgeevo.core.model.wiring import Choice, Scaled, Wiring
+from edgeevo.methods.common.action_values import why_no_action_values
 from edgeevo.methods.common.settings import Settings
-from edgeevo.sim.spaces import Discrete
 from edgeevo.sim.task import Task
 from edgeevo.sim.td.jobs import TDRule
 from edgeevo.sim.wiring.input_scaling import random_rollout_signals
@@ -57,9 +57,7 @@ class TDSettings(Settings):
 
     def unsuitable(self, task: Task) -> str | None:
         """Return why action values cannot be learned on this task, if they cannot."""
-        if isinstance(task.action, Discrete):
-            return None
-        return "it learns a value for each action, and this task's action is continuous"
+        return why_no_action_values(task)
 
     def rule(self, scale: float) -> TDRule:
         """Return the hyperparameters that the TD kernels read."""

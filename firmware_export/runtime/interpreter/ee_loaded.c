@@ -53,22 +53,47 @@ static void compute_inputs(const ee_loaded *policy, const float *observation)
     }
 }
 
-/* Returns the first best output of those that are allowed, or else the safe action. */
-static int32_t choose(const ee_loaded *policy, const float *observation, const float *output)
+/* Returns the index of the first best output of those that are allowed, or -1 if none is. */
+static int32_t best_of(const float *output, uint16_t count, ee_index flags, const ee_index *mask,
+                       const float *observation)
 {
     int32_t best = -1;
 
-    for (uint16_t index = 0; output && index < policy->outputs; index++) {
-        if ((policy->stage & EE_MASKED) && !(observation[policy->mask[index]] > 0.0f)) {
+    for (uint16_t index = 0; index < count; index++) {
+        if ((flags & EE_MASKED) && !(observation[mask[index]] > 0.0f)) {
             continue;
         }
-        if (best < 0 || (policy->stage & EE_LOWEST ? output[index] < output[best]
-                                                   : output[index] > output[best])) {
+        if (best < 0 ||
+            (flags & EE_LOWEST ? output[index] < output[best] : output[index] > output[best])) {
             best = index;
         }
     }
-    const float start = policy->action_numbers[0], safe = policy->action_numbers[1];
-    return best < 0 ? (int32_t)safe : (int32_t)start + best;
+    return best;
+}
+
+static void choose(const ee_loaded *policy, const float *observation, const float *output,
+                   ee_action *action)
+{
+    const ee_index *index = policy->action_indices;
+    const float *number = policy->action_numbers;
+    const bool several = policy->stage & EE_SEVERAL;
+
+    for (uint16_t part = 0; part < policy->shape.actions; part++) {
+        const ee_index flags = several ? *index++ : policy->stage;
+        int32_t best = -1;
+
+        if (output && flags) {
+            const uint16_t count = several ? (uint16_t)number[EE_COUNT] : policy->outputs;
+            best = best_of(output, count, flags, index, observation);
+            output += count;
+            index += flags & EE_MASKED ? count : 0;
+        } else if (output) {
+            const float position = number[EE_CENTRE] + number[EE_GAIN] * *output++;
+            best = (int32_t)ee_clamp(position, 0.0f, number[EE_COUNT] - 1.0f);
+        }
+        action[part].choice = best < 0 ? (int32_t)number[EE_SAFE] : (int32_t)number[EE_START] + best;
+        number += several ? EE_PART_NUMBERS : 0;
+    }
 }
 
 /* With no `output`, the action is the safe one. */
@@ -78,7 +103,7 @@ static void act(const ee_loaded *policy, const float *observation, const float *
     const float *number = policy->action_numbers;
 
     if (policy->shape.discrete) {
-        action->choice = choose(policy, observation, output);
+        choose(policy, observation, output, action);
         return;
     }
     for (uint16_t index = 0; index < policy->outputs; index++, number += policy->command_numbers) {

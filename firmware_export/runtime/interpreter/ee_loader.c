@@ -129,17 +129,42 @@ static void read_features(reader *from, ee_loaded *policy)
     }
 }
 
-static void read_action(reader *from, const ee_loaded *policy)
+static float next_whole_number(reader *from, float low, float high)
 {
-    if (policy->shape.discrete) {
-        const float count = (float)policy->outputs;
-        const float start = next_number(from, -EXACT_INTEGERS, EXACT_INTEGERS - count);
-        const float safe = next_number(from, start, start + (count - 1.0f));
-        require(from, start == (float)(int32_t)start && safe == (float)(int32_t)safe);
-        indices_below(from, policy->stage & EE_MASKED ? policy->outputs : 0,
-                      policy->shape.observations);
-        return;
+    const float number = next_number(from, low, high);
+    require(from, number == (float)(int32_t)number);
+    return number;
+}
+
+static void read_choices(reader *from, const ee_loaded *policy)
+{
+    uint32_t outputs = 0;
+
+    for (uint16_t left = policy->shape.actions; left && !from->fault; left--) {
+        const float start = next_whole_number(from, -EXACT_INTEGERS, EXACT_INTEGERS);
+        const float safe = next_whole_number(from, start, EXACT_INTEGERS);
+        ee_index flags = policy->stage;
+        uint32_t count = policy->outputs;
+
+        if (flags & EE_SEVERAL) {
+            flags = next_index(from);
+            refuse_unless(from, flags <= (EE_CHOICE | EE_LOWEST | EE_MASKED), EE_UNKNOWN_FEATURE);
+            require(from, flags == 0 || (flags & EE_CHOICE));
+            count = (uint32_t)next_whole_number(from, 1.0f, EXACT_INTEGERS);
+            next_number(from, -FINITE, FINITE);
+            next_number(from, -LARGEST, LARGEST);
+        }
+        const int32_t end = (int32_t)start + (int32_t)count;
+        outputs += flags ? count : 1u;
+        require(from, (int32_t)safe < end && end <= (int32_t)EXACT_INTEGERS &&
+                          outputs <= policy->outputs);
+        indices_below(from, flags & EE_MASKED ? (uint16_t)count : 0, policy->shape.observations);
     }
+    require(from, outputs == policy->outputs);
+}
+
+static void read_commands(reader *from, const ee_loaded *policy)
+{
     require(from, policy->stage == 0);
     for (uint16_t left = policy->outputs; left && !from->fault; left--) {
         const float most = policy->has_path ? LARGEST : FINITE;
@@ -227,10 +252,10 @@ static uint8_t validate(ee_bank *bank, size_t length, ee_loaded *policy)
     }
     policy->has_path = bank->bytes[0] == PATH_FORMAT;
     if ((bank->bytes[0] != PLAIN_FORMAT && !policy->has_path) ||
-        bank->bytes[1] > (EE_CHOICE | EE_LOWEST | EE_MASKED | EE_LIMITED)) {
+        bank->bytes[1] > (EE_CHOICE | EE_LIMITED | EE_SEVERAL)) {
         return EE_UNKNOWN_FEATURE;
     }
-    policy->stage = bank->bytes[1] & (EE_CHOICE | EE_LOWEST | EE_MASKED);
+    policy->stage = bank->bytes[1] & (EE_CHOICE | EE_LOWEST | EE_MASKED | EE_SEVERAL);
     policy->features = header[FEATURES];
     policy->nodes = header[NODES];
     policy->outputs = header[OUTPUTS];
@@ -238,14 +263,6 @@ static uint8_t validate(ee_bank *bank, size_t length, ee_loaded *policy)
     policy->shape.hash = bank->bytes + 2;
     policy->shape.observations = header[OBSERVATIONS];
     policy->shape.discrete = policy->stage & EE_CHOICE;
-    policy->shape.actions = policy->shape.discrete ? 1 : policy->outputs;
-    policy->state = policy->remembered;
-    policy->command_numbers = 5;
-    if (policy->has_path) {
-        policy->derived = header[DERIVED];
-        policy->state += 1u + (uint32_t)policy->shape.actions;
-        policy->command_numbers++; /* the rate limit */
-    }
 
     const uint32_t first_number = HEADER_BYTES / 4u + ((uint32_t)header[INDICES] + 1u) / 2u;
     if (first_number > length / 4u || !policy->shape.observations || !policy->outputs ||
@@ -256,6 +273,18 @@ static uint8_t validate(ee_bank *bank, size_t length, ee_loaded *policy)
     reader from = {indices, indices + header[INDICES], bank->numbers + first_number,
                    bank->numbers + length / 4u, 0};
 
+    policy->shape.actions = policy->shape.discrete ? 1 : policy->outputs;
+    if (policy->stage & EE_SEVERAL) {
+        require(&from, policy->stage == (EE_CHOICE | EE_SEVERAL));
+        policy->shape.actions = next_index(&from);
+    }
+    policy->state = policy->remembered;
+    policy->command_numbers = 5;
+    if (policy->has_path) {
+        policy->derived = header[DERIVED];
+        policy->state += 1u + (uint32_t)policy->shape.actions;
+        policy->command_numbers++; /* the rate limit */
+    }
     if (bank->bytes[1] & EE_LIMITED) {
         read_limits(&from, policy);
     }
@@ -267,9 +296,9 @@ static uint8_t validate(ee_bank *bank, size_t length, ee_loaded *policy)
     read_features(&from, policy);
     policy->remembered_nodes = from.index;
     indices_below(&from, policy->remembered, policy->nodes);
-    policy->mask = from.index;
+    policy->action_indices = from.index;
     policy->action_numbers = from.number;
-    read_action(&from, policy);
+    (policy->shape.discrete ? read_choices : read_commands)(&from, policy);
     policy->layout = from.index;
     policy->weights = from.number;
     read_network(&from, policy);

@@ -21,6 +21,8 @@ enum { EE_TOO_BIG = 6, EE_BAD_POLICY, EE_UNKNOWN_FEATURE };
 enum { EE_SCALED, EE_GRID };                           /* kinds of feature */
 enum { EE_CHOICE = 1, EE_LOWEST = 2, EE_MASKED = 4 };  /* flags of the action stage */
 enum { EE_LIMITED = 8 };                               /* beside them: it has sensor limits */
+enum { EE_SEVERAL = 16 };                              /* its choice has parts, with flags each */
+enum { EE_START, EE_SAFE, EE_COUNT, EE_CENTRE, EE_GAIN, EE_PART_NUMBERS }; /* of such a part */
 
 /* Points to the parts of a valid policy in its bank. */
 typedef struct {
@@ -31,7 +33,7 @@ typedef struct {
     uint32_t state; /* of a slot: the remembered nodes, then the signal path's */
     const ee_index *limited_observations;
     const float *limit_numbers;
-    const ee_index *derived_indices, *feature_indices, *remembered_nodes, *mask, *layout;
+    const ee_index *derived_indices, *feature_indices, *remembered_nodes, *action_indices, *layout;
     const float *derived_numbers, *feature_numbers, *action_numbers, *weights;
     float *observation; /* with room for the derived signals after it */
     float *values, *states;

@@ -29,7 +29,8 @@ bool ee_path_overflows(const ee_loaded *policy, const float *observation)
 
 static float last_action(const ee_loaded *policy, const float *state, uint16_t index)
 {
-    const size_t safe = policy->shape.discrete ? 1 : (size_t)index * policy->command_numbers + 4;
+    const size_t safe = policy->shape.discrete ? (size_t)index * EE_PART_NUMBERS + EE_SAFE
+                                               : (size_t)index * policy->command_numbers + 4;
     return ee_recall(state[0], state[1 + index], policy->action_numbers[safe]);
 }
 
@@ -77,7 +78,7 @@ void ee_path_store_action(const ee_loaded *policy, float *state, bool fault, ee_
 {
     for (uint16_t index = 0; index < policy->shape.actions; index++, action++) {
         if (policy->shape.discrete) {
-            state[1] = (float)action->choice;
+            state[1 + index] = (float)action->choice;
             continue;
         }
         const float most = policy->action_numbers[(size_t)index * policy->command_numbers + 5];

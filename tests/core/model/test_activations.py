@@ -22,6 +22,7 @@ TRUTH = {
     "sin": lambda x: np.sin(x.clip(-60, 60)),
     "square": np.square,
     "cube": lambda x: x**3,
+    "swish": lambda x: x * np.exp(-np.logaddexp(0, -x)),
 }
 
 

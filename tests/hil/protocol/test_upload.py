@@ -107,7 +107,7 @@ SMALL = Policy(
     ("edit", "complaint"),
     [
         pytest.param(edited(0, "B", 3), "feature", id="a later format"),
-        pytest.param(edited(1, "B", 17), "feature", id="an unknown action stage"),
+        pytest.param(edited(1, "B", 33), "feature", id="an unknown action stage"),
         pytest.param(edited(24, "<H", 2), "feature", id="an unknown feature"),
         pytest.param(edited(34, "<H", len(ACTIVATIONS)), "feature", id="an unknown activation"),
         pytest.param(edited(26, "<H", 2), "malformed", id="no such observation"),
@@ -200,7 +200,7 @@ def test_sensor_limits_are_validated_and_make_faults(blank):
 
 
 def test_a_loader_that_knows_no_sensor_limits_refuses_them(edited_firmware):
-    older = edited_firmware(None, "stm32f4", "ee_loader.c", " | EE_LIMITED))", "))")
+    older = edited_firmware(None, "stm32f4", "ee_loader.c", " | EE_LIMITED | EE_SEVERAL))", "))")
     with boot(older) as virtual, connect(virtual.port) as board:
         board.agent.upload(random_policy(0))
         with pytest.raises(NotUploadableError, match=r"cannot run a feature.*Flash it again"):
