@@ -18,7 +18,6 @@ from edgeevo.methods.base import Method
 from edgeevo.methods.presets import preset
 from edgeevo.methods.registry import method_named
 from edgeevo.sim.imperfections import IDEAL
-from edgeevo.sim.loading import load_task
 from edgeevo.sim.task import Task
 from edgeevo.training.budget import Budget
 from edgeevo.training.config_file import check_settings, known_settings, read_settings
@@ -96,7 +95,8 @@ def parse_flags(
     ) -> tuple[CommandOptions, Request]:
         if options.task is None:
             raise InputError(f"Name a task: edgeevo {command} TASK. `edgeevo tasks` lists some.")
-        task = _with_tables(load_task(options.task), tables, settings, options.config)
+        task = options.changes.load(options.task, tables.get("parameters"))
+        task = _with_tables(task, tables, settings, options.config)
         task = options.changes.apply(task)
         return options, Request(task, _fitted_to_board(chosen, task, options), budget)
 
