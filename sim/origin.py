@@ -4,7 +4,7 @@ import dataclasses
 import warnings
 from typing import Any
 
-from edgeevo.core.errors import InputError
+from edgeevo.core.errors import InputError, MissingArgumentError
 from edgeevo.core.policy import Origin, Policy
 from edgeevo.sim.compatibility import (
     Trained,
@@ -51,7 +51,7 @@ def own_task(trained: Trained, name: str | None = None) -> Task:
         if not origin.task:
             raise InputError("This policy names no task that can be loaded. Give one with --task.")
         require_trusted(origin)
-    task = load_task(name or origin.task)
+    task = load_task(name or origin.task, _arguments_of(origin))
     now = declared_settings(task)
     then = origin.declared or now
 
@@ -63,6 +63,12 @@ def own_task(trained: Trained, name: str | None = None) -> Task:
     kept = {key: value for key, value in merged("parameters").items() if key in task.parameters}
     task = task.with_parameters(**kept).with_frame_skip(merged("frame_skip"))
     return with_observation_count(task, len(trained.wiring.observations))
+
+
+def _arguments_of(origin: Origin) -> dict[str, Any]:
+    """Return what a run gave its environment's constructor, beyond what the file declared."""
+    declared = (origin.declared or origin).parameters
+    return {key: value for key, value in origin.parameters.items() if declared.get(key) != value}
 
 
 def _merged(used: Any, then: Any, now: Any) -> Any:
@@ -87,7 +93,10 @@ def with_frame_skip_of(origin: Origin, task: Task) -> Task:
 def task_of(policy: Policy, name: str | None = None) -> Task:
     """Load the task called `name`, or else the policy's own, which must be as it was then."""
     if name is not None:
-        return adapted_to(policy, load_task(name))
+        try:
+            return adapted_to(policy, load_task(name))
+        except MissingArgumentError:  # an environment that cannot be made without the run's
+            return adapted_to(policy, load_task(name, _arguments_of(policy.origin)))
     task = own_task(policy)
     require_unedited(policy, task)
     return task
