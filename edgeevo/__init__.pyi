@@ -38,6 +38,8 @@ from .sim.evaluators.threads import Lanes as Lanes
 from .sim.evaluators.worker_pool import dask_cluster as dask_cluster
 from .sim.gym.from_env import from_gymnasium as from_gymnasium
 from .sim.gym.to_env import to_gymnasium as to_gymnasium
+from .sim.identification.api import identify as identify
+from .sim.identification.result import Fit as Fit
 from .sim.imperfections import Imperfections as Imperfections
 from .sim.inputs import Atan2 as Atan2
 from .sim.inputs import Complementary as Complementary

@@ -21,6 +21,7 @@ _EACH = "a pair (low, high), or either for each actuator by name"
 FORMS = {
     "vary": "a share or a pair (low, high) for each parameter, by name",
     **dict.fromkeys(SENSOR_IMPERFECTIONS, "a number, or one for each observation by name"),
+    "offset": "a number for each observation, by name",
     "delay": f"a number of control periods, {_EACH}",
     "lag": f"a number of seconds, {_EACH}",
     "dead_zone": f"a number, {_EACH}",
@@ -46,6 +47,7 @@ class Imperfections(Record, frozen=True, kw_only=True):
             number applies to every observation, as it does for `bias` and `resolution`.
         bias: The most by which a reading is off for a whole episode.
         resolution: The step of which readings are whole multiples, as an encoder's are.
+        offset: By observation, an amount that is added to its readings in every episode.
         delay: The number of control periods that an action takes to reach the plant. It may be a
             fraction, and a pair of whole numbers draws only whole numbers. Like `lag` and
             `dead_zone`, it may be given for each actuator by name, with "all" for the rest.
@@ -62,6 +64,7 @@ class Imperfections(Record, frozen=True, kw_only=True):
     noise: float | dict[str, float] = 0.0
     bias: float | dict[str, float] = 0.0
     resolution: float | dict[str, float] = 0.0
+    offset: dict[str, float] = {}  # noqa: RUF012
     delay: float | Range | dict[str, float | Range] = 0
     lag: float | Range | dict[str, float | Range] = 0.0
     dead_zone: float | Range | dict[str, float | Range] = 0.0
@@ -99,6 +102,8 @@ class Imperfections(Record, frozen=True, kw_only=True):
                     )
                 else:
                     require_within(key, value, 0, LARGEST)
+        for key, value in _entries("offset", self.offset):
+            require_within(key, value, -LARGEST, LARGEST)
         for name, most in (("delay", MAX_DELAY), ("lag", LARGEST), ("dead_zone", LARGEST)):
             for key, value in _entries(name, getattr(self, name)):
                 _require_range(key, ends(value), 0, most)
@@ -150,7 +155,7 @@ class Imperfections(Record, frozen=True, kw_only=True):
     def need_wrapper(self) -> bool:
         """Whether any is on but the sub-steps, which are compiled into the plant itself."""
         actuator = any(high for _, high in self._given_ranges(*ACTUATOR_IMPERFECTIONS))
-        return bool(actuator or self.are_random or self.resolution)
+        return bool(actuator or self.are_random or self.resolution or self.offset)
 
     def as_dict(self) -> dict[str, Any]:
         """Return the settings that are on, in the form in which a file holds them."""

@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import sys
 import types
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,9 @@ import numpy as np
 from edgeevo.core.errors import EdgeevoError, InputError, PlantError, suggest
 from edgeevo.core.policy import DeclaredSettings
 from edgeevo.sim.backends.interpreter import user_traceback
+from edgeevo.sim.correction import with_correction
+from edgeevo.sim.fitted_file import is_fitted, read_fitted
+from edgeevo.sim.recorded import with_recorded_imperfections
 from edgeevo.sim.task import Task
 from edgeevo.sim.tasks import BUILT_IN
 from edgeevo.sim.trust import file_hash
@@ -26,7 +30,8 @@ def load_task(name: str | Path, arguments: Mapping[str, Any] | None = None) -> T
     Args:
         name: That of a built-in task, `plant.py`, `plant.py:name` for one of several in a file,
             `file.py:MyEnv` for a Gymnasium environment's class, or `gym:Id`, with `gym:module:Id`
-            for an environment that a module registers.
+            for an environment that a module registers. It may also be the `.toml` file that
+            `identify` wrote.
         arguments: Arguments for an environment's constructor. Other tasks do not use them.
     """
     name = str(name)
@@ -36,6 +41,8 @@ def load_task(name: str | Path, arguments: Mapping[str, Any] | None = None) -> T
         return dataclasses.replace(task, source=name)
     if name.startswith("gym:"):
         return _environment(name.removeprefix("gym:"), name, arguments or {})
+    if is_fitted(name):
+        return _fitted(Path(name))
     file, _, attribute = (name, "", "") if name.endswith(".py") else name.rpartition(":")
     if not file.endswith(".py"):
         raise InputError(
@@ -63,6 +70,25 @@ def load_task(name: str | Path, arguments: Mapping[str, Any] | None = None) -> T
         return _environment(found, source, arguments or {})
     task = _loaded(found, source)
     return task.with_parameters(**arguments or {}) if hasattr(task, "arguments") else task
+
+
+def _fitted(path: Path) -> Task:
+    fitted = read_fitted(path)
+    try:
+        task = load_task(fitted.task).with_parameters(**fitted.parameters)
+        task = with_recorded_imperfections(task, fitted.imperfections)
+        task = task.with_frame_skip(fitted.frame_skip)
+        if fitted.plant_hash and fitted.plant_hash != task.backend.plant_hash():
+            warnings.warn(
+                f"The plant has been edited since {path} was fitted. If its equations have "
+                "changed, identify it again.",
+                stacklevel=3,
+            )
+        if fitted.correction:
+            task = with_correction(task, fitted.correction)
+    except InputError as error:
+        raise InputError(f"{path}, a fit of {fitted.task}: {error}") from None
+    return _loaded(task, str(path.resolve()))
 
 
 def _tasks_in(values: Mapping[str, object], named: str) -> dict[str, Task | type]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from edgeevo.core.errors import InputError
 from edgeevo.core.files.access import read_bytes
 from edgeevo.core.policy import Origin
+from edgeevo.sim.fitted_file import is_fitted, read_fitted
 
 _FILE_BYTES = 1 << 30
 
@@ -45,6 +46,8 @@ def require_trusted(origin: Origin) -> None:
 
 def _file_of(task_name: str) -> Path | None:
     """Find the file that loading a task would run, without running anything."""
+    if is_fitted(task_name):
+        return _file_of(read_fitted(Path(task_name)).task)
     if task_name.startswith("gym:"):
         module = task_name.removeprefix("gym:").rpartition(":")[0]
         return _module_file(module) if module.partition(".")[0] else None

@@ -116,7 +116,12 @@ _COMPILED: dict[str, Any] = {}  # never emptied, since handles hold the addresse
 
 def compile_kernels(reset: Kernel[..., None], step: Kernel[..., int]) -> KernelPair:
     """Compile a plant's two kernels for the signatures of `abi`, or load them from the cache."""
-    return _compile(reset, RESET_SIGNATURE), _compile(step, STEP_SIGNATURE, unroll=True)
+    return _compile(reset, RESET_SIGNATURE), compile_step(step)
+
+
+def compile_step(step: Kernel[..., int]) -> Any:
+    """Compile a `step` for the signature of `abi`, or load it from the cache."""
+    return _compile(step, STEP_SIGNATURE, unroll=True)
 
 
 def _compile(kernel: Kernel[..., Any], signature: str, *, unroll: bool = False) -> Any:

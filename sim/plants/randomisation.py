@@ -29,7 +29,7 @@ CONFIG = np.dtype(
         ("varied", np.int64, _NUMBERS),  # indices into `values`
         *((name, np.float64, _NUMBERS) for name in ("varied_low", "varied_high")),
         ("sensors", np.int64),
-        *((name, np.float32, _SIGNALS) for name in ("noise", "bias", "resolution")),
+        *((name, np.float32, _SIGNALS) for name in ("noise", "bias", "resolution", "offset")),
         ("actuators", np.int64),
         *((name, np.float64, _SIGNALS) for name in ("safe", "penalty", "largest_change")),
         ("slots", np.int64),  # in the queue of delayed actions: a power of two
@@ -79,7 +79,8 @@ def reset(
     shared = random.random(), random.random(), random.random(), random.random()
     words[NEXT_PUSH, lane] = int(random.exponential(config.push_every))
     for sensor in range(config.sensors):
-        words[config.rows + sensor, lane] = bits_of(config.bias[sensor] * random.uniform(-1, 1))
+        bias = config.offset[sensor] + config.bias[sensor] * random.uniform(-1, 1)
+        words[config.rows + sensor, lane] = bits_of(bias)
     for actuator in range(config.actuators):
         first = first_row(config, actuator)
         draw_actuator(config, words, actuator, lane, shared, random)
@@ -239,7 +240,7 @@ def apply_sensor_errors(
         keys[lane] = mix(words[SEED, lane] ^ (words[STEP_COUNT, lane] << np.uint64(20)) ^ SALT)
     for sensor in range(config.sensors):
         noise, resolution = config.noise[sensor], config.resolution[sensor]
-        if config.bias[sensor]:
+        if config.bias[sensor] or config.offset[sensor]:
             row = config.rows + sensor
             for lane in lanes:
                 observation[sensor, lane] += from_bits(words[row, lane])

@@ -37,7 +37,8 @@ def with_imperfections(inner: PlantKernels, task: Task, signals: Sequence[Signal
     if varied := list(_varied(task)):
         index, low, high = zip(*varied, strict=True)
         _fill(table, "varied_count", varied=index, varied_low=low, varied_high=high)
-    if np.any(list((errors := sensor_errors(task, signals)).values())):
+    errors = sensor_errors(task, signals, (*SENSOR_IMPERFECTIONS, "offset"))
+    if np.any(list(errors.values())):
         _fill(table, "sensors", **errors)
     _set_actuators(table, task)
     _set_pushes(table, task)
@@ -64,12 +65,14 @@ def _varied(task: Task) -> Iterator[tuple[int, float, float]]:
             yield index, *task.imperfections.varied_range(name, nominal)
 
 
-def sensor_errors(task: Task, signals: Sequence[Signal]) -> dict[str, list[float]]:
-    """Return the noise, the bias and the resolution of each observation."""
+def sensor_errors(
+    task: Task, signals: Sequence[Signal], settings: Sequence[str] = SENSOR_IMPERFECTIONS
+) -> dict[str, list[float]]:
+    """Return these imperfections of each observation: by default its noise, bias and resolution."""
     names, columns = [signal.name for signal in signals], {}
     mask = getattr(task.action, "mask", ())
     flags = {names[index] for index in mask if not signals[index].scaled}  # no sensor's readings
-    for setting in SENSOR_IMPERFECTIONS:
+    for setting in settings:
         sizes = getattr(task.imperfections, setting)
         if not isinstance(sizes, dict):
             sizes = {name: sizes for name in names if name not in flags}

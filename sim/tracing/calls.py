@@ -22,7 +22,7 @@ from edgeevo.core.jit.rng import Stream
 from edgeevo.sim.tracing import arrays, complex_numbers, indexing, library, loops, symbols, tables
 from edgeevo.sim.tracing.arrays import Complex, Masked, adopt, is_constant, protect
 from edgeevo.sim.tracing.complex_numbers import is_complex
-from edgeevo.sim.tracing.forms import copied
+from edgeevo.sim.tracing.forms import copied, flatten, unflatten
 from edgeevo.sim.tracing.memory import ChangeTracker, readable
 from edgeevo.sim.tracing.symbols import SCALARS, Symbol, kind_of
 
@@ -158,6 +158,8 @@ class Calls(abc.ABC):
             copy.copy: functools.partial(self._copy, lambda item: item),
             copy.deepcopy: self._deep_copy,
             copied: self._deep_copy,
+            flatten: lambda value: self.memory.own(flatten(value)),
+            unflatten: lambda like, numbers: unflatten(like, numbers, self.memory.own),
             dataclasses.replace: self._replace,
             np.errstate: lambda **_: np.errstate(),
             np.fill_diagonal: lambda a, val: self.memory.write(a, np.diag_indices(len(a)), val),

@@ -1,0 +1,218 @@
+"""`identify`, which fits a task to logs."""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from edgeevo.core.errors import InputError, PlantError, suggest
+from edgeevo.core.limits import require_within
+from edgeevo.sim.backends.functions import random_action
+from edgeevo.sim.backends.interpreter import first_state, one_step
+from edgeevo.sim.correction import without_correction
+from edgeevo.sim.identification import learning
+from edgeevo.sim.identification.model import (
+    OFFSET,
+    PARAMETER,
+    Model,
+    imperfection_unknowns,
+    parameter_unknowns,
+)
+from edgeevo.sim.identification.noise import misfit
+from edgeevo.sim.identification.result import Fit, summarise
+from edgeevo.sim.identification.search import Solution, converged, lengthen, select_imperfections
+from edgeevo.sim.identification.segments import Data
+from edgeevo.sim.identification.shooting import Shooting
+from edgeevo.sim.identification.simulator import Simulator
+from edgeevo.sim.identification.states import first_estimate, states_for
+from edgeevo.sim.identification.uncertainty import VISIBLE_MISFIT
+from edgeevo.sim.imperfections import ACTUATOR_IMPERFECTIONS
+from edgeevo.sim.logs import Log
+from edgeevo.sim.plants.inspection import checked_signals
+from edgeevo.sim.task import Task
+from edgeevo.sim.tracing.draws import ArrayStream
+from edgeevo.sim.tracing.forms import flatten
+
+FEWEST_ROWS, MOST_UNKNOWNS = 20, 128
+LONGEST_DEFAULT_HORIZON = 1024  # steps
+SEARCH_ROWS, SEARCH_PIECES = 60_000, 12  # of longer logs, only the last steps of a fit use all
+IMPERFECTIONS = *ACTUATOR_IMPERFECTIONS, OFFSET
+
+
+def identify(
+    task: Task,
+    logs: Log | Sequence[Log],
+    *,
+    free: Collection[str] | None = None,
+    fixed: Collection[str] = (),
+    validate: Log | Sequence[Log] = (),
+    horizon: float | None = None,
+    correction: bool = True,
+    threads: int = 1,
+) -> Fit:
+    """Fit a task's parameters and imperfections to logs of the real plant.
+
+    ```python
+    fit = ee.identify(task, ee.read_log("run.csv", task), free=["mass", "friction"])
+    print(fit.parameters, fit.intervals)
+    fit.save("fitted.toml")
+    ```
+
+    Args:
+        task: The plant, whose parameters are the first guesses. A parameter keeps the sign of its
+            guess, so guess 0 for one whose sign is not known.
+        logs: The commands and observations to fit.
+        free: The parameters to fit. By default, all that affect the observations.
+        fixed: Parameters to leave as they are, and any of "delay", "lag", "dead_zone", "offset".
+        validate: Logs on which to report the error. They have no effect on the fit. Without them,
+            the error is reported on a fifth of the rows, for a fit to the other rows.
+        horizon: The length of each simulation, in seconds, or in steps if the task has no `dt`. By
+            default it is an episode, at most 1,024 steps, and less if the plant is unstable.
+        correction: Whether to try a learned correction, if the equations leave more than noise.
+        threads: The number of threads. It does not change the result.
+    """
+    logs, validate = ([each] if isinstance(each, Log) else [*each] for each in (logs, validate))
+    require_within("threads", threads, 1, 1024)
+    task = without_correction(task)
+    model, allowed = _model(task, logs, validate, free, fixed)
+    steps = min(task.max_steps, LONGEST_DEFAULT_HORIZON)
+    if horizon is not None:
+        require_within("horizon", horizon, 2 * (task.dt or 1), 1e9 * (task.dt or 1))
+        steps = round(horizon / (task.dt or 1))
+    data = Data.of(logs)
+
+    with ThreadPoolExecutor(threads) as pool, threadpool_limits(1), np.errstate(all="ignore"):
+        mapper = _mapper(pool) if threads > 1 else map
+        start = _scaled(first_estimate(model, _sample(data, steps), model.guess, steps, mapper))
+        solution = select_imperfections(
+            lengthen(start, allowed, steps, is_stated=horizon is not None), allowed
+        )
+        whole, layout = solution.shooting, None
+        trained = converged(learning.without_held_out(whole), solution.free)
+        held_out = learning.held_out_errors(trained, whole)
+        if correction and model.simulator.is_traced and misfit(whole) > VISIBLE_MISFIT:
+            learned = learning.learn_correction(solution, allowed, held_out)
+            solution, layout, held_out = learned or (solution, None, held_out)
+
+        steps = whole.segments.steps
+        if len(whole.data.actions) < len(data.actions):
+            found = solution.shooting
+            on_all = states_for(found, data, found.point, steps)
+            solution = Solution(converged(on_all, solution.free), solution.free)
+        return summarise(solution, layout, start, held_out, logs, validate, steps)
+
+
+def _mapper(pool: ThreadPoolExecutor) -> Any:
+    def quietly(function: Any, argument: Any) -> Any:
+        with np.errstate(all="ignore"):  # each thread has its own setting
+            return function(argument)
+
+    return lambda function, items: pool.map(lambda each: quietly(function, each), items)
+
+
+def _model(
+    task: Task,
+    logs: list[Log],
+    validate: list[Log],
+    free: Collection[str] | None,
+    fixed: Collection[str],
+) -> tuple[Model, list[int]]:
+    """Check the arguments. Return the model, and which of its unknowns may be fitted."""
+    if not task.backend.exposes_state:
+        raise InputError(
+            "A Gymnasium environment keeps its state to itself, so it cannot be started from a "
+            "row of a log. Write its equations as a Task, with what is unknown as parameters."
+        )
+    task.backend.refresh_if_edited()
+    signals = checked_signals(task)
+    if not logs:
+        raise InputError("Give at least one log to fit.")
+    for log in (*logs, *validate):
+        _require_usable(log, len(signals), len(task.actuator_names))
+    if sum(np.isfinite(log.observations).any(axis=1).sum() for log in logs) < FEWEST_ROWS:
+        raise InputError(f"A fit needs at least {FEWEST_ROWS} rows with readings. Log for longer.")
+    for name in (*(free or ()), *fixed):
+        if name not in (known := [*task.parameters, *IMPERFECTIONS]):
+            raise InputError(f"The task has no parameter {name!r}. {suggest(name, known)}")
+    names = [name for name in (task.parameters if free is None else free) if name not in fixed]
+    task = _with_floats(task, [name for name in names if name in task.parameters], free is not None)
+    names = [name for name in names if name != "dt" and _is_float(task.parameters.get(name))]
+    parameters = [*parameter_unknowns(task, names)]
+    if len(parameters) > MOST_UNKNOWNS:
+        raise InputError(
+            f"The task has {len(parameters)} numbers to fit, and the most is {MOST_UNKNOWNS}. Name "
+            "the unknown ones with --free."
+        )
+    unknowns = [*parameters, *imperfection_unknowns(task, signals, Data.of(logs))]
+    allowed = [index for index, each in enumerate(unknowns) if each.kind not in fixed]
+    return Model(task, signals, Simulator(task), unknowns), allowed
+
+
+def _require_usable(log: Log, sensors: int, actuators: int) -> None:
+    name, rows = log.name or "A log", len(log.actions)
+    if np.shape(log.observations) != (rows, sensors) or np.shape(log.actions) != (rows, actuators):
+        raise InputError(
+            f"{name} needs {sensors} observations and {actuators} actions in each row, but has "
+            f"the shapes {np.shape(log.observations)} and {np.shape(log.actions)}."
+        )
+    if not np.isfinite(log.actions).all() or np.isinf(log.observations).any():
+        raise InputError(f"{name} needs finite actions, and observations that are finite or NaN.")
+    if not np.isfinite(log.observations[1:]).any():
+        raise InputError(f"{name} has no readings after its first row.")
+
+
+def _is_float(value: Any) -> bool:
+    return all(isinstance(number, float) for number in flatten(value))
+
+
+def _with_floats(task: Task, names: Sequence[str], are_stated: bool) -> Task:
+    """Turn these parameters into floats, but for flags and those that the plant counts with."""
+    action = task.as_action(random_action(task.functions, ArrayStream(0)))
+    for name in names:
+        value = task.parameters[name]
+        if _is_float(value):
+            continue
+        trial = dataclasses.replace(
+            task, parameters={**task.parameters, name: np.add(value, 0.0).tolist()}
+        )
+        try:
+            one_step(trial.functions, first_state(trial.functions), action, 0)
+            is_number = np.array(value).dtype != bool
+        except PlantError:
+            is_number = False
+        if are_stated and not is_number:
+            raise InputError(f"{name} is a flag or a count, so it cannot be fitted.")
+        task = trial if is_number else task
+    return task
+
+
+def _sample(data: Data, horizon: int) -> Data:
+    """Return the data, or if they are very long, pieces from all over them."""
+    rows, length = len(data.actions), max(SEARCH_ROWS // SEARCH_PIECES, horizon + 1)
+    if rows <= max(SEARCH_ROWS, 2 * length):
+        return data
+    logs = []
+    for first in np.linspace(0, rows - length, max(1, SEARCH_ROWS // length)).astype(int):
+        cuts = np.unique(np.clip(data.edges, first, first + length))
+        pieces = [slice(*ends) for ends in zip(cuts[:-1], cuts[1:], strict=True)]
+        logs += [
+            Log(data.observations[each], data.actions[each])
+            for each in pieces
+            if each.stop > each.start + 1
+        ]
+    return Data.of(logs)
+
+
+def _scaled(shooting: Shooting) -> Shooting:
+    """Give each parameter that was guessed as 0 a scale, at which it changes the motion much."""
+    unknowns = list(shooting.model.unknowns)
+    zeros = [n for n in shooting.model.indices(PARAMETER) if not unknowns[n].is_logarithmic]
+    effects = shooting.normal_equations(zeros)[0].diagonal()[1:]
+    count = np.isfinite(shooting.segments.targets).sum()
+    for index, effect in zip(zeros, effects, strict=True):
+        unknowns[index] = replace(unknowns[index], scale=np.sqrt(count / effect) if effect else 1.0)
+    return replace(shooting, model=replace(shooting.model, unknowns=unknowns))

@@ -1,0 +1,81 @@
+"""The size of a fit's errors, and how much of it is the sensors' noise."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgeevo.core.arrays import Bools, F64Array
+from edgeevo.sim.identification.segments import Data
+from edgeevo.sim.identification.shooting import OUTLIER, Shooting
+
+FINEST = 1e-4  # of a signal's deviation: no reading is trusted further
+
+
+def typical_changes(data: Data) -> F64Array:
+    """Return how far each observation moves in a few steps, as a first unit for its errors."""
+    changes = data.observations[4:] - data.observations[:-4]
+    sizes = [_robust_rms(each[np.isfinite(each)]) for each in changes.T]
+    return np.maximum(sizes, 100 * _floors(data))
+
+
+def reweighted(shooting: Shooting) -> Shooting:
+    """Return it with each observation's errors measured in their own present deviation."""
+    columns = _columns(shooting.errors())
+    count = sum(map(len, columns))
+    # Fitting the states has made the errors smaller than the noise.
+    fitted = min(len(shooting.states) * len(shooting.state_scales), count / 2)
+    sizes = np.array([*map(_robust_rms, columns)]) * np.sqrt(count / (count - fitted))
+    # Rare but large errors, as when a setpoint steps, must not outweigh all the rest.
+    floors = _floors(shooting.data)
+    means = [
+        np.minimum(abs(each), floor / FINEST).sum() / max(1, len(each))
+        for each, floor in zip(columns, floors, strict=True)
+    ]
+    return replace(shooting, deviations=np.max([sizes, 0.2 * np.array(means), floors], axis=0))
+
+
+def sensor_noise(shooting: Shooting) -> F64Array:
+    """Return the deviation of the part of each observation's errors that is white.
+
+    A model's errors change slowly, so second differences leave little of them.
+    """
+    columns = _columns(shooting.errors())
+    return np.array([_robust_rms(np.diff(each, 2)) for each in columns]) / np.sqrt(6)
+
+
+def misfit(shooting: Shooting) -> float:
+    """Return the errors over the noise, in the observation where that is largest."""
+    sizes = error_sizes(shooting.errors())
+    ratios = sizes / np.maximum(sensor_noise(shooting), _floors(shooting.data))
+    return float(ratios[are_predicted(shooting)].max(initial=1.0))
+
+
+def are_predicted(shooting: Shooting) -> Bools:
+    """Return which observations are logged and also move in simulation, as no setpoint does."""
+    moves = np.ptp(shooting.simulate(), axis=1).any(axis=0)
+    return moves & np.isfinite(shooting.data.observations).any(axis=0)  # type: ignore[no-any-return]
+
+
+def error_sizes(errors: F64Array) -> F64Array:
+    """Return the RMS error of each observation, in which outliers count for little."""
+    return np.array([*map(_robust_rms, _columns(errors))])
+
+
+def _columns(table: F64Array) -> list[F64Array]:
+    return [np.clip(each[~np.isnan(each)], -1e30, 1e30) for each in np.moveaxis(table, -1, 0)]
+
+
+def _floors(data: Data) -> F64Array:
+    columns = _columns(data.observations)
+    sizes = [(np.std(each) or abs(each[0]) or 1.0) if len(each) else 1.0 for each in columns]
+    return FINEST * np.array(sizes)
+
+
+def _robust_rms(values: F64Array) -> float:
+    """Return the RMS, with each value cut to a few times that."""
+    if not len(values):
+        return 0.0
+    size = float(np.percentile(abs(values), 90))
+    for _ in range(4):
+        size = float(np.sqrt(np.mean(np.minimum(abs(values), OUTLIER * size) ** 2)))
+    return size
