@@ -1,6 +1,7 @@
 """`identify`, which fits a task to logs."""
 
 import dataclasses
+import itertools
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -198,7 +199,7 @@ def _sample(data: Data, horizon: int) -> Data:
     logs = []
     for first in np.linspace(0, rows - length, max(1, SEARCH_ROWS // length)).astype(int):
         cuts = np.unique(np.clip(data.edges, first, first + length))
-        pieces = [slice(*ends) for ends in zip(cuts[:-1], cuts[1:], strict=True)]
+        pieces = [slice(*ends) for ends in itertools.pairwise(cuts)]
         logs += [
             Log(data.observations[each], data.actions[each])
             for each in pieces

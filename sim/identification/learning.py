@@ -11,9 +11,9 @@ from edgeevo.sim.correction import Correction, corrected_step
 from edgeevo.sim.identification.model import WEIGHT, Model, Unknown
 from edgeevo.sim.identification.noise import are_predicted, error_sizes, reweighted
 from edgeevo.sim.identification.search import Solution, differentiable, select_imperfections
-from edgeevo.sim.identification.segments import Segments
 from edgeevo.sim.identification.shooting import Shooting
 from edgeevo.sim.identification.simulator import Simulator
+from edgeevo.sim.identification.states import better_states
 from edgeevo.sim.spaces import Continuous
 from edgeevo.sim.tracing.forms import flatten
 
@@ -38,9 +38,13 @@ def without_held_out(shooting: Shooting) -> Shooting:
 
 def held_out_errors(trained: Shooting, whole: Shooting) -> F64Array:
     """Return the errors in the held-out rows. Only the states are fitted to those of `whole`."""
-    segments: Segments = whole.segments
-    errors = replace(trained, data=whole.data, segments=segments).fit_states().shooting.errors()
+    segments, errors = whole.segments, _on_all_rows(trained, whole).errors()
     return errors[held_out_rows(len(whole.data.actions))[segments.rows] & segments.is_inside]
+
+
+def _on_all_rows(trained: Shooting, whole: Shooting) -> Shooting:
+    on_all = replace(trained, data=whole.data, segments=whole.segments)
+    return better_states(on_all, replace(on_all, states=whole.states))
 
 
 def learn_correction(
@@ -77,7 +81,7 @@ def learn_correction(
     assert best_errors is not None
     if not score(best_errors) < REQUIRED_GAIN * score(errors):
         return None
-    final = replace(best, data=whole.data, segments=whole.segments)
+    final = _on_all_rows(best, whole)
     return select_imperfections(final, allowed + weights), layout, best_errors
 
 

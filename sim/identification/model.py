@@ -82,7 +82,7 @@ class Model:
         return [index for index, each in enumerate(self.unknowns) if each.kind in kinds]
 
     def differences(self, indices: Sequence[int], side: float) -> F64Array:
-        """Return the finite difference in each of these coordinates. Most are `side` times larger."""
+        """Return the finite difference in each of these coordinates, scaled by `side`."""
         on_command = [self.unknowns[each].kind in ACTUATOR_IMPERFECTIONS for each in indices]
         others = side * self.simulator.precision
         return np.where(on_command, math.copysign(COMMAND_PRECISION, side), others)

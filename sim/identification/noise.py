@@ -13,9 +13,8 @@ FINEST = 1e-4  # of a signal's deviation: no reading is trusted further
 
 def typical_changes(data: Data) -> F64Array:
     """Return how far each observation moves in a few steps, as a first unit for its errors."""
-    changes = data.observations[4:] - data.observations[:-4]
-    sizes = [_robust_rms(each[np.isfinite(each)]) for each in changes.T]
-    return np.maximum(sizes, 100 * _floors(data))
+    sizes = [_robust_rms(each[4:] - each[:-4]) for each in _columns(data.observations)]
+    return np.maximum(sizes, 10 * _floors(data))
 
 
 def reweighted(shooting: Shooting) -> Shooting:
@@ -66,8 +65,12 @@ def _columns(table: F64Array) -> list[F64Array]:
 
 
 def _floors(data: Data) -> F64Array:
-    columns = _columns(data.observations)
-    sizes = [(np.std(each) or abs(each[0]) or 1.0) if len(each) else 1.0 for each in columns]
+    """Return the least deviations. Each log has its own mean, as a wheel's angle may."""
+    logs = [_columns(each) for each in np.split(data.observations, data.edges[1:-1])]
+    sizes = []
+    for pieces in zip(*logs, strict=True):
+        centred = np.concatenate([each - np.median(each) for each in pieces if len(each)] or [[]])
+        sizes.append(_robust_rms(centred) or abs(np.concatenate(pieces)).max(initial=0) or 1.0)
     return FINEST * np.array(sizes)
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.sim.identification.model import DELAY, PARAMETER
-from edgeevo.sim.identification.noise import reweighted
+from edgeevo.sim.identification.noise import misfit, reweighted
 from edgeevo.sim.identification.shooting import Shooting
-from edgeevo.sim.identification.states import growth, resegmented, with_continuity
-from edgeevo.sim.identification.uncertainty import uncertainty
+from edgeevo.sim.identification.states import SHORTEST, growth, resegmented, with_continuity
+from edgeevo.sim.identification.uncertainty import VISIBLE_MISFIT, uncertainty
 from edgeevo.sim.imperfections import MAX_DELAY
 from edgeevo.sim.spaces import Continuous
 
@@ -30,24 +30,42 @@ def lengthen(shooting: Shooting, allowed: list[int], horizon: int, is_stated: bo
 
     Unless the horizon was stated, this stops before an unstable plant's errors grow too much.
     """
-    model = shooting.model
-    delays = [index for index in model.indices(DELAY) if index in allowed]
-    free = differentiable(
-        shooting, [*filter(allowed.__contains__, model.indices(PARAMETER, DELAY))]
-    )
-    shooting = _scan_delays(shooting, free, delays)
-    shooting = with_continuity(reweighted(shooting.fit(free)))
-    shooting = reweighted(_scan_delays(shooting, free, delays).fit(free))
+    fitted = [index for index in shooting.model.indices(PARAMETER, DELAY) if index in allowed]
+    shooting = _best_start(shooting, fitted)
+    shooting = _best_start(reweighted(with_continuity(shooting)), fitted)
     steps, horizon = shooting.segments.steps, min(horizon, shooting.data.longest)
     while steps < horizon:
         grown = growth(shooting)
-        factor = 4 if grown**4 < MOST_GROWTH and steps >= 32 else 2
         if grown**2 > MOST_GROWTH and not is_stated:
             break
-        steps = min(horizon, factor * steps)
-        shooting = reweighted(with_continuity(resegmented(shooting, steps)))
-        shooting = reweighted(shooting.fit(free))
-    return _scan_delays(shooting, free, delays)
+        steps = min(horizon, steps * (4 if grown**4 < MOST_GROWTH else 2))
+        shooting = _best_start(reweighted(with_continuity(resegmented(shooting, steps))), fitted)
+    return shooting
+
+
+def _best_start(shooting: Shooting, fitted: list[int]) -> Shooting:
+    """Fit these unknowns from the present values, and from others that may lead to a better fit.
+
+    Short segments can mislead, so while more than noise is left, the guess gets another chance.
+    """
+    model, free = shooting.model, differentiable(shooting, fitted)
+
+    def better(kept: Shooting, start: Shooting) -> Shooting:
+        other = start.fit(free)
+        return other if _is_clearly_less(other.cost(), kept.cost()) else kept
+
+    best = shooting.fit(free)
+    if shooting.point.tolist() != model.guess.tolist() and misfit(best) > VISIBLE_MISFIT:
+        best = better(best, replace(shooting, point=model.guess))
+    for index in set(fitted) & set(model.indices(DELAY)):
+        for start in (best, shooting) if shooting.segments.steps <= SHORTEST else (best,):
+            if other := _other_delay(start, [each for each in free if each != index], index):
+                best = better(best, other)
+    return reweighted(best)
+
+
+def _is_clearly_less(cost: float, other: float) -> bool:
+    return cost < 0.98 * other - 10
 
 
 def differentiable(shooting: Shooting, indices: list[int]) -> list[int]:
@@ -104,30 +122,28 @@ def select_imperfections(shooting: Shooting, allowed: list[int]) -> Solution:
     return Solution(converged(min(trials, key=lambda fit: fit.costs.sum()).shooting, kept), kept)
 
 
-def _scan_delays(shooting: Shooting, free: list[int], delays: list[int]) -> Shooting:
-    """Try whole delays, since the error has many minima in them if the commands change fast."""
-    others = [index for index in free if index not in delays]
-    precision = np.diag([shooting.model.unknowns[each].deviation ** -2.0 for each in others])
+def _other_delay(shooting: Shooting, free: list[int], index: int) -> Shooting | None:
+    """Return it with a whole delay that promises a better fit, if there is one.
 
-    def predicted(index: int, delay: float) -> tuple[float, Shooting]:
-        """Return about the cost that a fit of the other unknowns would reach."""
+    The error has many minima in the delay if the commands change fast.
+    """
+    precision = np.diag([shooting.model.unknowns[each].deviation ** -2.0 for each in free])
+    shooting, trials = shooting.fit_states().shooting, {}
+
+    def predicted(delay: float) -> float:
+        """Return about the cost that a fit of the free unknowns would reach."""
         point = shooting.point.copy()
         point[index] = delay
-        trial, costs = replace(shooting, point=point).fit_states(4)
-        products = trial.normal_equations(others)[0]
-        hessian = products[1:, 1:] * (1 + 1e-9 * np.eye(len(others))) + precision
-        return costs.sum() - products[0, 1:] @ np.linalg.solve(hessian, products[0, 1:]), trial
+        trials[delay], costs = replace(shooting, point=point).fit_states(3)
+        products = trials[delay].normal_equations(free)[0]
+        hessian = products[1:, 1:] * (1 + 1e-9 * np.eye(len(free))) + precision
+        return float(costs.sum() - products[0, 1:] @ np.linalg.solve(hessian, products[0, 1:]))
 
-    for index in delays:
-        longest = min(shooting.data.longest / 4, MAX_DELAY)
-        tried = {shooting.point[index]: predicted(index, shooting.point[index])}
-        present = tried[shooting.point[index]][0]
-        wanted = {each for each in SCANNED_DELAYS if each <= longest}
-        while wanted := wanted - tried.keys():
-            tried |= {delay: predicted(index, delay) for delay in sorted(wanted)}
-            best = round(min(tried, key=lambda delay: tried[delay][0]))
-            wanted = {each for each in (best - 1, best + 1) if 0 <= each <= longest}
-        cost, trial = min(tried.values(), key=lambda each: each[0])
-        if cost < 0.98 * present - 10:
-            shooting = trial
-    return shooting
+    best = present = shooting.point[index]
+    costs, longest = {present: predicted(present)}, min(shooting.data.longest / 4, MAX_DELAY)
+    # Longer segments need only look at the neighbours of a delay that shorter ones have found.
+    wanted = {*SCANNED_DELAYS} if shooting.segments.steps <= 4 * SHORTEST else set()
+    while wanted := {*wanted, round(best) - 1, round(best) + 1} - costs.keys():
+        costs |= {each: predicted(each) if 0 <= each <= longest else np.inf for each in wanted}
+        best = min(costs, key=costs.__getitem__)
+    return trials[best] if _is_clearly_less(costs[best], costs[present]) else None

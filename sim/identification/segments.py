@@ -1,5 +1,6 @@
 """Logs laid end to end, and cut into the segments of multiple shooting."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -48,7 +49,7 @@ class Segments(NamedTuple):
         """Cut each log into equal segments of at most `horizon` steps."""
         cuts = [
             np.linspace(first, end - 1, 1 - (first + 1 - end) // horizon).round().astype(np.int64)
-            for first, end in zip(data.edges[:-1], data.edges[1:], strict=True)
+            for first, end in itertools.pairwise(data.edges)
         ]
         first_rows = np.concatenate([each[:-1] for each in cuts])
         lengths = np.concatenate([*map(np.diff, cuts)])[:, None]

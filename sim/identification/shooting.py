@@ -12,22 +12,39 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from edgeevo.core.arrays import F64Array, Ints
+from edgeevo.core.jit.decorators import inline, kernel
 from edgeevo.sim.identification.model import Model, Variants
 from edgeevo.sim.identification.segments import Data, Segments
 
-CHUNK = 1 << 19  # simulated numbers at a time, which bounds the memory
+CHUNK = 1 << 18  # simulated numbers at a time, which bounds the memory
 OUTLIER = 4.0  # deviations, beyond which an error counts by its size and not its square (Huber)
 FAILED = 1e6  # deviations: the error of a simulation that does not stay finite
 STATE_PRIOR = 10.0  # of a state's scale: how far it may move if the segment says nothing of it
 
 
 class Linearised(NamedTuple):
-    """The errors of some segments in deviations, and their derivatives."""
+    """The errors of some segments in deviations, with their derivatives.
+
+    `rows` is `[segment, row, number]`. Row 0 has the errors, and then come their derivatives by
+    each float of the state, in units of its scale, and by each unknown. The last numbers of a row
+    are for the states' prior.
+    """
 
     costs: F64Array  # [segment]
-    errors: F64Array  # [segment, number]
-    by_state: F64Array  # [segment, float of the state, number], in units of the states' scales
-    by_unknown: F64Array  # [segment, unknown, number]
+    rows: F64Array
+    floats: int
+
+    def projected(self) -> tuple[F64Array, F64Array]:
+        """Remove from the errors and the unknowns' rows all that a change of the states can undo.
+
+        Return those rows, and the changes `[segment, float, row]` that do it.
+        """
+        by_state = self.rows[:, 1 : 1 + self.floats]
+        rows = np.delete(self.rows, slice(1, 1 + self.floats), axis=1)
+        hessian = by_state @ by_state.mT * (1 + 1e-12 * np.eye(self.floats))
+        moves = -np.linalg.solve(hessian, by_state @ rows.mT)
+        rows += moves.mT @ by_state
+        return rows, moves
 
 
 @dataclass(frozen=True)
@@ -43,12 +60,14 @@ class Shooting:
     state_scales: F64Array  # [float of the state]
     map: Callable[..., Iterator[Any]] = map
 
-    def chunks(self, function: Callable[[slice], Any], variants: int, count: int = 0) -> list[Any]:
+    def chunks(
+        self, function: Callable[[slice], Any], variants: int, count: int = 0
+    ) -> Iterator[Any]:
         """Call a function on slices of the segments, each of which fits in memory."""
         size = max(1, CHUNK // (variants * self.segments.targets[0].size))
         count = count or len(self.states)
         slices = [slice(first, first + size) for first in range(0, count, size)]
-        return list((self.map if slices[1:] else map)(function, slices))
+        return (self.map if slices[1:] else map)(function, slices)
 
     def simulate(self) -> F64Array:
         """Return the predictions `[segment, step, observation]`."""
@@ -57,7 +76,8 @@ class Shooting:
 
     def errors(self) -> F64Array:
         """Return the predictions less the targets. A failed prediction's error is infinite."""
-        errors = self._wrapped(self.simulate() - self.segments.targets)
+        errors, turns = self.simulate() - self.segments.targets, self._turns
+        errors -= turns * np.rint(errors / np.where(turns, turns, np.inf))
         return np.where(np.isnan(errors) & np.isfinite(self.segments.targets), np.inf, errors)
 
     def trajectory(self, states: F64Array | None = None) -> F64Array:
@@ -68,12 +88,14 @@ class Shooting:
         return self.model.simulator.states(runs)[:, 0]
 
     def linearise(
-        self, variants: Variants, steps: F64Array, which: Any, states: F64Array, side: float = 1.0
+        self,
+        perturbed: "Perturbed",
+        which: Ints | slice,
+        states: F64Array,
+        centres: F64Array | None = None,
     ) -> Linearised:
-        """Differentiate by the states, and by the unknowns in which the later variants differ.
-
-        `steps` are those differences, and `side` is a factor on the ones in the states.
-        """
+        """Simulate some segments from these states, whose weak prior lies about `centres`."""
+        variants, steps, side = perturbed
         simulator, segments = self.model.simulator, self.segments.take(which)
         floats = np.flatnonzero(simulator.is_float)
         steps = np.concatenate([np.full(len(floats), side * simulator.precision), steps])
@@ -81,40 +103,39 @@ class Shooting:
         starts[:, 1 + np.arange(len(floats)), floats] += steps[: len(floats)] * self.state_scales
         order = np.maximum(np.arange(1 + len(steps)) - len(floats), 0)
         seen = self._simulate(variants.take(order), segments, starts)
-        errors = self._wrapped(seen[:, 0] - segments.targets) / self.deviations
-        costs, errors, slopes = _robust(errors, np.isfinite(segments.targets))
-        changes = self._wrapped(seen[:, 1:] - seen[:, :1])
-        changes *= (slopes / self.deviations)[:, None]
-        changes = changes.reshape(len(states), len(steps), -1) / steps[:, None]
-        changes[~(abs(changes) < 1e100)] = 0.0
-        errors = errors.reshape(len(states), -1)
-        return Linearised(costs, errors, changes[:, : len(floats)], changes[:, len(floats) :])
+        rows = np.zeros((len(states), 1 + len(steps), segments.targets[0].size + len(floats)))
+        costs = np.zeros(len(states))
+        _differentiate(seen, segments.targets, self.deviations, self._turns, steps, rows, costs)
+        diagonal = np.arange(len(floats))
+        rows[:, 1 + diagonal, diagonal - len(floats)] = 1 / STATE_PRIOR
+        if centres is not None and len(floats):
+            away = (states - centres)[:, floats] / (STATE_PRIOR * self.state_scales)
+            rows[:, 0, -len(floats) :] = away
+            costs += np.vecdot(away, away)
+        return Linearised(costs, rows, len(floats))
 
-    def perturbed(self, free: Sequence[int], side: float = 1.0) -> tuple[Variants, F64Array]:
-        """Return the plant and then a variant for each free unknown, with their differences."""
+    def perturbed(self, free: Sequence[int], side: float = 1.0) -> "Perturbed":
+        """Return the variants that finite differences in these unknowns need."""
         steps = self.model.differences(free, side)
         points = np.tile(self.point, (1 + len(free), 1))
         points[1 + np.arange(len(free)), free] += steps
-        return self.model.variants(points, self.data), steps
+        return Perturbed(self.model.variants(points, self.data), steps, side)
 
     def fit_states(self, iterations: int = 20, centres: F64Array | None = None) -> "StateFit":
         """Fit each segment's state by Levenberg-Marquardt, with a weak prior about `centres`."""
-        variants, steps = self.perturbed([])
         floats, scales = self.model.simulator.is_float, self.state_scales
-        centres, prior = self.states if centres is None else centres, _state_prior(len(scales))
+        perturbed, prior = self.perturbed([]), self.states if centres is None else centres
         states, identity = self.states.copy(), np.eye(len(scales))
 
         def measure(which: Ints, trial: F64Array) -> list[F64Array]:
-            def part(rows: slice) -> tuple[F64Array, ...]:
-                local = self.linearise(variants, steps, which[rows], trial[rows])
-                gradient = np.vecdot(local.by_state, local.errors[:, None])
-                return local.costs, gradient, local.by_state @ local.by_state.mT
+            def part(some: slice) -> tuple[F64Array, ...]:
+                chosen = which[some]
+                costs, rows, _ = self.linearise(perturbed, chosen, trial[some], prior[chosen])
+                products = rows[:, 1:] @ rows.mT
+                return costs, products[..., 0], products[..., 1:]
 
             parts = self.chunks(part, 1 + len(scales), len(which))
-            cost, gradient, hessian = map(np.concatenate, zip(*parts, strict=True))
-            away = np.nan_to_num((trial - centres[which])[:, floats] / scales)
-            pull = away @ prior
-            return [cost + np.vecdot(away, pull), gradient + pull, hessian + prior]
+            return [*map(np.concatenate, zip(*parts, strict=True))]
 
         active, damping = np.arange(len(states)), np.zeros(len(states))
         cost, gradient, hessian = measure(active, states)
@@ -134,42 +155,26 @@ class Shooting:
             damping[active] = np.where(better, damping[active] / 10, damping[active] * 30 + 1e-3)
         return StateFit(replace(self, states=states), cost)
 
-    def project(self, local: Linearised, away: F64Array | None = None) -> tuple[F64Array, F64Array]:
-        """Remove from the errors and their derivatives all that a change of the states can undo.
-
-        Return the rows `[segment, 1 + unknown, number]`, of which the first has the errors, and
-        the changes of the states `[segment, float, 1 + unknown]` that do it. The states' prior,
-        from whose centre they are `away`, adds some numbers at the end.
-        """
-        _, errors, by_state, by_unknown = local
-        count, floats = by_state.shape[:2]
-        rows = np.concatenate([errors[:, None], by_unknown], axis=1)
-        prior_rows = np.zeros((count, rows.shape[1], floats))
-        prior_rows[:, 0] = 0.0 if away is None else away / STATE_PRIOR
-        hessian = by_state @ by_state.mT * (1 + 1e-12 * np.eye(floats)) + _state_prior(floats)
-        moves = -np.linalg.solve(hessian, by_state @ rows.mT + prior_rows.mT / STATE_PRIOR)
-        parts = rows + moves.mT @ by_state, prior_rows + moves.mT / STATE_PRIOR
-        return np.concatenate(parts, axis=2), moves
+    def cost(self) -> float:
+        """Return the sum of the squared errors in deviations, with outliers as Huber has them."""
+        return float(self.fit_states(0).costs.sum())
 
     def normal_equations(
         self, free: Sequence[int], centres: F64Array | None = None
     ) -> tuple[F64Array, F64Array]:
-        """Return the products of the rows of `project` with each other, and its changes."""
-        variants, steps = self.perturbed(free)
-        away = self.states - (self.states if centres is None else centres)
-        away = np.nan_to_num(away[:, self.model.simulator.is_float] / self.state_scales)
+        """Return the products of the projected rows with each other, and the states' changes."""
+        perturbed, prior = self.perturbed(free), self.states if centres is None else centres
 
         def part(which: slice) -> tuple[F64Array, F64Array]:
-            local = self.linearise(variants, steps, which, self.states[which])
-            rows, moves = self.project(local, away[which])
-            flat = rows.transpose(1, 0, 2).reshape(1 + len(free), -1)
-            return flat @ flat.T, moves
+            local = self.linearise(perturbed, which, self.states[which], prior[which])
+            rows, moves = local.projected()
+            return (rows @ rows.mT).sum(axis=0), moves
 
-        parts = self.chunks(part, 1 + len(self.state_scales) + len(free))
+        parts = [*self.chunks(part, 1 + len(self.state_scales) + len(free))]
         return sum(each[0] for each in parts), np.concatenate([each[1] for each in parts])
 
     def fit(self, free: Sequence[int], tolerance: float = 1e-3, evaluations: int = 25) -> Self:
-        """Fit these unknowns and the states, until the cost falls by less than `tolerance` of it."""
+        """Fit these unknowns and the states, until the cost falls by under `tolerance` of it."""
         start = self.fit_states().shooting
         return _Problem(start, list(free)).solve(tolerance, evaluations) if free else start  # type: ignore[return-value]
 
@@ -180,12 +185,17 @@ class Shooting:
             seen += variants.offsets[:, None]
         return seen
 
-    def _wrapped(self, differences: F64Array) -> F64Array:
-        for index, signal in enumerate(self.model.signals):
-            if signal.turn:
-                angles = differences[..., index]
-                angles -= signal.turn * np.rint(angles / signal.turn)
-        return differences
+    @property
+    def _turns(self) -> F64Array:
+        return np.array([signal.turn for signal in self.model.signals], float)
+
+
+class Perturbed(NamedTuple):
+    """The plant, and then a variant of it for each of some unknowns."""
+
+    variants: Variants
+    steps: F64Array  # the differences in those unknowns
+    side: float  # a factor on the differences in the states
 
 
 class StateFit(NamedTuple):
@@ -195,18 +205,44 @@ class StateFit(NamedTuple):
     costs: F64Array  # [segment]
 
 
-def _state_prior(count: int) -> F64Array:
-    return np.eye(count) / STATE_PRIOR**2
+@inline
+def _wrapped(difference: Any, turn: Any) -> Any:
+    return difference - turn * np.rint(difference / turn) if turn else difference
 
 
-def _robust(errors: F64Array, is_measured: Any) -> tuple[F64Array, F64Array, F64Array]:
-    """Return each segment's Huber loss, the weighted errors, and their weights."""
-    has_failed = ~(abs(errors) < FAILED)
-    errors = np.where(is_measured, np.where(has_failed, FAILED, errors), 0.0)
-    sizes = abs(errors)
-    capped = np.minimum(sizes, OUTLIER)
-    weights = (is_measured & ~has_failed) * np.sqrt(OUTLIER / np.maximum(sizes, OUTLIER))
-    return (capped * (2 * sizes - capped)).sum(axis=(1, 2)), errors * weights, weights
+@kernel
+def _differentiate(
+    seen: F64Array,
+    targets: F64Array,
+    deviations: F64Array,
+    turns: F64Array,
+    steps: F64Array,
+    rows: F64Array,
+    costs: F64Array,
+) -> None:
+    """Fill in Huber's loss, and the errors and derivatives with the weights that minimise it."""
+    segments, variants, length, sensors = seen.shape
+    weights = np.zeros(length)
+    for segment in range(segments):
+        for sensor in range(sensors):
+            base, turn = seen[segment, 0, :, sensor], turns[sensor]
+            for step in range(length):
+                target, weights[step] = targets[segment, step, sensor], 0.0
+                if np.isnan(target):
+                    continue
+                error = _wrapped(base[step] - target, turn) / deviations[sensor]
+                size = abs(error) if abs(error) < FAILED else FAILED
+                costs[segment] += min(size, OUTLIER) * (2 * size - min(size, OUTLIER))
+                if size < FAILED:
+                    weight = np.sqrt(OUTLIER / size) if size > OUTLIER else 1.0
+                    rows[segment, 0, step * sensors + sensor] = weight * error
+                    weights[step] = weight / deviations[sensor]
+            for variant in range(1, variants):
+                other, gain = seen[segment, variant, :, sensor], 1 / steps[variant - 1]
+                for step in range(length):
+                    slope = _wrapped(other[step] - base[step], turn) * weights[step] * gain
+                    if abs(slope) < 1e100:
+                        rows[segment, variant, step * sensors + sensor] = slope
 
 
 class _Problem:

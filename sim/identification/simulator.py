@@ -14,7 +14,7 @@ from edgeevo.core.jit.simd import LANES
 from edgeevo.core.jit.vector_math import bits_of, from_bits
 from edgeevo.sim.backends.abi import PARAMETERS, call_step
 from edgeevo.sim.backends.function_backend import FunctionBackend
-from edgeevo.sim.backends.functions import PlantFunctions, WholeStep, example_action
+from edgeevo.sim.backends.functions import WholeStep, example_action
 from edgeevo.sim.backends.interpreter import NUMBER, first_state, one_step
 from edgeevo.sim.identification.smooth_step import compile_smooth_step
 from edgeevo.sim.parameters import parameter_tuple

@@ -37,8 +37,7 @@ def first_estimate(
     measured = np.isfinite(data.observations).sum() / len(data.actions)
     steps = max(SHORTEST, int(3 * len(scales) / measured))
     shooting = resegmented(shooting, min(steps, horizon))
-    best = _better(shooting.fit_states(), _from_nearest(shooting, starts).fit_states())
-    return with_continuity(best.shooting)
+    return with_continuity(better_states(shooting, _from_nearest(shooting, starts)))
 
 
 def states_for(like: Shooting, data: Data, point: F64Array, horizon: int) -> Shooting:
@@ -116,8 +115,12 @@ def _from_nearest(shooting: Shooting, starts: F64Array) -> Shooting:
     return replace(shooting, states=starts[nearest])
 
 
+def better_states(shooting: Shooting, other: Shooting) -> Shooting:
+    """Fit the states from both starts, and take the other's where that is clearly better."""
+    return _better(shooting.fit_states(), other.fit_states()).shooting
+
+
 def _better(kept: StateFit, other: StateFit) -> StateFit:
-    """Take the other state for each segment in which it is clearly better."""
     takes = other.costs < 0.7 * kept.costs - 1
     states = np.where(takes[:, None], other.shooting.states, kept.shooting.states)
     return StateFit(replace(kept.shooting, states=states), np.where(takes, other.costs, kept.costs))

@@ -7,7 +7,7 @@ import numpy as np
 
 from edgeevo.core.arrays import F64Array
 from edgeevo.sim.identification.noise import misfit
-from edgeevo.sim.identification.shooting import Linearised, Shooting
+from edgeevo.sim.identification.shooting import Shooting
 
 BLOCKS = 20  # of the logs, which the jackknife leaves out in turn
 VISIBLE_MISFIT = 1.15  # white errors give 1, within a few hundredths
@@ -40,22 +40,19 @@ def _block_products(shooting: Shooting, free: Sequence[int]) -> F64Array:
     """Return the normal equations of each block of rows, from central differences."""
     # A forward difference's error would pass for information on what has no effect.
     side = shooting.model.simulator.precision ** (-1 / 3)
-    sides = [(each, *shooting.perturbed(free, each)) for each in (side, -side)]
+    sides = shooting.perturbed(free, side), shooting.perturbed(free, -side)
     sensors, floats = len(shooting.deviations), len(shooting.state_scales)
 
     def part(which: slice) -> F64Array:
-        up, down = (
-            shooting.linearise(variants, steps, which, shooting.states[which], each)
-            for each, variants, steps in sides
-        )
-        central = Linearised(*((one + other) / 2 for one, other in zip(up, down, strict=True)))
-        rows = shooting.project(central)[0].transpose(1, 0, 2).reshape(1 + len(free), -1)
+        up, down = (shooting.linearise(each, which, shooting.states[which]) for each in sides)
+        central = up._replace(rows=(up.rows + down.rows) / 2)
+        rows = central.projected()[0].transpose(1, 0, 2).reshape(1 + len(free), -1)
         blocks = shooting.segments.rows[which] * BLOCKS // len(shooting.data.actions)
         blocks = np.hstack([blocks.repeat(sensors, axis=1), blocks[:, :1].repeat(floats, axis=1)])
         columns = (rows[:, blocks.ravel() == block] for block in range(BLOCKS))
         return np.array([each @ each.T for each in columns])
 
-    return np.sum(shooting.chunks(part, 1 + floats + len(free)), axis=0)  # type: ignore[no-any-return]
+    return sum(shooting.chunks(part, 1 + floats + len(free)))  # type: ignore[return-value]
 
 
 def weak_directions(information: F64Array) -> F64Array:
