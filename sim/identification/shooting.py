@@ -265,7 +265,9 @@ class _Problem:
     def solve(self, tolerance: float, evaluations: int) -> Shooting:
         from scipy.optimize import least_squares
 
-        start = np.clip(self._best.point[self._free], *(self._bounds + [[1e-3], [-1e-3]]))
+        start = np.clip(
+            self._best.point[self._free], self._bounds[0] + 1e-3, self._bounds[1] - 1e-3
+        )
         least_squares(
             self._errors,
             start - self._origin,
