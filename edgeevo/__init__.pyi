@@ -15,6 +15,8 @@ from .hil.loop.trace import replay as replay
 from .methods.base import Generation as Generation
 from .methods.base import Learner as Learner
 from .methods.base import Method as Method
+from .methods.classical.lqr import Lqr as Lqr
+from .methods.classical.pid import Pid as Pid
 from .methods.es.cma import Cma as Cma
 from .methods.es.openai_es import Es as Es
 from .methods.es.weight_search import WeightSearch as WeightSearch
@@ -30,6 +32,8 @@ from .methods.td.q_learning import QLearning as QLearning
 from .methods.td.q_learning import Sarsa as Sarsa
 from .sim.analysis.baselines import baselines as baselines
 from .sim.analysis.lqr import lqr as lqr
+from .sim.analysis.pid_tuning import pid as pid
+from .sim.analysis.step_response import step_info as step_info
 from .sim.analysis.stress import stress as stress
 from .sim.analysis.task_checker import check as check
 from .sim.evaluation import Score as Score
@@ -58,6 +62,7 @@ from .sim.linear_model import linear_task as linear_task
 from .sim.loading import load_task as load_task
 from .sim.logs import Log as Log
 from .sim.logs import read_log as read_log
+from .sim.loops import Loop as Loop
 from .sim.ode import ode_task as ode_task
 from .sim.runge_kutta import runge_kutta as runge_kutta
 from .sim.spaces import Continuous as Continuous
@@ -66,6 +71,7 @@ from .sim.spaces import Integers as Integers
 from .sim.spaces import MultiBinary as MultiBinary
 from .sim.spaces import MultiDiscrete as MultiDiscrete
 from .sim.spaces import Signal as Signal
+from .sim.specifications import Specifications as Specifications
 from .sim.task import Task as Task
 from .training.api import resume as resume
 from .training.api import train as train

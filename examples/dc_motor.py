@@ -22,6 +22,7 @@ task = ee.ode_task(
     observe=lambda x, p: (x[0], x[3]),
     observations=[ee.Signal("angle", "rad"), ee.Signal("target", "rad")],
     inputs=[error, ee.Integral(error, limit=0.2), ee.Rate("angle")],
+    loops=[ee.Loop("angle", "target", smallest_step=0.2)],
     action=ee.Continuous(-12, 12, safe=0, name="motor", unit="V"),
     reward=lambda before, volts, after, p: -abs(after[1] - after[0]),
     success=lambda x, p: abs(x[3] - x[0]) < 0.02,

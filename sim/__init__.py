@@ -4,8 +4,9 @@ A Task describes a plant and the goal of its controller. It is compiled once, in
 a whole block of lanes, and everything uses that step: training, scoring, and the plant behind a
 board. An Evaluator plays episodes: it takes networks and seeds, and gives returns.
 
-- `task` is the Task. `spaces`, `inputs`, `parameters`, `imperfections` and `change_penalty` hold
-  its parts, `tasks` holds the built-in ones, and `gym` converts to and from Gymnasium.
+- `task` is the Task. `spaces`, `inputs`, `parameters`, `imperfections`, `change_penalty`, `loops`
+  and `specifications` hold its parts, `tasks` holds the built-in ones, and `gym` converts to and
+  from Gymnasium.
 - `backends` run a plant's own code, and `plants` compiles a whole Task on top of them.
 - `wiring` chooses a policy's inputs, scaling and sensor limits for a task.
 - `rollout` and `td` are the kernels that play episodes, and `evaluators` run those in parallel.

@@ -44,7 +44,7 @@ class Score:
     def of(cls, task: Task, played: Episodes) -> "Score":
         """Summarise episodes that were played on the task."""
         share = float(played.succeeded.mean())  # NaN from a real rig
-        success = share if task.success and not math.isnan(share) else None
+        success = share if task.defines_success and not math.isnan(share) else None
         mean, interval = mean_and_interval(played.returns)
         return cls(mean, interval, len(played.returns), int(played.steps.sum()), success)
 

@@ -15,6 +15,7 @@ from edgeevo.core.model.wiring import Commands
 from edgeevo.sim.imperfections import Imperfections
 from edgeevo.sim.inputs import Difference, Input, Integral, Rate
 from edgeevo.sim.linear_sampling import Sampled, for_each, sampled
+from edgeevo.sim.loops import MOST_LOOPS, Loop
 from edgeevo.sim.parameters import Parameters
 from edgeevo.sim.spaces import Continuous, Signal
 from edgeevo.sim.task import Task
@@ -62,6 +63,7 @@ def linear_task(
     - `gain` varies by 20% either way, so that the controller needs integral action.
     - An episode lasts the dead time and six of the slowest time constant, in 200 to 2,000 steps.
     - It succeeds if every error stays within `band` for its last fifth.
+    - Each output has a `Loop`, with `band`, for the PID baseline and for specifications.
     - The equilibrium, for the LQR baseline, is the steady state at the middle setpoint.
 
     Args:
@@ -125,6 +127,9 @@ def linear_task(
         "hold": math.ceil(HELD_SHARE * steps),
         "equilibrium": State(steady[: len(a)] @ middle, middle),
     }
+    if count <= MOST_LOOPS and not options.keys() & {"observe", "observations"}:
+        pairs = zip(measured, wanted, strict=True)
+        defaults["loops"] = [Loop(y.name, r.name, band=min(band, 0.5)) for y, r in pairs]
     if options.get("inputs", ()) is None:
         options["inputs"] = ()
     options["parameters"] = {"gain": 1.0, **options.get("parameters", {})}

@@ -130,6 +130,7 @@ def declared_settings(task: Task) -> DeclaredSettings:
         change_penalty=task.change_penalty,
         frame_skip=task.frame_skip,
         safe=[] if task.action.safe is None else list(task.action.stage().safe_action),
+        specifications=task.specifications.as_dict(),
     )
 
 

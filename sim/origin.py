@@ -15,6 +15,7 @@ from edgeevo.sim.compatibility import (
 )
 from edgeevo.sim.loading import declared_settings, load_task, stored_parameters
 from edgeevo.sim.recorded import with_observation_count, with_recorded_imperfections
+from edgeevo.sim.specifications import NOTHING_REQUIRED
 from edgeevo.sim.task import Task
 from edgeevo.sim.tasks import BUILT_IN
 from edgeevo.sim.trust import require_trusted
@@ -37,6 +38,7 @@ def origin_of(task: Task, method: str = "", seed: int | None = None) -> Origin:
         ranges=ranges_of(task),
         environment_hash=task.backend.environment_hash(),
         declared=task.declared,
+        specifications=task.specifications.as_dict(),
     )
 
 
@@ -60,6 +62,9 @@ def own_task(trained: Trained, name: str | None = None) -> Task:
 
     task = dataclasses.replace(task, change_penalty=merged("change_penalty"))
     task = with_recorded_imperfections(task, merged("imperfections"))
+    stated = then.specifications if origin.declared else {}
+    required = _merged(origin.specifications, stated, now.specifications)
+    task = task.with_specifications(NOTHING_REQUIRED, **required)
     kept = {key: value for key, value in merged("parameters").items() if key in task.parameters}
     task = task.with_parameters(**kept).with_frame_skip(merged("frame_skip"))
     return with_observation_count(task, len(trained.wiring.observations))

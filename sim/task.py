@@ -21,6 +21,7 @@ from edgeevo.sim.backends.interpreter import first_state
 from edgeevo.sim.change_penalty import checked_penalty
 from edgeevo.sim.imperfections import IDEAL, Imperfections
 from edgeevo.sim.inputs import Input
+from edgeevo.sim.loops import Loop, checked_loops
 from edgeevo.sim.parameters import (
     Parameters,
     changed_parameters,
@@ -28,7 +29,8 @@ from edgeevo.sim.parameters import (
     holds_array,
     parameter_tuple,
 )
-from edgeevo.sim.spaces import Continuous, Discrete, Signal
+from edgeevo.sim.spaces import Action, Discrete, MultiDiscrete, Signal
+from edgeevo.sim.specifications import NOTHING_REQUIRED, Specifications
 from edgeevo.sim.tracing.forms import unflatten
 from edgeevo.sim.tracing.source import add_definitions, packed_definitions
 
@@ -60,7 +62,8 @@ class Task:
         reset: The function `(p, random) -> state` that starts an episode.
         step: The function `(state, action, p, random) -> (state, reward, done)`. If the task has a
             separate `reward`, it returns `(state, done)`. `done` marks a true end, not the limit.
-        action: What the controller may do, as a `Discrete` or a `Continuous`.
+        action: What the controller may do, as a `Continuous`, a `Discrete`, a `MultiBinary`, a
+            `MultiDiscrete` or `Integers`.
         max_steps: The number of steps after which an episode is truncated.
         dt: The control period in seconds. `p.dt` is the time that one call of `step` covers.
         parameters: Numbers, tuples or arrays that the functions get as `p.name`. A new value
@@ -77,10 +80,13 @@ class Task:
         success: The function `(state, p) -> bool` that says whether the goal is met.
         hold: An episode succeeds if `success` was true after each of its last `hold` steps.
         change_penalty: The reward that a step loses when its command moves by half its range. The
-            loss grows with the square of the move. For a `Discrete` action, any change loses this
+            loss grows with the square of the move. For a discrete action, any change loses this
             much. It is one number, or one for each actuator by name.
         imperfections: How the real plant differs from these functions.
         equilibrium: A state in which the plant can rest. LQR about it is then a baseline.
+        loops: A `Loop` for each observation that is to follow a setpoint. A tuned PID is then a
+            baseline, and step responses are measured.
+        specifications: The limits on step responses and signals that an episode must meet.
         target: A score that is good enough. Training without a stated budget stops there.
         needs_memory: Whether the observations hide some of the state. If so, methods default to
             recurrent networks.
@@ -98,7 +104,7 @@ class Task:
     reset: Callable[..., State]
     step: Callable[..., tuple[Any, ...]]
     _: KW_ONLY
-    action: Discrete | Continuous
+    action: Action
     max_steps: int
     dt: float | None = None
     parameters: Mapping[str, Any] = field(default_factory=dict)
@@ -112,6 +118,8 @@ class Task:
     change_penalty: float | dict[str, float] = 0.0
     imperfections: Imperfections = IDEAL
     equilibrium: State | None = None
+    loops: Sequence[Loop] = ()
+    specifications: Specifications = NOTHING_REQUIRED
     target: float | None = None
     needs_memory: bool = False
     cost: float = 1.0
@@ -122,8 +130,11 @@ class Task:
     array_parameters: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
-        if not isinstance(self.action, Discrete | Continuous):
-            raise InputError("A task's action must be Discrete(count) or Continuous(low, high).")
+        if not isinstance(self.action, Action):
+            raise InputError(
+                "A task's action must be Discrete(count) or Continuous(low, high), or else a "
+                "MultiBinary, a MultiDiscrete or Integers."
+            )
         for name, most in (("max_steps", 10**9), ("hold", self.frames.limit)):
             count = getattr(self, name)
             if not isinstance(count, numbers.Real) or not 1 <= float(count) <= most or count % 1:
@@ -133,11 +144,12 @@ class Task:
             require_within("dt", self.dt, 1e-9, 1e9)
             self._set("dt", float(self.dt))
         names = self._name_parts()
-        if isinstance(self.action, Discrete):
+        if isinstance(self.action, Discrete | MultiDiscrete):
             self._set("action", self.action.with_mask_indices(names))
         self._set("change_penalty", checked_penalty(self.change_penalty, self.actuator_names))
         self._check_imperfections()
         self._check_parameters()
+        self._check_loops(names)
 
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
@@ -177,6 +189,22 @@ class Task:
                 hint = suggest(name, self.parameters)
                 raise InputError(f"vary names {name!r}, which is no parameter of the task. {hint}")
 
+    def _check_loops(self, observations: list[str]) -> None:
+        self._set("loops", checked_loops(self.loops, observations, self.actuator_names))
+        if self.loops and self.dt is None:
+            raise InputError("A loop needs the control period: give the task its dt, in seconds.")
+        for loop in self.loops:
+            if self.dt and loop.duration and loop.steps_measured(self.dt) > self.max_steps:
+                raise InputError(
+                    f"The loop of {loop.measured!r} has a duration of {loop.duration:g} s, and an "
+                    f"episode lasts only {self.dt * self.max_steps:g} s. Shorten the duration."
+                )
+        if not isinstance(self.specifications, Specifications):
+            raise InputError("A task's specifications must be Specifications(overshoot=5, ...).")
+        if self.specifications is not NOTHING_REQUIRED:
+            self._set("specifications", self.specifications.changed())
+            list(self.specifications.step_limits(self.loops))  # refuses a wrong name
+
     def __getstate__(self) -> dict[str, Any]:
         """Return the fields and the plant's source, which a worker may lack, but no cache."""
         fields = {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
@@ -213,6 +241,11 @@ class Task:
     def actuator_names(self) -> list[str]:
         """The name of each actuator."""
         return [label.name for label in self.action.stage().labels]
+
+    @property
+    def defines_success(self) -> bool:
+        """Whether episodes succeed or fail, by `success` or by the specifications."""
+        return self.success is not None or self.specifications.are_required
 
     @property
     def frames(self) -> Frames:
@@ -261,6 +294,18 @@ class Task:
         """
         changed = (self.imperfections if base is None else base).changed(**changes)
         return dataclasses.replace(self, imperfections=changed)
+
+    def with_specifications(self, base: Specifications | None = None, /, **changes: Any) -> "Task":
+        """Return the same task with some specifications changed.
+
+        Args:
+            base: The specifications to start from. By default they are the task's own.
+            **changes: Fields of `Specifications`, such as `overshoot=5`.
+        """
+        changed = (self.specifications if base is None else base).changed(**changes)
+        if changed == self.specifications:
+            return self
+        return dataclasses.replace(self, specifications=changed)
 
     def ideal(self) -> "Task":
         """Return the same task with no imperfections."""

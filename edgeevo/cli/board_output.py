@@ -14,6 +14,7 @@ from edgeevo.workflows.hil_checks import unchecked
 def loop_facts(result: LoopResult, checks: Sequence[Check]) -> dict[str, object]:
     """Return a board test and its verdict as the keys of `--json`."""
     facts = dict(vars(result))
+    del facts["specifications"]  # it is one of the checks
     facts = {**asdict(facts.pop("footprint")), **facts, **result.score.as_dict()}
     passed = all(check.passed for check in checks)
     return {**facts, "checks": [check._asdict() for check in checks], "passed": passed}

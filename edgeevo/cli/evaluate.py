@@ -5,17 +5,19 @@ from dataclasses import asdict
 from functools import partial
 
 from edgeevo.cli.common_options import OtherTask, PolicyPath, Scheduler, Threads
+from edgeevo.cli.control_output import describe_baselines, describe_steps
 from edgeevo.cli.output import Json, console, show, show_table
 from edgeevo.cli.task_options import UNCHANGED, TaskChanges
-from edgeevo.core.errors import InputError
+from edgeevo.core.errors import CheckError, InputError
 from edgeevo.core.policy_file import load_policy
 from edgeevo.sim import evaluation
-from edgeevo.sim.analysis.baselines import Baselines
+from edgeevo.sim.analysis.baselines import Baselines, classical_controllers
 from edgeevo.sim.analysis.baselines import baselines as score_baselines
-from edgeevo.sim.analysis.lqr import lqr
+from edgeevo.sim.analysis.step_response import step_info
 from edgeevo.sim.analysis.stress import Stress
 from edgeevo.sim.analysis.stress import stress as stress_test
 from edgeevo.sim.compatibility import require_playable, warn_of_changed_code
+from edgeevo.sim.control_rate import at_rate
 from edgeevo.sim.evaluators.processes import evaluator_for
 from edgeevo.sim.evaluators.worker_pool import dask_cluster
 from edgeevo.sim.origin import own_task, task_of
@@ -38,13 +40,16 @@ def evaluate(
 ) -> None:
     """Score a policy on fresh episodes.
 
+    If the task has loops, step responses are measured too. The exit status is 1 if the policy does
+    not meet the task's specifications.
+
     Args:
         episodes: How many episodes to run. By default 1,000, or fewer if they are long or all
             alike, and 200 for each point of a stress test.
         seed: The seed that chooses the episodes. By default the run's own, which repeats its score.
         rate: Call the policy, unchanged, this many times a second. The plant and the episode's
             length in seconds stay, so the score compares with that at the policy's own rate.
-        baselines: Also score the task's baselines, on the same episodes.
+        baselines: Also score a tuned PID, LQR and the task's own baselines, on the same episodes.
         stress: Run a stress test, which sweeps each parameter and imperfection to find where the
             policy fails.
     """
@@ -63,22 +68,28 @@ def evaluate(
             controller, plant, episodes=episodes, seed=seed, rate=rate, on=evaluator
         )
         if baselines:
-            scores = score_baselines(plant, episodes=score.episodes, seed=seed)
+            scores = score_baselines(
+                plant, controller, episodes=score.episodes, seed=seed, on=evaluator
+            )
         if stress:
             sweep = partial(stress_test, task=plant, episodes=episodes, seed=seed, on=evaluator)
             with console(stderr=True).status("Running the stress test"):
                 results["policy"] = sweep(controller)
-                if plant.equilibrium is not None:
-                    with scores.trying("LQR"):
-                        results["LQR"] = sweep(lqr(plant))
-    means = {name: other.mean for name, other in scores.items()}
-    facts = {**score.as_dict(), "baselines": means, "left_out": scores.left_out}
+                for name, design in classical_controllers(plant, controller, evaluator).items():
+                    with scores.trying(name):
+                        results[name] = sweep(design())
+    facts, rows = describe_baselines(scores)
+    facts, rows, info = score.as_dict() | facts, [("Score", str(score)), *rows], None
+    if plant.loops or plant.specifications.are_required:
+        played = plant if rate is None else at_rate(plant, rate)
+        info = step_info(controller, played, episodes=score.episodes, seed=seed)
+        step_facts, step_rows = describe_steps(info)
+        facts, rows = facts | step_facts, rows + step_rows
     if stress:
         facts["stress"] = {name: asdict(each) for name, each in results.items()}
-    rows = [("Score", str(score)), *((name, str(other)) for name, other in scores.items())]
-    rows += [(name, f"Left out. {reason}") for name, reason in scores.left_out.items()]
-    if changes != UNCHANGED and ("LQR" in scores or "LQR" in results):
-        rows.append(("Note", "LQR is designed anew for the changed plant, and the policy is not."))
+    if changes != UNCHANGED and (anew := [n for n in ("PID", "LQR") if n in {*scores, *results}]):
+        are = " and ".join(anew) + (" are" if len(anew) > 1 else " is")
+        rows.append(("Note", f"{are} designed anew for the changed plant, and the policy is not."))
     if rate is not None and plant.dt:
         facts["rate"] = rate
         rows.append(("Rate", f"{rate:g} Hz, where the task's own is {1 / plant.dt:g} Hz"))
@@ -94,6 +105,8 @@ def evaluate(
     show(json, facts, rows)
     if stress and not json:
         _print_stress(results)
+    if info and not info.passed:
+        raise CheckError(info.verdict)
 
 
 def _print_stress(results: dict[str, Stress]) -> None:

@@ -65,7 +65,7 @@ def hil(
     """Test a policy on a board, in the loop with its simulated plant.
 
     The board computes every action, and each one is compared with the host's. The exit status is 1
-    if any differs, or if a requirement is not met.
+    if any differs, or if a requirement or one of the task's specifications is not met.
 
     Args:
         port: The serial port of a board that holds the policy or accepts uploads. Without it, the

@@ -7,6 +7,7 @@ from cyclopts import Parameter
 
 from edgeevo.cli.board_output import loop_facts, loop_rows, verdict_rows
 from edgeevo.cli.common_options import Token
+from edgeevo.cli.control_output import describe_run
 from edgeevo.cli.firmware_options import FLOAT32, Drive, GoalFlag, Precision
 from edgeevo.cli.hil import DEFAULT_REQUIREMENTS, RequirementFlags
 from edgeevo.cli.output import console, show
@@ -74,11 +75,12 @@ def _deploy_and_show(trained: Run, options: RunOptions) -> None:
     page = None
     if options.report:
         page = update_report(trained.folder, trained.task, options.threads, options.stress)
-    facts = {**loop_facts(deployed.loop, checks), **run_facts(trained)}
+    facts, compared = describe_run(trained, options.threads)
+    facts |= {**loop_facts(deployed.loop, checks), **run_facts(trained)}
     facts |= {"board_score": deployed.loop.score.mean, "files": deployed.files, "report": page}
     names = ", ".join(dict.fromkeys(f"{file.parent.name}/" for file in deployed.files))
     files = "Files", f"{trained.folder}: policy.json, {names}"
     tested = *loop_rows(deployed.loop), *verdict_rows(deployed.loop, checks)
-    rows = [*run_rows(trained), *tested, files, *report_rows(page)]
+    rows = [*run_rows(trained), *compared, *tested, files, *report_rows(page)]
     show(options.json, facts, rows)
     require_passed(checks)

@@ -27,6 +27,9 @@ class TaskChanges:
     imperfections: Annotated[tuple[str, ...], Parameter(name="--with", n_tokens=1)] = ()
     """Add an imperfection (domain randomisation), such as delay=1, noise=0.01 or vary.mass=0.2.
     A delay is in control periods, and a lag in seconds. Repeat the flag for more."""
+    specifications: Annotated[tuple[str, ...], Parameter(name="--require", n_tokens=1)] = ()
+    """Require a specification, such as overshoot=5 (percent), settling_time=2 (seconds) or
+    highest.temp=60. Repeat the flag for more."""
     ideal: bool = False
     """Remove the task's own imperfections."""
     change_penalty: float | None = None
@@ -43,6 +46,8 @@ class TaskChanges:
         task = task.ideal() if self.ideal else task
         for assignment in self.imperfections:
             task = _with_imperfection(task, assignment)
+        for assignment in self.specifications:
+            task = _with_specification(task, assignment)
         if self.change_penalty is not None:
             task = replace(task, change_penalty=self.change_penalty)
         task = with_assignments(task, self.assignments)
@@ -89,6 +94,18 @@ def _with_imperfection(task: Task, assignment: str) -> Task:
             others = {ALL: others}
         value = (others if isinstance(others, dict) else {}) | {part: value}
     return task.with_imperfections(**{name: value})
+
+
+def _with_specification(task: Task, assignment: str) -> Task:
+    """Apply one --require. Setting one signal leaves the others as they are."""
+    key, value = _split("--require", assignment, "overshoot=5 or highest.temp=60")
+    name, _, signal = key.partition(".")
+    if signal:
+        others = getattr(task.specifications, name, None)
+        if isinstance(others, float):
+            others = {loop.measured: others for loop in task.loops}
+        value = (others if isinstance(others, dict) else {}) | {signal: value}
+    return task.with_specifications(**{name: value})
 
 
 def _split(flag: str, assignment: str, form: str) -> tuple[str, Any]:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from edgeevo.cli.common_options import Scheduler, Threads, Token
+from edgeevo.cli.control_output import describe_run
 from edgeevo.cli.hardware_options import NO_HARDWARE, Hardware
 from edgeevo.cli.output import Json, Rows, show, show_table
 from edgeevo.cli.progress import watching
@@ -131,8 +132,9 @@ def resume(
 def _show_run(run: Run, report: bool, threads: int | None, json: bool) -> None:
     assert run.folder
     page = update_report(run.folder, run.task, threads) if report else None
-    rows = [*run_rows(run), ("Files", str(run.folder)), *report_rows(page)]
-    show(json, {**run_facts(run), "report": page}, rows)
+    facts, compared = describe_run(run, threads)
+    rows = [*run_rows(run), *compared, ("Files", str(run.folder)), *report_rows(page)]
+    show(json, {**run_facts(run), **facts, "report": page}, rows)
 
 
 @contextlib.contextmanager

@@ -18,12 +18,13 @@ from edgeevo.methods.base import Method
 from edgeevo.methods.presets import preset
 from edgeevo.methods.registry import method_named
 from edgeevo.sim.imperfections import IDEAL
+from edgeevo.sim.specifications import NOTHING_REQUIRED
 from edgeevo.sim.task import Task
 from edgeevo.training.budget import Budget
 from edgeevo.training.config_file import check_settings, known_settings, read_settings
 from edgeevo.training.run_folder import new_folder
 
-TABLES = "parameters", "imperfections"
+TABLES = "parameters", "imperfections", "specifications"
 
 BudgetFlags = Annotated[Budget, Parameter(name="*", group=Group("When to stop", sort_key=1))]
 
@@ -134,6 +135,8 @@ def _with_tables(
         task = replace(task, change_penalty=tables["change_penalty"])
     if "imperfections" in tables:
         task = task.with_imperfections(IDEAL, **tables["imperfections"])
+    if "specifications" in tables:
+        task = task.with_specifications(NOTHING_REQUIRED, **tables["specifications"])
     return task.with_parameters(**tables.get("parameters", {}))
 
 

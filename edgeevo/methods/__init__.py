@@ -8,5 +8,6 @@ validates and saves. `base` defines both classes, `registry` lists the built-in 
 - `es`: evolution strategies and CMA-ES, which search the weights of a fixed topology.
 - `td`: Q-learning, Sarsa and NEAT+Q, which learn action values by temporal differences.
 - `gradient`: DQN and REINFORCE, which train a multilayer perceptron by backpropagation.
+- `classical`: PID and LQR, which are also the baselines.
 - `common`: what several families share.
 """

@@ -11,6 +11,7 @@ from edgeevo.core.errors import InputError
 from edgeevo.core.inference.packing import Networks
 from edgeevo.core.model.network import Network
 from edgeevo.core.model.wiring import Wiring
+from edgeevo.core.policy import Policy
 from edgeevo.sim.evaluators.base import Evaluator
 from edgeevo.sim.task import Task
 
@@ -45,6 +46,10 @@ class Learner(ABC):
     """The effort to spend on `smaller_networks`, as a share of the search's."""
     wants_probes = False
     """Whether short fresh searches should race this one. That needs the two methods on probes."""
+    ends_by_itself = False
+    """Whether it has a schedule of its own, which a run without a stated budget follows."""
+    finished = False
+    """Whether that schedule has come to its end."""
 
     @abstractmethod
     def advance(self, evaluator: Evaluator) -> Generation:
@@ -85,6 +90,10 @@ class Learner(ABC):
     ) -> Iterator[Network]:
         """Yield ever smaller versions of a network. `untrained` is the first generation's score."""
         return iter(())
+
+    def final_policy(self, policy: Policy) -> Policy:
+        """Return one of its networks, with its wiring, in the form that is handed out."""
+        return policy
 
     def metrics(self) -> Mapping[str, float]:
         """Return the method's own columns of the history."""

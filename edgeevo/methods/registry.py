@@ -4,6 +4,8 @@ from pathlib import Path
 
 from edgeevo.core.errors import InputError, suggest
 from edgeevo.methods.base import Method
+from edgeevo.methods.classical.lqr import Lqr
+from edgeevo.methods.classical.pid import Pid
 from edgeevo.methods.es.cma import Cma
 from edgeevo.methods.es.openai_es import Es
 from edgeevo.methods.gradient.bptt import Bptt
@@ -16,7 +18,8 @@ from edgeevo.sim.loading import run_file
 from edgeevo.sim.task import Task
 
 METHODS: dict[str, type[Method]] = {
-    method.name: method for method in (Neat, NeatQ, QLearning, Sarsa, Dqn, Reinforce, Es, Cma, Bptt)
+    method.name: method
+    for method in (Neat, NeatQ, QLearning, Sarsa, Dqn, Reinforce, Es, Cma, Bptt, Pid, Lqr)
 }
 
 

@@ -11,8 +11,9 @@ from edgeevo.report.page import Page
 from edgeevo.report.sections import baselines
 from edgeevo.report.sections.baselines import NamedPolicy, affordable_episodes, affordable_steps
 from edgeevo.report.sections.replay import SCENES, player_data, record_replay
+from edgeevo.report.sections.step_responses import step_responses
 from edgeevo.report.sections.stress import sweep_charts
-from edgeevo.sim.analysis.lqr import lqr
+from edgeevo.sim.analysis.baselines import classical_controllers
 from edgeevo.sim.analysis.stress import EPISODES, stress
 from edgeevo.sim.evaluation import episode_count, scoring_seeds
 from edgeevo.sim.evaluators.base import Evaluator
@@ -20,8 +21,9 @@ from edgeevo.sim.task import Task
 
 BASELINE_EPISODES = 8  # for a task's own baselines, which are plain Python and may be slow
 OTHER_SWEEPS, POINTS = 15, 5  # estimates of the sweeps besides the parameters', and their points
-MIN_EPISODES = 20  # with fewer, a stress test or an LQR design would depend on luck
-LQR_TRIALS = 100  # an estimate of how many designs LQR scores before it chooses one
+MIN_EPISODES = 20  # with fewer, a stress test or a baseline's design would depend on luck
+DESIGN_TRIALS = 100  # an estimate of how many designs LQR or the PID scores before it chooses one
+COLOURS = {"PID": "c2", "LQR": "c3"}
 HOW_TO_FORCE = "`edgeevo report --episodes N` runs the episodes anyway."
 
 
@@ -39,8 +41,11 @@ class EpisodeCollector:
         given = [NamedPolicy("this policy", "c0", self.page.policy)]
         given += [NamedPolicy(name, "c1", policy) for name, policy in others.items()]
         if count := self.episodes or min(self._affordable(given), episode_count(self.task, 1000)):
-            policies = given + self._lqr()
+            policies = given + self._classical()
             self._add_replays(given, self._add_baselines(policies, count))
+            if self.task.loops or self.task.specifications.are_required:
+                with self.page.noting("There are no step responses."):
+                    self.page.steps = step_responses(policies, self.task, count, self._seed)
             if with_stress:
                 self._add_stress_test(policies)
         else:
@@ -62,15 +67,15 @@ class EpisodeCollector:
     def _affordable(self, policies: list[NamedPolicy], rounds: int = 1) -> int:
         return min(affordable_episodes(each.policy, self.task, rounds) for each in policies)
 
-    def _lqr(self) -> list[NamedPolicy]:
-        if self.task.equilibrium is None:
-            return []
-        with self.page.noting("There is no LQR baseline."):
-            slow = self._affordable([self._always_safe], LQR_TRIALS) < MIN_EPISODES
-            if slow and not self.episodes:
-                raise InputError(f"Its design would be slow. {HOW_TO_FORCE}")
-            return [NamedPolicy("LQR", "c3", lqr(self.task))]
-        return []
+    def _classical(self) -> list[NamedPolicy]:
+        designed = []
+        for name, design in classical_controllers(self.task, self.page.policy, self.on).items():
+            with self.page.noting(f"There is no {name} baseline."):
+                slow = self._affordable([self._always_safe], DESIGN_TRIALS) < MIN_EPISODES
+                if slow and not self.episodes:
+                    raise InputError(f"Its design would be slow. {HOW_TO_FORCE}")
+                designed.append(NamedPolicy(name, COLOURS[name], design()))
+        return designed
 
     def _add_baselines(self, policies: list[NamedPolicy], count: int) -> dict[str, int]:
         """Add the baselines, and return the titles and seeds of the episodes to replay."""

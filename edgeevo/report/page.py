@@ -21,6 +21,7 @@ from edgeevo.report.sections.baselines import ALWAYS_SAFE, ControllerResult, Nam
 from edgeevo.report.sections.boards import BoardTest
 from edgeevo.report.sections.network import draw_network
 from edgeevo.report.sections.replay import Replay
+from edgeevo.report.sections.step_responses import StepResponses
 from edgeevo.report.sections.stress import SweepChart
 from edgeevo.report.sections.training import RunSummary
 from edgeevo.report.svg_charts import GRID, Chart, Scale, short
@@ -44,6 +45,7 @@ class Page:
     sizes: Chart | None = None
     results: list[ControllerResult] = field(default_factory=list)
     returns: Chart | None = None
+    steps: StepResponses | None = None
     replays: list[Replay] = field(default_factory=list)
     player_data: str = ""
     animated: bool = False

@@ -34,6 +34,7 @@ GENERAL = {
     "max_flash": int,
     "parameters": dict[str, Any],
     "imperfections": dict[str, Any],
+    "specifications": dict[str, Any],
 }
 
 
@@ -130,5 +131,6 @@ def settings_text(run: Checkpoint) -> str:
         **run.settings,
         "parameters": origin.parameters,
         "imperfections": imperfections,
+        "specifications": origin.specifications or None,
     }
     return tomli_w.dumps({name: value for name, value in settings.items() if value is not None})

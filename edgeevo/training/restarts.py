@@ -63,7 +63,7 @@ def _is_rival(state: TrainState, task: Task) -> bool:
 
 def _fails(state: TrainState, task: Task) -> bool:
     assert state.champion
-    return task.success is not None and state.champion.success < RELIABLE
+    return task.defines_success and state.champion.success < RELIABLE
 
 
 def _take_turns(state: TrainState, learner: Learner) -> TrainState:

@@ -19,7 +19,8 @@ class Run:
     Attributes:
         champion: The best policy that the run found.
         score: The champion's, on fresh episodes. `evaluate` with the run's seed gives it again.
-        stopped_by: `"target"`, `"no progress"`, `"default budget"`, or the name of a stated limit.
+        stopped_by: `"target"`, `"no progress"`, `"default budget"`, `"converged"`, or the name of
+            a stated limit.
         generations: How many there were.
         env_steps: The steps of training episodes, without those of validation and scoring.
         seconds: All the time of training but that of compilation.

@@ -26,9 +26,9 @@ def reason_to_stop(
     if budget.limited or not champion:
         return budget.spent(tally.steps, tally.seconds, tally.generations)
 
-    if target is not None or (task.success and _is_unreliable(state)):
+    if target is not None or (task.defines_success and _is_unreliable(state)):
         allowed: float = WHILE_FAILING
-    elif task.success:
+    elif task.defines_success:
         if not tally.is_gain(champion.score, tally.earlier_best):  # the champion's search has ended
             return "no progress"
         allowed = ONCE_SUCCEEDING

@@ -32,7 +32,7 @@ from edgeevo.training.validation import Front, Validated, Validator, added_to_fr
 
 SAVE_EVERY = 5.0  # seconds, or 20 times what the last save took
 SIZE_EPISODES = 64  # to see whether a smaller network holds with finer physics
-OUT_OF_EPISODES = "total episodes"
+OUT_OF_EPISODES, CONVERGED = "total episodes", "converged"
 
 Callback = Callable[[TrainState], None]
 
@@ -119,6 +119,9 @@ class Trainer:
         return state, reason
 
     def _reason_to_stop(self, state: TrainState) -> str | None:
+        learner, budget = self.step.learner, self.checkpoint.budget
+        if learner.ends_by_itself and not budget.limited and budget.target is None:
+            return CONVERGED if learner.finished and state.champion else None
         if reason := reason_to_stop(state, self.step.task, self.checkpoint.budget, self.validator):
             return reason
         return OUT_OF_EPISODES if self.counter and self.counter.spare(generations=1) < 0 else None
@@ -155,7 +158,8 @@ class Trainer:
         physics = FinerPhysics(champion, self.step.task, host, state.tally.first_score or 0.0)
         if not physics.overrates(champion.network):
             return state, reason, physics
-        if not self.counter and (repaired := physics.repaired(champion.network)):
+        may_repair = not (self.counter or self.step.learner.ends_by_itself)
+        if may_repair and (repaired := physics.repaired(champion.network)):
             return state._replace(champion=self.validator.validate(repaired)[0]), reason, physics
         return *self._go_finer(state, reason, physics.task, watch), None
 
@@ -163,7 +167,9 @@ class Trainer:
         self, state: TrainState, reason: str, finer: Task, watch: Callback | None
     ) -> tuple[TrainState, str]:
         """Validate and score with more sub-steps, and train with them if any budget is left."""
-        spent = reason in LIMITS or self.counter
+        if reason == CONVERGED:
+            self.step.learner.restart()
+        spent = reason in LIMITS or self.counter or self.step.learner.finished
         sequel = "Its score is with them." if spent else "Training goes on with them."
         warnings.warn(
             f"The champion does clearly worse when each period is cut into {finer.substeps} "
@@ -218,12 +224,13 @@ class Trainer:
         """Make the policy that is handed out. It has sensor limits, unlike the search's."""
         if validated.network not in self._policies:
             policy = Policy(self.checkpoint.wiring, validated.network, self.origin)
+            policy = self.step.learner.final_policy(policy)
             policy = with_sensor_limits(policy, self.step.task, low_budget=bool(self.counter))
             self._policies[validated.network] = policy
         return self._policies[validated.network]
 
     def _sizes(self, front: Front) -> tuple[Size, ...]:
-        knows_success = self.step.task.success and not self.checkpoint.rig
+        knows_success = self.step.task.defines_success and not self.checkpoint.rig
         return tuple(
             Size.of(self._policy(each), each.score, each.success if knows_success else None)
             for each in front

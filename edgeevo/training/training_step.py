@@ -35,7 +35,7 @@ class TrainingStep:
         if state.tally.effort >= state.tally.validate_at:
             state = self.validate(state)
             # While imperfections are phased in, the score falls for another reason.
-            if self.handles_plateaus and learner.task is self.task:
+            if self.handles_plateaus and learner.task is self.task and not learner.ends_by_itself:
                 state = handle_plateau(state, learner)
         return state, generation
 

@@ -21,7 +21,7 @@ from edgeevo.firmware_export.firmware.link import Firmware, TooBigError, build_f
 from edgeevo.firmware_export.firmware.toolchain import Toolchain
 from edgeevo.firmware_export.int16 import closed_loop
 from edgeevo.firmware_export.int16.policy import Controller, in_float32
-from edgeevo.hil.checks import StepTime
+from edgeevo.hil.checks import Check, StepTime
 from edgeevo.hil.emulation.fault_injection import Cable
 from edgeevo.hil.emulation.virtual_board import boot, require_emulator
 from edgeevo.hil.loop.board_evaluator import BoardEvaluator, connect, connect_to
@@ -31,6 +31,7 @@ from edgeevo.hil.loop.timing import TimeQuantiles
 from edgeevo.hil.loop.trace import TraceHeader, start_trace
 from edgeevo.hil.protocol.client import WrongPolicyError
 from edgeevo.hil.protocol.transport import LinkError, LinkTimeoutError
+from edgeevo.sim.analysis.step_response import step_info
 from edgeevo.sim.compatibility import require_fit
 from edgeevo.sim.evaluation import Score, episode_count, scoring_seeds
 from edgeevo.sim.task import Task
@@ -76,6 +77,7 @@ class LoopResult:
         control_period: The task's period, in seconds.
         host_score: A score over more episodes on the host, if the board's were too few to
             estimate the share of successes.
+        specifications: Whether it meets the task's specifications, if the task has any.
     """
 
     digest: str
@@ -103,6 +105,7 @@ class LoopResult:
     missed: int
     control_period: float | None
     host_score: Score | None
+    specifications: Check | None = None
 
     @property
     def step_time(self) -> StepTime | None:
@@ -261,6 +264,7 @@ def run_in_the_loop(
         missed=timing.missed,
         control_period=task.dt or None,
         host_score=_score_on_host(policy, task, score, seed),
+        specifications=_check_specifications(policy, task, score, seed),
     )
 
 
@@ -292,6 +296,29 @@ def _score_on_host(policy: Controller, task: Task, on_board: Score, seed: int) -
     played = closed_loop.play_closed_loop(policy, task, scoring_seeds(seed, count))
     as_good = on_board.success >= played.succeeded[: on_board.episodes].mean()
     return Score.of(task, played) if as_good else None
+
+
+def _check_specifications(
+    policy: Controller, task: Task, on_board: Score, seed: int
+) -> Check | None:
+    """Judge the specifications on the host, where the same actions give episodes enough.
+
+    It also fails if the board lost too many episodes that the host does not, as to late replies.
+    """
+    if not task.specifications.are_required:
+        return None
+    count, share = on_board.episodes, on_board.success or 0
+    info = step_info(policy, task, episodes=max(count, episode_count(task, 1000)), seed=seed)
+    if info.passed and share < info.share:
+        played = closed_loop.play_closed_loop(policy, task, scoring_seeds(seed, count))
+        if share < played.succeeded.mean():
+            message = (
+                f"It meets the specifications on the host, but only {round(share * count):,} of "
+                f"the board's {count:,} episodes succeed. Late or wrong replies cause that."
+            )
+            return Check("specifications", False, message)
+    message = info.verdict.replace(" episodes,", " episodes on the host,", 1)
+    return Check("specifications", info.passed, message)
 
 
 def _default_episodes(task: Task, real_time: RealTime | None) -> int:

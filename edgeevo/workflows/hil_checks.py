@@ -57,6 +57,7 @@ class Requirements:
             _match(result),
             *self._score(result),
             *self._success(result),
+            *filter(None, [result.specifications]),
             *self._time(result),
             *self._memory(result),
         ]

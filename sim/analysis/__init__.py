@@ -1,9 +1,11 @@
-"""Analyses of a task, and of a policy on it. None of them trains anything.
+"""Analyses of a task, and of a policy on it.
 
 - `task_checker`: what `edgeevo check` reports about a task.
 - `trainable`: the faults of a task that training refuses.
 - `stress`: the stress test, which sweeps the `perturbations` until a policy fails.
 - `finer_physics`: whether a policy exploits the error of a coarse integration step.
-- `baselines`: the scores of a task's own controllers, and of LQR.
+- `baselines`: the scores of a task's own controllers, of a PID and of LQR, and a policy's lead.
+- `pid`: a PID as a Policy, whose gains `pid_tuning` finds.
+- `step_response`: overshoot, rise and settling time, and the verdict on the specifications.
 - `lqr`: a linear-quadratic regulator with a Kalman filter, designed on the model from `linearise`.
 """

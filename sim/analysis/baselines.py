@@ -1,16 +1,77 @@
 """Baseline controllers, scored on the episodes that `evaluate` plays."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from edgeevo.core.arrays import F64Array, Seeds
 from edgeevo.core.errors import InputError, PlantError
+from edgeevo.core.policy import Policy
 from edgeevo.sim.analysis.lqr import lqr
+from edgeevo.sim.analysis.pid_tuning import pid
 from edgeevo.sim.backends.interpreter import user_traceback
-from edgeevo.sim.evaluation import Score, evaluate, mean_and_interval, scoring_seeds
+from edgeevo.sim.episodes import Episodes
+from edgeevo.sim.evaluation import Score, mean_and_interval, scoring_seeds
+from edgeevo.sim.evaluators.base import Evaluator
+from edgeevo.sim.evaluators.processes import evaluator_for
 from edgeevo.sim.task import Task
+
+GOOD_SUCCESS = 0.9  # a baseline that succeeds less often is not all that is needed
+
+
+class PairedDifference(NamedTuple):
+    """The mean of a difference over paired episodes, and the margin of its 95% interval."""
+
+    mean: float
+    margin: float
+
+    @classmethod
+    def between(cls, ours: ArrayLike, theirs: ArrayLike) -> "PairedDifference":
+        """Return the difference of two controllers' results on the same episodes."""
+        mean, (_, high) = mean_and_interval(np.subtract(ours, theirs, dtype=float))
+        return cls(mean, high - mean)
+
+    @property
+    def sign(self) -> int:
+        """1 or -1 if the whole interval lies on that side of zero, and otherwise 0."""
+        return (self.mean > self.margin) - (self.mean < -self.margin)
+
+
+class Lead(NamedTuple):
+    """How much better a policy is than a classical controller, episode by episode."""
+
+    name: str
+    baseline: Score
+    score: PairedDifference
+    success: PairedDifference  # 0 if the task defines none
+
+    def as_dict(self) -> dict[str, object]:
+        """Return it as `--json` gives it."""
+        return {"lead": self.score.mean, "margin": self.score.margin, "ahead": self.is_ahead}
+
+    @property
+    def is_ahead(self) -> bool:
+        """Whether the policy clearly succeeds more often, or as often and scores clearly more."""
+        return (self.success.sign or self.score.sign) > 0
+
+    def __str__(self) -> str:
+        (mean, margin), name, success = self.score, self.name, self.baseline.success
+        if not math.isfinite(margin):
+            return "One episode cannot tell which is better."
+        text = f"The policy scores {abs(mean):.3g} {'less' if mean < 0 else 'more'}"
+        share = f"{abs(mean / self.baseline.mean):.1%}, " if self.baseline.mean else ""
+        text += f" than the {name} ({share}give or take {margin:.2g}) on the same episodes"
+        if self.success.sign:
+            way = "more" if self.success.sign > 0 else "fewer"
+            text += f", and succeeds in {abs(self.success.mean):.1%} {way} of them"
+        if self.is_ahead or (success is not None and success < GOOD_SUCCESS):
+            return f"{text}."
+        return f"{text}. The {name} is all that is needed."
 
 
 class Baselines(dict[str, Score]):
@@ -18,11 +79,13 @@ class Baselines(dict[str, Score]):
 
     Attributes:
         left_out: The reason for each baseline that could not be scored, by name.
+        leads: A policy's lead over the PID and LQR, if one was given, by their names.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self.left_out: dict[str, str] = {}
+        self.leads: dict[str, Lead] = {}
 
     @contextlib.contextmanager
     def trying(self, name: str) -> Iterator[None]:
@@ -33,8 +96,15 @@ class Baselines(dict[str, Score]):
             self.left_out[name] = str(error)
 
 
-def baselines(task: Task, *, episodes: int = 100, seed: int = 0) -> Baselines:
-    """Score the task's own baseline controllers, and LQR if the task has an equilibrium.
+def baselines(
+    task: Task,
+    policy: Policy | None = None,
+    *,
+    episodes: int = 100,
+    seed: int = 0,
+    on: Evaluator | None = None,
+) -> Baselines:
+    """Score the task's own baselines, a PID if it has loops, and LQR if it has an equilibrium.
 
     ```python
     for name, score in ee.baselines(task).items():
@@ -43,16 +113,59 @@ def baselines(task: Task, *, episodes: int = 100, seed: int = 0) -> Baselines:
 
     Args:
         task: The task to play.
+        policy: A policy to compare with the PID and LQR. The result's `leads` then say by how much
+            it beats them.
         episodes: The number of episodes for each baseline.
         seed: With the same seed, `evaluate` plays the same episodes.
+        on: Where to play them. The default is this machine's cores.
     """
-    scores, seeds = Baselines(), scoring_seeds(seed, episodes)
+    with contextlib.nullcontext(on) if on else evaluator_for(task) as evaluator:
+        scores = classical_baselines(task, policy, episodes=episodes, seed=seed, on=evaluator)
+    seeds = scoring_seeds(seed, episodes)
     for name in task.baselines:
         with scores.trying(name):
             scores[name] = score_from_returns(baseline_returns(task, name, seeds))
+    return scores
+
+
+def classical_controllers(
+    task: Task, policy: Policy | None, on: Evaluator
+) -> dict[str, Callable[[], Policy]]:
+    """Return a function that designs each classical controller that applies, by its name.
+
+    The PID is tuned with the policy's seed, as it was for that policy's run.
+    """
+    seed = (policy and policy.origin.seed) or 0
+    designs: dict[str, Callable[[], Policy]] = {}
+    if task.loops:
+        designs["PID"] = lambda: pid(task, seed, on)
     if task.equilibrium is not None:
-        with scores.trying("LQR"):
-            scores["LQR"] = evaluate(lqr(task), task, episodes=episodes, seed=seed)
+        designs["LQR"] = lambda: lqr(task)
+    return designs
+
+
+def classical_baselines(
+    task: Task, policy: Policy | None, *, episodes: int, seed: int, on: Evaluator
+) -> Baselines:
+    """Score the PID and LQR where they apply, and find a policy's lead over each."""
+    scores, seeds = Baselines(), scoring_seeds(seed, episodes)
+
+    @functools.cache
+    def play(each: Policy) -> Episodes:
+        return on.play(task, each.wiring, each.networks, np.zeros(episodes, np.int32), seeds)
+
+    for name, design in classical_controllers(task, policy, on).items():
+        with scores.trying(name):
+            theirs = play(design())
+            scores[name] = Score.of(task, theirs)
+            if policy and policy.origin.method != name.lower():
+                ours = play(policy)
+                scores.leads[name] = Lead(
+                    name,
+                    scores[name],
+                    PairedDifference.between(ours.returns, theirs.returns),
+                    PairedDifference.between(ours.succeeded, theirs.succeeded),
+                )
     return scores
 
 

@@ -84,7 +84,7 @@ class TaskEnv(gymnasium.Env[F32Array, Any]):
         step = self._plant.step(action)
         seen, info = self._observe(step.observations[0])
         ended, terminated = bool(step.ended[0]), bool(step.terminated[0])
-        if ended and self.task.success:
+        if ended and self.task.defines_success:
             info["is_success"] = bool(step.succeeded[0])
         return seen, float(step.rewards[0]), terminated, ended and not terminated, info
 

@@ -1,4 +1,4 @@
-"""Compiles a Task: its backend's kernels, wrapped in those of frame skip and imperfections."""
+"""Compiles a Task: its backend's kernels, inside the wrappers that the task needs."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from edgeevo.sim.backends.caches import task_cache
 from edgeevo.sim.plants.frame_skip import with_frame_skip
 from edgeevo.sim.plants.inspection import checked_signals
 from edgeevo.sim.plants.randomisation_table import with_imperfections
+from edgeevo.sim.plants.specification_table import with_specifications
 from edgeevo.sim.spaces import Signal
 from edgeevo.sim.task import Task
 
@@ -29,6 +30,8 @@ def compile_plant(task: Task) -> CompiledPlant:
     kernels = task.backend.compile()
     if task.skipping:
         kernels = with_frame_skip(kernels, task.frames)
+    if task.specifications.are_required:
+        kernels = with_specifications(kernels, task, signals)
     if task.imperfections.need_wrapper or task.change_penalty:
         kernels = with_imperfections(kernels, task, signals)
     reset, step, rows, parameters = kernels

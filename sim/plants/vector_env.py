@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgeevo.core.arrays import Bools, F32Array, F64Array, Ints
+from edgeevo.core.arrays import Bools, F32Array, F64Array, Ints, U64Array
 from edgeevo.core.errors import InputError, PlantError
 from edgeevo.core.jit.simd import LANES
 from edgeevo.sim.backends.abi import (
@@ -34,6 +34,7 @@ class StepResult(NamedTuple):
     returns: F64Array  # so far
     steps: Ints  # so far
     succeeded: Bools  # if the episode ends here
+    words: U64Array  # [row, episode]
 
 
 class VectorEnv:
@@ -103,6 +104,7 @@ class VectorEnv:
             floats[TOTAL_REWARD],
             integers[STEP_COUNT],
             integers[SUCCESS_STREAK] >= handle.hold,
+            words,
         )
         finite = np.isfinite(step.observations).all(axis=1) & np.isfinite(step.rewards)
         if not finite.all():

@@ -141,7 +141,7 @@ class NeatLearner(Learner):
             players, _, starts = episode_seeds.take(counts)
             played = evaluator.play(self.task, self.wiring, networks, players, starts)
             successes = np.count_nonzero(played.succeeded)
-            self._all_failed = self.task.success is not None and not successes
+            self._all_failed = self.task.defines_success and not successes
             return EpisodeResults(played.returns, played.steps, np.zeros(len(players), np.bool_))
 
         outcome = self.play(supply, evaluator)

@@ -7,13 +7,14 @@ import numpy as np
 
 from edgeevo.core.arrays import F64Array, Seeds
 from edgeevo.core.jit.simd import LANES
+from edgeevo.core.model.actions import outputs_for_safe_action
 from edgeevo.core.model.network import Network, Node
-from edgeevo.core.model.wiring import Choice, Scaled, Wiring
+from edgeevo.core.model.wiring import Scaled, Wiring
 from edgeevo.core.policy import Policy
 from edgeevo.methods.base import PLANT_LINKS
 from edgeevo.report.svg_charts import Chart, Scale
-from edgeevo.sim.analysis.baselines import baseline_returns, score_from_returns
-from edgeevo.sim.evaluation import Score, mean_and_interval
+from edgeevo.sim.analysis.baselines import PairedDifference, baseline_returns, score_from_returns
+from edgeevo.sim.evaluation import Score
 from edgeevo.sim.evaluators.base import Evaluator
 from edgeevo.sim.task import Task
 
@@ -40,8 +41,7 @@ class ControllerResult(NamedTuple):
 
     def lead_over(self, other: "ControllerResult") -> tuple[float, float]:
         """Return the mean lead over `other` and its 95% margin, paired episode by episode."""
-        mean, (_, high) = mean_and_interval(self.returns[: len(other.returns)] - other.returns)
-        return mean, high - mean
+        return PairedDifference.between(self.returns[: len(other.returns)], other.returns)
 
 
 def affordable_episodes(policy: Policy, task: Task, rounds: int = 1) -> int:
@@ -82,9 +82,6 @@ def returns_chart(shown: Sequence[ControllerResult]) -> Chart:
 def safe_action_policy(policy: Policy, task: Task) -> Policy:
     """Return a policy that always takes the safe action, which gives the scores a scale."""
     stage = task.action.stage()
-    if isinstance(stage, Choice):
-        biases = [float(stage.start + index == stage.safe) for index in range(stage.count)]
-    else:
-        biases = [(each.safe - each.centre) / each.gain for each in stage.actuators]
+    biases = outputs_for_safe_action(stage)
     network = Network.from_nodes(1, len(biases), [Node("identity", bias) for bias in biases])
     return Policy(Wiring(policy.wiring.observations, (Scaled(0),), stage), network)

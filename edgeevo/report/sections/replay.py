@@ -110,7 +110,7 @@ def _outcome(task: Task, last: StepResult) -> str:
     if not last.ended[0]:
         return f" of up to {task.max_steps:,}, which is as far as the page shows"
     ending = ", when the plant ended it" if last.terminated[0] else ""
-    if task.success:
+    if task.defines_success:
         ending += ": a success" if last.succeeded[0] else ": a failure"
     return ending
 
