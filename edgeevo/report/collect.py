@@ -10,7 +10,7 @@ from edgeevo.core.policy import Policy
 from edgeevo.report.page import Page
 from edgeevo.report.sections import baselines
 from edgeevo.report.sections.baselines import NamedPolicy, affordable_episodes, affordable_steps
-from edgeevo.report.sections.replay import SCENES, player_data, record_replay
+from edgeevo.report.sections.replay import player_data, record_replay, scene_for
 from edgeevo.report.sections.step_responses import step_responses
 from edgeevo.report.sections.stress import sweep_charts
 from edgeevo.sim.analysis.baselines import classical_controllers
@@ -107,7 +107,7 @@ class EpisodeCollector:
             for title, policy, seed in wanted
         ]
         page.player_data = player_data(page.replays, page.policy.wiring, task)
-        page.animated = task.source in SCENES
+        page.animated = bool(scene_for(task))
 
     def _add_stress_test(self, policies: list[NamedPolicy]) -> None:
         affordable = self._affordable(policies, POINTS * (len(self.task.parameters) + OTHER_SWEEPS))

@@ -82,9 +82,15 @@ def record_replay(title: str, policy: Policy, task: Task, seed: int, most_steps:
     return Replay(title, frames, charts, float(last.returns[0]), _outcome(task, last), left_out)
 
 
+def scene_for(task: Task) -> str | None:
+    """Return the name of the task's animation, if it has one. The server's has four job types."""
+    scene = SCENES.get(task.source)
+    return None if scene == "queue" and len(task.observations) != 16 else scene
+
+
 def player_data(replays: list[Replay], wiring: Wiring, task: Task) -> str:
     """Return the JSON that replay.js reads. It holds none of the user's names."""
-    action, scene = wiring.action, SCENES.get(task.source)
+    action, scene = wiring.action, scene_for(task)
     if isinstance(action, Choice):
         low, high = float(action.start), float(action.start + action.count - 1)
     else:
@@ -143,7 +149,7 @@ def _signal_charts(wiring: Wiring, task: Task, frames: F64Array) -> list[SignalC
         for each, actuator in zip(actions, wiring.action.actuators, strict=False):
             each.chart.level(actuator.low)
             each.chart.level(actuator.high)
-    if task.source == "scheduling":
+    if scene_for(task) == "queue":
         jobs = frames[:, : len(observations)].reshape(-1, 4, 4).sum(axis=2).T  # [type, step]
         queue = Chart("jobs in the queue", across, Scale(jobs.sum(axis=0).max(), 0), unit)
         queue.stack(time, jobs, [f"type {kind}" for kind in (1, 2, 3, 4)])

@@ -9,19 +9,17 @@ SPAN = 50  # steps in an age range, and between the points of a utility curve
 
 def draw_type(p: Parameters, random: Stream) -> int:
     """Draw a job's type, in the proportions of `mix`."""
-    a, b, c, d = p.mix
-    drawn = random.random() * (a + b + c + d)
-    return int(drawn >= a) + int(drawn >= a + b) + int(drawn >= a + b + c)
+    bounds = [p.mix[0]]
+    for share in p.mix[1:]:
+        bounds.append(bounds[-1] + share)
+    drawn = random.random() * bounds[-1]
+    return sum(int(drawn >= bound) for bound in bounds[:-1])
 
 
 def utility(curve: tuple[float, ...], age: int) -> float:
-    """Interpolate between the curve's five points, and keep its last slope beyond them."""
-    a, b, c, d, e = curve
-    spans = age * (1 / SPAN)
-    return (
-        a
-        + (b - a) * min(spans, 1.0)
-        + (c - b) * min(max(spans - 1, 0.0), 1.0)
-        + (d - c) * min(max(spans - 2, 0.0), 1.0)
-        + (e - d) * max(spans - 3, 0.0)
-    )
+    """Interpolate between the curve's points, and keep its last slope beyond them."""
+    spans, last, total = age * (1 / SPAN), len(curve) - 2, curve[0]
+    for index in range(last + 1):
+        part = max(spans - index, 0.0) if index else spans
+        total += (curve[index + 1] - curve[index]) * (part if index == last else min(part, 1.0))
+    return total

@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
+from support.commands import facts, refusal
 
 import edgeevo as ee
 from edgeevo.core.jit.rng import Stream
@@ -109,7 +110,15 @@ def test_xor_pays_for_the_truth_table():
     assert len(set(cases)) == 4 and step.returns[0] == 4 and step.succeeded[0]
 
 
-@pytest.mark.parametrize("parameters", [{}, {"mix": (5, 1, 0, 2), "utility": -np.eye(4, 5, 1)}])
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {},
+        {"mix": (5, 1, 0, 2), "utility": -np.eye(4, 5, 1)},
+        {"mix": (5, 1, 0, 2, 1, 3), "utility": -(np.arange(18).reshape(6, 3) ** 2)},
+        {"utility": [[0, -1]]},
+    ],
+)
 def test_scheduling_matches_a_queue_kept_as_a_list(parameters):
     task = ee.load_task("scheduling").with_parameters(**parameters)
     rng = np.random.default_rng(0)
@@ -119,18 +128,31 @@ def test_scheduling_matches_a_queue_kept_as_a_list(parameters):
         queue = [[types[job], 100 - job] for job in range(100)]
         for time in range(200):
             buckets = [4 * kind + min(age // 50, 3) for kind, age in queue]
-            assert plant.observations[0].tolist() == np.bincount(buckets, minlength=16).tolist()
+            counts = np.bincount(buckets, minlength=4 * len(task.p.utility))
+            assert plant.observations[0].tolist() == counts.tolist()
             # Serving the young lets others reach the highest ages.
             action = rng.choice(buckets[-20:] if seed % 2 else buckets)
             kind, age = queue.pop(len(buckets) - 1 - buckets[::-1].index(action))
             curve = task.p.utility[kind]
-            worth = np.interp(
-                age, [0, 50, 100, 150, 200, 300], [*curve, 3 * curve[4] - 2 * curve[3]]
-            )
+            points = [*curve, *(curve[-1] + (curve[-1] - curve[-2]) * np.arange(1, 6))]
+            worth = np.interp(age, 50 * np.arange(len(points)), points)
             assert plant.step([action]).rewards[0] == pytest.approx(worth)
             queue += [[types[100 + time], 0]] if time < 100 else []
             queue = [[kind, age + 1] for kind, age in queue]
         assert not plant.tags and (2 not in types) == bool(parameters)
+
+
+def test_a_server_with_other_job_types_trains_and_reports(tmp_path, capsys):
+    curves = "utility=[[0,-1,-2],[0,-50,-60],[0,0,-90],[0,-5,-5],[0,-9,-99]]"
+    flags = "--generations", 1, "--population", 16, "--out", tmp_path
+    trained = facts(capsys, "train", "neat", "scheduling", "--set", curves, *flags)
+    assert facts(capsys, "evaluate", tmp_path)["score"] == trained["score"]
+    page = ee.write_report(tmp_path, episodes=2, stress=False).read_text(encoding="utf-8")
+    assert "type 5 aged 0-49" in page
+    for wrong in ("utility=[0,-1]", "mix=[1,2]", "mix=[0,0,0,0]"):
+        assert wrong.partition("=")[0] in refusal(
+            capsys, "train", "neat", "scheduling", "--set", wrong
+        )
 
 
 def test_the_schedulers_score_as_published():
