@@ -23,6 +23,8 @@ from edgeevo.sim.task import Task
 from edgeevo.sim.tasks import BUILT_IN
 from edgeevo.sim.trust import file_hash
 
+TRACE_SUFFIXES = ".swf", ".swf.gz", ".csv"
+
 
 def load_task(name: str | Path, arguments: Mapping[str, Any] | None = None) -> Task:
     """Return the task of this name, as every command finds it.
@@ -31,7 +33,7 @@ def load_task(name: str | Path, arguments: Mapping[str, Any] | None = None) -> T
         name: That of a built-in task, `plant.py`, `plant.py:name` for one of several in a file,
             `file.py:MyEnv` for a Gymnasium environment's class, or `gym:Id`, with `gym:module:Id`
             for an environment that a module registers. It may also be the `.toml` file that
-            `identify` wrote.
+            `identify` wrote, or a job trace that ends in `.swf`, `.swf.gz` or `.csv`.
         arguments: Arguments for an environment's constructor. Other tasks do not use them.
     """
     name = str(name)
@@ -43,11 +45,16 @@ def load_task(name: str | Path, arguments: Mapping[str, Any] | None = None) -> T
         return _environment(name.removeprefix("gym:"), name, arguments or {})
     if is_fitted(name):
         return _fitted(Path(name))
+    if name.lower().endswith(TRACE_SUFFIXES):
+        from edgeevo.sim.job_traces.task import trace_task
+
+        return dataclasses.replace(trace_task(Path(name)), source=str(Path(name).resolve()))
     file, _, attribute = (name, "", "") if name.endswith(".py") else name.rpartition(":")
     if not file.endswith(".py"):
         raise InputError(
             f"Unknown task {name!r}. {suggest(name, BUILT_IN)} A plant of your own is "
-            "plant.py or plant.py:name, and a Gymnasium environment is file.py:MyEnv or gym:Id."
+            "plant.py or plant.py:name, and a Gymnasium environment is file.py:MyEnv or gym:Id. "
+            "A job trace ends in .swf, .swf.gz or .csv."
         )
     path = Path(file).resolve()
     tasks = _tasks_in(run_file(path, "plant"), attribute)

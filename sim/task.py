@@ -6,13 +6,14 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from edgeevo.core.arrays import Seeds
 from edgeevo.core.errors import InputError, suggest
 from edgeevo.core.limits import require_within
-from edgeevo.core.policy import DeclaredSettings
+from edgeevo.core.policy import DeclaredSettings, Policy
 from edgeevo.sim.array_inputs import for_each_part
 from edgeevo.sim.backends.base import Backend, State
 from edgeevo.sim.backends.function_backend import FunctionBackend
@@ -36,6 +37,13 @@ from edgeevo.sim.tracing.source import add_definitions, packed_definitions
 
 PHASES = 8  # the steps in which imperfections are phased in
 PYTHON_COST = 1000.0  # the lightest plants in Python take 10 us a step, and a compiled one 10 ns
+
+
+class Details(Protocol):
+    """Figures that belong beside a score. Their `str` follows the score's."""
+
+    def as_dict(self) -> dict[str, float]:
+        """Return the figures as the keys of `--json`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -314,6 +322,18 @@ class Task:
     def steady(self) -> "Task":
         """Return it with only the sub-steps, delay, lag and dead zone that every episode has."""
         return self.with_imperfections(self.imperfections.steady())
+
+    def for_training(self) -> "Task":
+        """Return the task as training plays it. One of recorded data keeps some for scoring."""
+        return self
+
+    def for_scoring(self) -> "Task":
+        """Return the task that `for_training` was made from."""
+        return self
+
+    def details(self, controller: Policy | str, seeds: Seeds) -> Details | None:
+        """Return what is reported beside the score of a policy, or of a baseline by its name."""
+        return None
 
     def phased_in(self, generation: int) -> "Task":
         """Return the task with the strength of imperfections that this generation trains on."""

@@ -42,7 +42,9 @@ def describe_baselines(scores: Baselines) -> tuple[Facts, Rows]:
     rows += [(name, f"Left out. {reason}") for name, reason in scores.left_out.items()]
     means = {name: score.mean for name, score in scores.items()}
     leads = {name: lead.as_dict() for name, lead in scores.leads.items()}
-    return {"baselines": means, "leads": leads, "left_out": scores.left_out}, rows
+    details = {name: score.details.as_dict() for name, score in scores.items() if score.details}
+    facts: Facts = {"baselines": means, "leads": leads, "left_out": scores.left_out}
+    return facts | ({"baseline_details": details} if details else {}), rows
 
 
 def describe_steps(info: StepInfo) -> tuple[Facts, Rows]:

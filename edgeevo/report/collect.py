@@ -11,12 +11,14 @@ from edgeevo.report.page import Page
 from edgeevo.report.sections import baselines
 from edgeevo.report.sections.baselines import NamedPolicy, affordable_episodes, affordable_steps
 from edgeevo.report.sections.replay import player_data, record_replay, scene_for
+from edgeevo.report.sections.schedule import schedule_section
 from edgeevo.report.sections.step_responses import step_responses
 from edgeevo.report.sections.stress import sweep_charts
 from edgeevo.sim.analysis.baselines import classical_controllers
 from edgeevo.sim.analysis.stress import EPISODES, stress
 from edgeevo.sim.evaluation import episode_count, scoring_seeds
 from edgeevo.sim.evaluators.base import Evaluator
+from edgeevo.sim.job_traces.task import TraceTask
 from edgeevo.sim.task import Task
 
 BASELINE_EPISODES = 8  # for a task's own baselines, which are plain Python and may be slow
@@ -40,7 +42,11 @@ class EpisodeCollector:
         """Add the baselines, replays and stress test. `others` are shown beside the policy."""
         given = [NamedPolicy("this policy", "c0", self.page.policy)]
         given += [NamedPolicy(name, "c1", policy) for name, policy in others.items()]
-        if count := self.episodes or min(self._affordable(given), episode_count(self.task, 1000)):
+        if isinstance(self.task, TraceTask):
+            self._add_schedule(self.task, given)
+            if with_stress:
+                self._add_stress_test(given)
+        elif count := self.episodes or min(self._affordable(given), episode_count(self.task, 1000)):
             policies = given + self._classical()
             self._add_replays(given, self._add_baselines(policies, count))
             if self.task.loops or self.task.specifications.are_required:
@@ -96,6 +102,19 @@ class EpisodeCollector:
         page.returns = baselines.returns_chart(charted)
         ranked = seeds[np.argsort(returns, kind="stable")].tolist()
         return {"Median episode": ranked[count // 2], f"Worst of {count:,}": ranked[0]}
+
+    def _add_schedule(self, task: TraceTask, given: list[NamedPolicy]) -> None:
+        """Add a job trace's baselines, and its schedules in place of a replay."""
+        page, seeds = (
+            self.page,
+            scoring_seeds(self._seed, self.episodes or episode_count(task, 1000)),
+        )
+        page.results = [baselines.run_policy(each, task, seeds, self.on) for each in given]
+        page.results += [baselines.run_baseline(name, task, seeds) for name in task.baselines]
+        median = int(seeds[np.argsort(page.results[0].returns)[len(seeds) // 2]])
+        policies = {each.name: each.policy for each in given}
+        rules = {name: name for name in task.baselines}
+        page.schedule = schedule_section(task, {**policies, **rules}, seeds, median)
 
     def _add_replays(self, given: list[NamedPolicy], starts: Mapping[str, int]) -> None:
         """Record the policy from each of the `starts`, and any other policy from the first."""

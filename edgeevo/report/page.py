@@ -21,6 +21,7 @@ from edgeevo.report.sections.baselines import ALWAYS_SAFE, ControllerResult, Nam
 from edgeevo.report.sections.boards import BoardTest
 from edgeevo.report.sections.network import draw_network
 from edgeevo.report.sections.replay import Replay
+from edgeevo.report.sections.schedule import ScheduleSection
 from edgeevo.report.sections.step_responses import StepResponses
 from edgeevo.report.sections.stress import SweepChart
 from edgeevo.report.sections.training import RunSummary
@@ -49,6 +50,7 @@ class Page:
     replays: list[Replay] = field(default_factory=list)
     player_data: str = ""
     animated: bool = False
+    schedule: ScheduleSection | None = None
     stress_tests: list[tuple[NamedPolicy, Stress]] = field(default_factory=list)
     stress_is_slow: bool = False  # the stress test was left out to save time
     sweep_charts: list[SweepChart] = field(default_factory=list)

@@ -81,6 +81,7 @@ def train(
     )
     method, clock, rig = method or Neat(), Clock(), on.rig if on else ""
     low_budget, budget = bool(rig or total_episodes), _bounded(budget, rig)
+    task = task.for_training()
     require_trainable(task, low_budget=low_budget)
     require_suitable(method, task)
     with _evaluator(task, budget, threads, executor, on) as evaluator:
@@ -175,7 +176,7 @@ def resume(
 
 
 def _task_of(run: Checkpoint, given: Task | None) -> Task:
-    task = adapted_to(run, given) if given else own_task(run)
+    task = (adapted_to(run, given) if given else own_task(run)).for_training()
     require_trainable(task, low_budget=run.played is not None)
     if any(run.state.tally.refined):
         return task.with_imperfections(substeps=run.origin.imperfections.get("substeps", 1))

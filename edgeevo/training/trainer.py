@@ -237,7 +237,7 @@ class Trainer:
         )
 
     def _score(self, champion: Policy, reason: str) -> Score:
-        task, on = self.step.task, self.step.evaluator
+        task, on = self.step.task.for_scoring(), self.step.evaluator
         if not self.counter:
             return score_policy(champion, task, seed=self.seed, on=on)
         episodes = int(self.counter.left) if reason == OUT_OF_EPISODES else SCORING_EPISODES
@@ -262,7 +262,7 @@ class Trainer:
             history=list(rows),
             returns=self.returns.values,
             folder=self.folder.path if self.folder else None,
-            task=self.step.task,
+            task=self.step.task.for_scoring(),
             total_episodes=self.counter.played if self.counter else None,
             sizes=self._sizes(self.validator.front or ()),
         )

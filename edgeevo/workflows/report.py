@@ -22,6 +22,7 @@ from edgeevo.report.sections import training
 from edgeevo.report.sections.boards import BoardTest, add_test, read_tests
 from edgeevo.sim.compatibility import differences, listed, require_playable
 from edgeevo.sim.evaluators.threads import Lanes
+from edgeevo.sim.loading import TRACE_SUFFIXES
 from edgeevo.sim.origin import own_task, with_frame_skip_of
 from edgeevo.sim.task import Task
 from edgeevo.training import run_folder
@@ -162,7 +163,8 @@ def keep_board_test(policy: PathName, result: "LoopResult", checks: Sequence[Che
 
 def _title(source: str) -> str:
     """Return a task's name without its folders, which should not be in a page that is shared."""
-    return Path(source).name.removesuffix(":task") if ".py:" in source else source
+    is_file = ".py:" in source or source.lower().endswith(TRACE_SUFFIXES)
+    return Path(source).name.removesuffix(":task") if is_file else source
 
 
 def _add_training(page: Page, folder: Path) -> None:

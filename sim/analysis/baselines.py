@@ -1,6 +1,7 @@
 """Baseline controllers, scored on the episodes that `evaluate` plays."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -124,7 +125,8 @@ def baselines(
     seeds = scoring_seeds(seed, episodes)
     for name in task.baselines:
         with scores.trying(name):
-            scores[name] = score_from_returns(baseline_returns(task, name, seeds))
+            score = score_from_returns(baseline_returns(task, name, seeds))
+            scores[name] = dataclasses.replace(score, details=task.details(name, seeds))
     return scores
 
 

@@ -60,6 +60,7 @@ class _Progress(NamedTuple):
 
 def run_trial(task: Task, method: Method, seed: int, budget: Budget, test: Task) -> Trial:
     """Train on `task` within the budget's steps or seconds, and score on `test`."""
+    task = task.for_training()
     with _ThisThread(threads=1) as evaluator:
         evaluator.time_limit = budget.seconds
         _warm_up(task, method, evaluator)
