@@ -388,7 +388,8 @@ class Integers(_SeveralChoices):
         low, high = np.asarray(self.low, np.float64), np.asarray(self.high, np.float64)
         if not (np.abs(low) < LARGEST).all() or not ((low <= high) & (high < LARGEST)).all():
             raise InputError(f"{self} needs finite bounds with low <= high.")
-        return low, high - low + np.broadcast_to(1, () if self.shape is None else self.shape)
+        shape = np.broadcast_shapes(np.shape(high - low), () if self.shape is None else self.shape)
+        return low, np.broadcast_to(high - low + 1, shape)
 
 
 Action: TypeAlias = Discrete | Continuous | MultiDiscrete | MultiBinary | Integers

@@ -18,7 +18,9 @@ def test_there_is_a_run_of_each_first_method():
     assert {run.name for run in RUNS if run.parent.name == "1"} == names
 
 
-@pytest.mark.parametrize("name", ["2/signal-path.json", "3/sensor-limits.json"])
+@pytest.mark.parametrize(
+    "name", ["2/signal-path.json", "3/sensor-limits.json", "4/sensor-fusion.json"]
+)
 def test_a_stored_policy_acts_as_it_did(name):
     policy = ee.load_policy(HERE / name)
     recorded = json.loads((HERE / name).with_name("recorded.json").read_text())
@@ -27,6 +29,15 @@ def test_a_stored_policy_acts_as_it_did(name):
     assert [policy.act(seen, state).tolist() for seen in recorded["observations"]] == recorded[
         "actions"
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "version"), [("3/sensor-limits.json", 3), ("4/sensor-fusion.json", 4)]
+)
+def test_a_stored_policy_is_written_again_in_its_own_version(name, version, tmp_path):
+    ee.save_policy(ee.load_policy(HERE / name), tmp_path / "policy.json")
+    written = json.loads((tmp_path / "policy.json").read_text())
+    assert written == json.loads((HERE / name).read_text()) and written["version"] == version
 
 
 @pytest.mark.parametrize("folder", RUNS, ids=lambda run: f"{run.parent.name}/{run.name}")

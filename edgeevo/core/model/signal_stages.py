@@ -254,7 +254,10 @@ class SumStage(Stage, frozen=True, tag="sum"):
 
     def label(self, signals: Sequence[Label], actions: Sequence[Label]) -> Label:
         terms = (self.weight, signals[self.source]), (self.other_weight, signals[self.other])
-        parts = [f"{weight:.4g} {each.name}".removeprefix("1 ") for weight, each in terms if weight]
+        factors = {1.0: "", -1.0: "-"}
+        parts = [
+            factors.get(weight, f"{weight:.4g} ") + each.name for weight, each in terms if weight
+        ]
         text = " + ".join([*parts, f"{self.offset:.4g}"] if self.offset or not parts else parts)
         return _label("({})", text.replace("+ -", "- "))
 

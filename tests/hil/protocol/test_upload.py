@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import pytest
 from support.boards import in_int16, need
-from support.path_samples import passing_on, path_policy, with_limits
+from support.path_samples import SEVERAL, passing_on, path_policy, with_limits
 from support.samples import random_network, random_policy
 
 from edgeevo.core.model.activations import ACTIVATIONS
@@ -22,7 +22,7 @@ from edgeevo.core.model.signal_stages import (
     LowPassStage,
     RateStage,
 )
-from edgeevo.core.model.wiring import Choice, Scaled
+from edgeevo.core.model.wiring import Choice, Scaled, Wiring
 from edgeevo.core.policy import Policy
 from edgeevo.firmware_export.firmware import toolchain
 from edgeevo.firmware_export.firmware.board import load_board
@@ -179,6 +179,36 @@ def test_a_difference_and_an_integral_are_validated_and_match_the_host_bit_for_b
             with pytest.raises(NotUploadableError, match="malformed"):
                 board.agent.send_image(edit(good))
     assert wrong_steps(blank.port, INTEGRATING) == 0
+
+
+def test_several_choices_are_validated(blank):
+    """The indices begin with the number of parts. The last part is a masked choice of three."""
+    wiring = Wiring(SMALL.wiring.observations * 2, (Scaled(0),), SEVERAL)
+    good = upload_image(Policy(wiring, Network.from_nodes(1, 7, [Node("tanh", 0.5)] * 7))).content
+    level, last = (good.index(struct.pack("<3f", *part)) for part in ((-3, 0, 7), (-1, 1, 3)))
+    with connect(blank.port) as board:
+        for edit in (
+            *(edited(24, "<H", parts) for parts in (0, 3, 65535)),
+            edited(26, "<H", 4),  # a mask with no choice
+            edited(34, "<H", 4),  # no such observation
+            *(edited(last + 8, "<f", count) for count in (4, 2.5, 65539)),
+            *(edited(level + 4, "<f", safe) for safe in (-4, 4, 0.5)),
+            edited(level + 16, "<f", np.inf),
+        ):
+            with pytest.raises(NotUploadableError, match="malformed"):
+                board.agent.send_image(edit(good))
+        board.agent.send_image(good)
+        answers = board.agent.step([0, 1], True, [[1, 0, 0, 0], [np.nan, 0, 0, 0]])
+    assert answers.action.tolist() == [[1, 4, -2, 0], [1, 5, 0, 1]]
+
+
+def test_a_loader_that_knows_one_choice_refuses_several(edited_firmware):
+    newer, older = "EE_LIMITED | EE_SEVERAL))", "EE_LOWEST | EE_MASKED | EE_LIMITED))"
+    firmware = edited_firmware(None, "stm32f4", "ee_loader.c", newer, older)
+    with boot(firmware) as virtual, connect(virtual.port) as board:
+        board.agent.upload(with_limits(random_policy(0)))
+        with pytest.raises(NotUploadableError, match=r"older agent firmware.*Flash it again"):
+            board.agent.upload(path_policy(6))
 
 
 def test_sensor_limits_are_validated_and_make_faults(blank):

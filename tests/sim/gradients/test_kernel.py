@@ -50,6 +50,13 @@ WITH_PATH = dataclasses.replace(
     ],
     action=ee.Continuous([-2, 0], [2, 1], rate_limit=[3, math.inf]),
 )
+FUSING = dataclasses.replace(
+    PLAIN,
+    inputs=[
+        ee.Complementary(ee.Atan2(ee.Sin("angle"), ee.Sum({"spin": 0.3}, offset=1)), "spin", 0.4),
+        *(ee.Notch("spin", 2), ee.SecondOrder(ee.Sum({"spin": 2, ee.Cos("angle"): -1}), 1)),
+    ],
+)
 IMPERFECT = dataclasses.replace(PLAIN, change_penalty=0.5).with_imperfections(
     vary={"gain": 0.3},
     noise=0.05,
@@ -64,6 +71,7 @@ TASKS = {
     "branches": PLAIN,
     "an early end": PLAIN.with_parameters(last=10),
     "signal path": WITH_PATH,
+    "sensor fusion": FUSING,
     "imperfections": IMPERFECT,
     "frame skip and sub-steps": PLAIN.with_imperfections(substeps=3).with_frame_skip(3),
 }
