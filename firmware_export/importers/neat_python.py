@@ -20,7 +20,8 @@ from edgeevo.core import limits
 from edgeevo.core.arrays import F32Array, F64Array
 from edgeevo.core.errors import InputError
 from edgeevo.core.files.access import read_text
-from edgeevo.firmware_export.importers.network_builder import Affine, ImportedModel, NetworkBuilder
+from edgeevo.firmware_export.importers.model import ImportedModel
+from edgeevo.firmware_export.importers.network_builder import Affine, NetworkBuilder
 
 _SELU_ALPHA, _SELU_GAIN = 1.6732632423543772, 1.0507009873554805
 _ROUNDING = 5e-7  # of a float32 node, in its own size

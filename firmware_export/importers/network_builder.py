@@ -5,7 +5,7 @@ plus an offset. Linear operations stay expressions and cost nothing. An activati
 into nodes. An observation that is scaled or clipped by itself becomes part of the input stage.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from typing import NamedTuple, Self
@@ -15,18 +15,18 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from edgeevo.core import limits
-from edgeevo.core.arrays import Bools, F32Array, F64Array, Ints
+from edgeevo.core.arrays import Bools, F64Array, Ints
 from edgeevo.core.errors import InputError
 from edgeevo.core.limits import LARGEST, require_within
 from edgeevo.core.model.network import Network, Node
 from edgeevo.core.model.wiring import Scaled
-from edgeevo.core.policy import Policy
 
 # An Affine has a column for each observation, feature, node and placeholder.
 _FEATURES = limits.OBSERVATIONS
 _NODES = _FEATURES + 8 * limits.OBSERVATIONS
 _PLACEHOLDERS = _NODES + limits.NODES
 _COLUMNS = _PLACEHOLDERS + limits.NODES
+_RANGES = {"tanh": (-1, 1), "clamped": (-1, 1), "sign": (-1, 1), "sigmoid": (0, 1)}
 
 
 def _require_weight_count(weights: int) -> None:
@@ -88,25 +88,20 @@ class Affine:
         return np.where(alone, np.append(self.weights.indices, 0)[self.weights.indptr[:-1]], -1)
 
 
-class ImportedModel(NamedTuple):
-    """A model that another tool made, as an importer has read it."""
+class Tensor(NamedTuple):
+    """A tensor that depends on the observation, for a batch of one."""
 
-    builder: "NetworkBuilder"
-    outputs: Affine
-    run: Callable[[F32Array], tuple[F64Array, F64Array | float]]
-    """Runs the original. From `[step, episode, observation]` it gives `[step, episode, output]`,
-    and how far rounding to float32 may move each of those."""
-    runner: str  # what runs the original, in words
-    chooses: bool = False  # the original picks its largest output
-    notes: tuple[str, ...] = ()
+    sums: Affine  # in C order
+    shape: tuple[int, ...]
 
+    @property
+    def places(self) -> np.ndarray:
+        """The row in `sums` of each element."""
+        return np.arange(len(self.sums)).reshape(self.shape)
 
-class ReimportedPolicy(NamedTuple):
-    """A policy that was read back from edgeevo's own export, and checked against it."""
-
-    policy: Policy
-    error: float  # the largest, as a share of the outputs' range
-    unchanged: bool  # it has the hash that the file names
+    def rearranged(self, places: np.ndarray) -> "Tensor":
+        """Return the tensor whose elements are these rows."""
+        return Tensor(self.sums.take(places), places.shape)
 
 
 class NetworkBuilder:
@@ -231,6 +226,16 @@ class NetworkBuilder:
     def activations_of(self, sums: Affine) -> set[str]:
         """Return the activations of these values. One that is not a node has `identity`."""
         return {self._nodes[n].activation if n >= 0 else "identity" for n in self._node_of(sums)}
+
+    def bounds_of(self, sums: Affine) -> tuple[F64Array, F64Array]:
+        """Return bounds on these values. They are finite for sums of bounded activations."""
+        ranges = np.tile([-np.inf, np.inf], (_COLUMNS, 1))
+        for column, node in enumerate(self._nodes, _NODES):
+            ranges[column] = _RANGES.get(node.activation, ranges[column])
+        rows, columns, weights = sparse.find(sums.weights)
+        terms = np.sort(weights[:, None] * ranges[columns], axis=1)
+        low, high = (sums.offset + np.bincount(rows, each, len(sums)) for each in terms.T)
+        return low, high
 
     def _node_of(self, sums: Affine) -> Ints:
         """Return the node that each row equals, or -1 if it equals none."""

@@ -1,33 +1,32 @@
 """Imports an ONNX model: edgeevo's own export, or the action output of a dense policy."""
 
 import math
-import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from edgeevo.core import limits
 from edgeevo.core.arrays import F32Array, F64Array
-from edgeevo.core.errors import CheckError, InputError, suggest
+from edgeevo.core.errors import CheckError, InputError
 from edgeevo.core.files.access import read_bytes
 from edgeevo.core.policy import Policy
 from edgeevo.core.serialization import decode_versioned
-from edgeevo.firmware_export.importers.network_builder import (
-    ImportedModel,
-    NetworkBuilder,
-    ReimportedPolicy,
-)
-from edgeevo.firmware_export.importers.onnx_operators import OnnxInterpreter, Ranking, Tensor, Value
+from edgeevo.firmware_export.importers import onnx_graph
+from edgeevo.firmware_export.importers.model import ImportedModel, ModelInput, ReimportedPolicy
+from edgeevo.firmware_export.importers.network_builder import Affine, NetworkBuilder, Tensor
+from edgeevo.firmware_export.importers.onnx_decisions import Derived
+from edgeevo.firmware_export.importers.onnx_graph import SIZES, dependencies
+from edgeevo.firmware_export.importers.onnx_operators import OnnxInterpreter
+from edgeevo.firmware_export.importers.unsupported import not_a_model, require_supported
 from edgeevo.firmware_export.onnx.export import OUTLINE_VERSION, PRODUCER, Outline
 from edgeevo.firmware_export.onnx.network import network_from
 from edgeevo.firmware_export.onnx.verify import OnnxPolicy, session_for
 
-_NO_ACTION = re.compile(
-    "^v$|(?<!q)(?<!q_)value|critic|log_?prob|std|sigma|entropy|state|version|shape|size", re.I
-)
 _NEWEST_IR = 10  # newer files differ in number types that no dense policy has
 _SUM_ROUNDING = 1e-6  # of an output's size: onnxruntime sums in another order
 
@@ -65,31 +64,69 @@ def _read_own_export(model: ModelProto, metadata: dict[str, str], path: Path) ->
 
 def _read_dense(model: ModelProto, output: str | None, path: Path) -> ImportedModel:
     graph = model.graph
-    chosen = _action_output(graph, output, path)
-    nodes, needed = _dependencies(graph, chosen)
+    chosen = onnx_graph.action_output(graph, output, path)
+    nodes, needed = dependencies(graph.node, [chosen])
     limits.require_within(f"The number of operators in {path}", len(nodes), 0, limits.OPERATORS)
-    constants = {each.name: each for each in graph.initializer if each.name in needed}
-    inputs = [each for each in graph.input if each.name in needed - constants.keys()]
-    if len(inputs) != 1:
-        raise InputError(
-            f"The output {chosen!r} of {path} depends on the inputs {[i.name for i in inputs]}. "
-            "A Policy takes one vector: export a model that has one input and no recurrent state."
-        )
-    shape = _one_row(inputs[0], path)
+    # A branch that only gives a shape, as an unused deviation does, is no part of the policy.
+    steps, read = dependencies(onnx_graph.with_sigmoids_fused(nodes), [chosen], but=SIZES)
+    require_supported(steps, path)
+    original = _Original(model, nodes, needed, path)
+    inputs = [each for each in original.inputs if each.name in read]
+    mask = onnx_graph.mask_input(inputs, steps)
+    inputs = [each for each in inputs if each is not mask]
+    onnx_graph.require_no_state(graph, inputs, chosen, path)
 
-    builder = NetworkBuilder(math.prod(shape))
+    observed = tuple(original.described(each.name) for each in inputs)
+    builder = NetworkBuilder(sum(each.size for each in observed))
     opset = max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=0)
     interpreter = OnnxInterpreter(builder, opset)
-    values: dict[str, Value | None] = {
-        "": None,
-        inputs[0].name: Tensor(builder.observations, shape),
-    }
+    # The mask stays all ones here. The policy's action stage applies it, and the check tests that.
+    values = original.example()
+    sizes = [name for node in nodes if node.op_type in SIZES for name in node.output]
+    _apply(interpreter, dependencies(nodes, read.intersection(sizes))[0], values, path)
+    rows = np.split(np.arange(len(builder.observations)), np.cumsum([i.size for i in observed]))
+    for each, its_rows in zip(observed, rows, strict=False):
+        values[each.name] = Tensor(builder.observations.take(its_rows), original.shapes[each.name])
+    _apply(interpreter, steps, values, path)
+
+    result = values.get(chosen)
+    if not isinstance(result, Tensor | Derived) or getattr(result, "kind", "") == "offset":
+        raise InputError(f"The output {chosen!r} of {path} is no action. Name one with --output.")
+    action, scores = interpreter.decisions.action(result, chosen), interpreter.decisions.scores
+    masks = [original.described(mask.name)] if mask else []
+
+    def run(observations: F32Array) -> tuple[F64Array, F64Array]:
+        found = original.run([*scores], observed, observations.reshape(-1, observations.shape[2]))
+        exact = found[:, action.rows].reshape(*observations.shape[:2], -1)
+        return exact, _SUM_ROUNDING * np.abs(exact)
+
+    def act(observations: F32Array) -> F64Array:
+        return original.run([chosen], [*observed, *masks], observations)[:, action.order]
+
+    dropped = ", ".join(repr(each.name) for each in graph.output if each.name != chosen)
+    return ImportedModel(
+        builder,
+        Affine.join([*scores.values()]).take(action.rows),
+        run,
+        "onnxruntime",
+        observed,
+        masks[0] if masks else None,
+        action.decisions,
+        act,
+        (f"took the output {chosen!r}, and dropped {dropped}",) if dropped else (),
+    )
+
+
+def _apply(
+    interpreter: OnnxInterpreter, nodes: list[NodeProto], values: dict[str, Any], path: Path
+) -> None:
+    """Apply operators in order, and add their results to `values`."""
     for node in nodes:
         where = f"the operator {node.op_type} that gives {node.output[0]!r} in {path}"
         try:
             for name in node.input:
-                if name in constants and name not in values:
-                    values[name] = numpy_helper.to_array(constants[name])
+                if isinstance(values[name], TensorProto):
+                    values[name] = numpy_helper.to_array(values[name])
             with np.errstate(all="ignore"):  # a weight that is not finite is refused by name
                 results = interpreter.apply(node, [values[name] for name in node.input])
         except InputError as error:
@@ -100,36 +137,58 @@ def _read_dense(model: ModelProto, output: str | None, path: Path) -> ImportedMo
             ) from None
         values |= zip(node.output, results, strict=False)
 
-    result = values.get(chosen)
-    tensor, name = result if isinstance(result, Ranking) else (result, chosen)
-    if not isinstance(tensor, Tensor):
-        raise InputError(f"The output {chosen!r} of {path} is no action. Name one with --output.")
-    kind = inputs[0].type.tensor_type.elem_type
-    part = helper.make_graph(
-        _dependencies(graph, name)[0],
-        "policy",
-        [helper.make_tensor_value_info(inputs[0].name, kind, shape)],
-        [helper.make_empty_tensor_value_info(name)],
-        list(constants.values()),
-    )
-    ir_version = min(max(model.ir_version, 4), _NEWEST_IR)
-    original = helper.make_model(part, ir_version=ir_version, opset_imports=model.opset_import)
 
-    def run(observations: F32Array) -> tuple[F64Array, F64Array]:
-        rows = observations.reshape(-1, *shape).astype(helper.tensor_dtype_to_np_dtype(kind))
+class _Original:
+    """The part of a model that its action depends on, for a batch of one."""
+
+    def __init__(
+        self, model: ModelProto, nodes: list[NodeProto], needed: set[str], path: Path
+    ) -> None:
+        self._model, self._nodes, self._path = model, nodes, path
+        self._constants = {c.name: c for c in model.graph.initializer if c.name in needed}
+        self.inputs = [i for i in model.graph.input if i.name in needed - self._constants.keys()]
+        self.shapes = {each.name: onnx_graph.one_row(each, path) for each in self.inputs}
+        size = sum(map(math.prod, self.shapes.values()))
+        limits.require_within("The number of observations", size, 1, limits.OBSERVATIONS)
+        self._kinds = {each.name: each.type.tensor_type.elem_type for each in self.inputs}
+
+    def _ones(self) -> dict[str, np.ndarray]:
+        return {
+            name: np.ones(self.shapes[name], helper.tensor_dtype_to_np_dtype(kind))
+            for name, kind in self._kinds.items()
+        }
+
+    def example(self) -> dict[str, Any]:
+        """Return the constants by name, and ones for each input."""
+        return {"": None, **self._constants, **self._ones()}
+
+    def described(self, name: str) -> ModelInput:
+        """Return an input's size and kind."""
+        ones = self._ones()[name]
+        return ModelInput(name, ones.size, ones.dtype.kind != "f")
+
+    def run(self, outputs: list[str], given: Sequence[ModelInput], rows: F32Array) -> F64Array:
+        """Return these tensors, end to end, for each row of the `given` inputs. Others are ones."""
+        part = helper.make_graph(
+            dependencies(self._nodes, outputs)[0],
+            "policy",
+            [helper.make_tensor_value_info(n, k, self.shapes[n]) for n, k in self._kinds.items()],
+            list(map(helper.make_empty_tensor_value_info, outputs)),
+            list(self._constants.values()),
+        )
+        version, opsets = min(max(self._model.ir_version, 4), _NEWEST_IR), self._model.opset_import
+        model = helper.make_model(part, ir_version=version, opset_imports=opsets)
+        feed, found = self._ones(), []
+        columns = np.split(rows, np.cumsum([each.size for each in given[:-1]], dtype=int), axis=1)
         try:
-            session = session_for(original.SerializeToString())
-            found = [session.run(None, {inputs[0].name: row})[0] for row in rows]
+            session = session_for(model.SerializeToString())
+            for row in zip(*columns, strict=True):
+                for each, values in zip(given, row, strict=True):
+                    feed[each.name].flat[:] = values
+                found.append(np.concatenate(session.run(None, feed), axis=None, dtype=np.float64))
         except Exception as error:  # its errors share no base but this
-            raise InputError(f"onnxruntime cannot run {path}, to check it: {error}") from None
-        exact = np.array(found, np.float64).reshape(*observations.shape[:2], -1)
-        return exact, _SUM_ROUNDING * np.abs(exact)
-
-    dropped = ", ".join(repr(each.name) for each in graph.output if each.name != chosen)
-    notes = (f"took the output {chosen!r}, and dropped {dropped}",) if dropped else ()
-    return ImportedModel(
-        builder, tensor.sums, run, "onnxruntime", isinstance(result, Ranking), notes
-    )
+            raise InputError(f"onnxruntime cannot run {self._path}, to check it: {error}") from None
+        return np.array(found)
 
 
 def _load(path: Path) -> ModelProto:
@@ -138,10 +197,7 @@ def _load(path: Path) -> ModelProto:
     except DecodeError:
         model = ModelProto()
     if not model.graph.output:
-        raise InputError(
-            f"{path} is not an ONNX model, and only a name that ends in .json is read as "
-            "neat-python's. Export the policy with torch.onnx.export or the like."
-        )
+        raise not_a_model(path)
     numbers = sum(abs(math.prod(each.dims)) for each in model.graph.initializer)
     limits.require_within(f"The weights of {path}", numbers, 0, limits.POLICY_FILE_BYTES // 4)
     try:
@@ -149,47 +205,3 @@ def _load(path: Path) -> ModelProto:
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
         raise InputError(f"{path} needs its file of weights beside it: {error}") from None
     return model
-
-
-def _action_output(graph: GraphProto, wanted: str | None, path: Path) -> str:
-    """Return the name of the output that is the action, going by names and order."""
-    names: list[str] = [each.name for each in graph.output]
-    if wanted is not None:
-        if wanted not in names:
-            raise InputError(f"{path} has no output {wanted!r}. {suggest(wanted, names)}")
-        return wanted
-    likely = [each for each in graph.output if not _NO_ACTION.search(each.name)] or graph.output
-    first = next((each for each in likely if "determin" in each.name.lower()), likely[0])
-    is_float = first.type.tensor_type.elem_type == onnx.TensorProto.FLOAT
-    could_be_value = is_float and _width(first) == 1 and "act" not in first.name.lower()
-    if could_be_value and any(_width(each) > 1 for each in likely):
-        raise InputError(
-            f"The first output of {path} is one number, as a value head is. Say which of {names} "
-            "is the action with --output."
-        )
-    return str(first.name)
-
-
-def _width(tensor: ValueInfoProto) -> int:
-    return math.prod(max(axis.dim_value, 1) for axis in tensor.type.tensor_type.shape.dim)
-
-
-def _dependencies(graph: GraphProto, name: str) -> tuple[list[NodeProto], set[str]]:
-    """Return the operators that a tensor depends on, in order, and the names that they read."""
-    nodes, needed = [], {name}
-    for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            nodes.append(node)
-            needed.update(filter(None, node.input))
-    return nodes[::-1], needed
-
-
-def _one_row(observation: ValueInfoProto, path: Path) -> tuple[int, ...]:
-    """Return the input's shape for one observation. Of several axes, the first is the batch."""
-    sizes = [axis.dim_value for axis in observation.type.tensor_type.shape.dim]
-    if not sizes or sizes[-1] <= 0:
-        raise InputError(
-            f"{path} does not say how many values its input {observation.name!r} has. Export it "
-            "with a fixed size for the last axis."
-        )
-    return (1, *(max(size, 1) for size in sizes[1:])) if len(sizes) > 1 else (sizes[0],)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import NodeProto, TensorProto, defs, helper, numpy_helper, shape_inference
@@ -10,37 +10,17 @@ from scipy import sparse
 
 from edgeevo.core import limits
 from edgeevo.core.errors import InputError
-from edgeevo.firmware_export.importers.network_builder import Affine, NetworkBuilder
+from edgeevo.firmware_export.importers.network_builder import Affine, NetworkBuilder, Tensor
+from edgeevo.firmware_export.importers.onnx_attributes import (
+    clip_bounds,
+    reduced,
+    reduced_axes,
+    slices,
+)
+from edgeevo.firmware_export.importers.onnx_decisions import DECIDING, Decisions, Derived
+from edgeevo.firmware_export.importers.unsupported import QUANTISED, WITHOUT_NORMALISATION
 
-
-class Tensor(NamedTuple):
-    """A tensor that depends on the observation, for a batch of one."""
-
-    sums: Affine  # in C order
-    shape: tuple[int, ...]
-
-    @property
-    def places(self) -> np.ndarray:
-        """The row in `sums` of each element."""
-        return np.arange(len(self.sums)).reshape(self.shape)
-
-    def rearranged(self, places: np.ndarray) -> "Tensor":
-        """Return the tensor whose elements are these rows."""
-        return Tensor(self.sums.take(places), places.shape)
-
-
-class Ranking(NamedTuple):
-    """The result of a softmax or an argmax, of which only the order of its input matters."""
-
-    tensor: Tensor
-    name: str  # the tensor's, in the graph
-
-
-class Normaliser(NamedTuple):
-    """The log-sum-exp that PyTorch's Categorical subtracts from its logits."""
-
-
-Value: TypeAlias = np.ndarray | Tensor | Ranking | Normaliser
+Value: TypeAlias = np.ndarray | Tensor | Derived
 
 _ACTIVATIONS = {
     "Relu": "relu",
@@ -51,17 +31,22 @@ _ACTIVATIONS = {
 }
 _RESHAPING = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 _MOVING = _RESHAPING | {"Transpose", "Gather", "Slice", "Split", "Expand"}
-_RANKING = {"Softmax", "LogSoftmax", "ArgMax"}
+_QUANTISING_OPSET = 19  # the first for which onnx can evaluate these operators
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 _SHAPE_NUMBERS = 128  # an input with more is no shape, count or padding
 
 
 class OnnxInterpreter:
-    """Applies the operators of a graph one by one, adding nodes to a NetworkBuilder."""
+    """Applies the operators of a graph one by one, adding nodes to a NetworkBuilder.
+
+    Attributes:
+        decisions: The scores that have been ranked or rounded so far.
+    """
 
     def __init__(self, builder: NetworkBuilder, opset: int) -> None:
         self._builder, self._opset = builder, opset
         self._numbers = 0
+        self.decisions = Decisions(builder, opset)
 
     def apply(self, node: NodeProto, inputs: list[Any]) -> list[Value]:
         """Return an operator's outputs. `inputs` has None for an omitted optional input.
@@ -72,8 +57,8 @@ class OnnxInterpreter:
         for each in results:
             if isinstance(each, Tensor):
                 self._numbers += max(len(each.sums), each.sums.weights.nnz)
-            elif isinstance(each, np.ndarray):
-                self._numbers += each.size
+            else:
+                self._numbers += math.prod(each.shape)
         limits.require_within(
             "the size of all results so far", self._numbers, 0, limits.MODEL_NUMBERS
         )
@@ -82,49 +67,48 @@ class OnnxInterpreter:
     def _results(self, node: NodeProto, inputs: list[Any]) -> list[Value]:
         operator = node.op_type
         options = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-        varying = [each for each in inputs if isinstance(each, Tensor | Ranking | Normaliser)]
+        varying = [each for each in inputs if isinstance(each, Tensor | Derived)]
         if node.domain not in ("", "ai.onnx"):
             raise InputError(f"it belongs to {node.domain!r}, not to standard ONNX")
         if not varying:
             return list(self._evaluate(node, inputs))
-        if operator == "Sub" and [type(each) for each in inputs] == [Tensor, Normaliser]:
-            return [Ranking(inputs[0], node.input[0])]
         first = varying[0]
-        if isinstance(first, Ranking) and operator in _RESHAPING | _RANKING | {"Cast"}:
-            return [first]
-        if not all(isinstance(each, Tensor) for each in varying):
-            raise InputError("it computes with the result of a softmax or an argmax")
+        if operator in _MOVING and len(varying) == 1 and first is inputs[0]:
+            moved = self._evaluate(node, [first.places, *inputs[1:]])
+            return [first.rearranged(places) for places in moved]
+        if operator == "Concat":
+            _require_size([sum(math.prod(each.shape) for each in inputs)])
+        if operator == "Where":
+            return [_selected(*inputs)]
+        if operator in DECIDING or any(isinstance(each, Derived) for each in varying):
+            return [self.decisions.apply(node, options, *inputs)]
         assert isinstance(first, Tensor)
 
-        if operator in _RANKING or operator == "ReduceLogSumExp":
-            along = first.shape[options["axis"]] if "axis" in options else max(first.shape)
-            if along != len(first.sums):
-                raise InputError("it makes several choices, and a Policy makes one")
-            return [Ranking(first, node.input[0]) if operator in _RANKING else Normaliser()]
-        if operator in ("Shape", "Size"):
-            return list(self._evaluate(node, [first.places]))
         if operator == "Dropout" or (operator == "Cast" and options["to"] in _FLOATS):
             return [first]
         if operator == "Concat":
             return [_concatenate(inputs, options["axis"])]
-        if operator in _MOVING and len(varying) == 1 and first is inputs[0]:
-            moved = self._evaluate(node, [first.places, *inputs[1:]])
-            return [first.rearranged(places) for places in moved]
         if operator in _ACTIVATIONS:
             return [first._replace(sums=self._builder.activate(_ACTIVATIONS[operator], first.sums))]
         if operator in _ARITHMETIC:
             return [_ARITHMETIC[operator](self._builder, options, *inputs)]
+        if operator == "QuantizeLinear":
+            raise InputError(QUANTISED)
+        if operator in ("Pow", "Sqrt"):
+            raise InputError(
+                f"it takes a power, as layer normalisation does. {WITHOUT_NORMALISATION}"
+            )
         raise InputError(
             "a Policy is dense layers, constant scales, clips and activations. It can hold "
-            + ", ".join(sorted({*_ARITHMETIC, *_ACTIVATIONS, *_RANKING}))
+            + ", ".join(sorted({*_ARITHMETIC, *_ACTIVATIONS, *DECIDING}))
             + ", and what reshapes"
         )
 
     def _evaluate(self, node: NodeProto, inputs: list[Any]) -> list[np.ndarray]:
         from onnx.reference import ReferenceEvaluator
 
-        if node.op_type in ("Loop", "Scan", "If") or node.op_type.startswith("Random"):
-            raise InputError("a Policy neither branches nor samples. Export the mean or the mode")
+        if node.op_type in ("Loop", "Scan", "If"):
+            raise InputError("a policy has no loops or branches. Export it for a batch of one")
         feed = {name: value for name, value in zip(node.input, inputs, strict=True) if name}
         for shape in self._shapes(node, feed):
             _require_size(shape)
@@ -134,7 +118,8 @@ class OnnxInterpreter:
             [helper.make_empty_tensor_value_info(name) for name in feed],
             [helper.make_empty_tensor_value_info(name) for name in node.output],
         )
-        results = ReferenceEvaluator(graph, opsets={"": self._opset}).run(None, feed)
+        least = _QUANTISING_OPSET if node.op_type in ("QuantizeLinear", "DequantizeLinear") else 0
+        results = ReferenceEvaluator(graph, opsets={"": max(self._opset, least)}).run(None, feed)
         return [np.asarray(result) for result in results]
 
     def _shapes(self, node: NodeProto, feed: dict[str, np.ndarray]) -> list[list[int]]:
@@ -161,7 +146,6 @@ def as_tensor(value: Tensor | np.ndarray) -> Tensor:
 
 
 def _concatenate(inputs: list[Any], axis: int) -> Tensor:
-    _require_size([sum(math.prod(each.shape) for each in inputs)])
     parts = [as_tensor(each) for each in inputs]
     starts = np.cumsum([0, *(len(part.sums) for part in parts)])
     places = [start + part.places for start, part in zip(starts, parts, strict=False)]
@@ -180,7 +164,11 @@ def _broadcast(*values: Any) -> list[Tensor]:
 def _with_constants(function: Callable[..., Affine], x: Any, *constants: Any) -> Tensor:
     """Apply `function(sums, *constants)` element by element."""
     if any(isinstance(each, Tensor) for each in constants):
-        raise InputError("it combines two values that both depend on the observation")
+        raise InputError(
+            "it combines two values that both depend on the observation, as the gates of an LSTM "
+            "or a GRU and the activations GELU and Mish do. Train a dense model with ReLU, tanh, "
+            "ELU or swish. An input that masks actions needs 'mask' in its name"
+        )
     x, *others = _broadcast(x, *map(np.asarray, constants))
     return Tensor(function(x.sums, *(other.sums.offset for other in others)), x.shape)
 
@@ -230,13 +218,8 @@ def _gemm(
     )
 
 
-def _clip(
-    builder: NetworkBuilder, options: dict[str, Any], x: Any, low: Any = None, high: Any = None
-) -> Tensor:
-    """Apply Clip, whose bounds were attributes until opset 11."""
-    low = options.get("min", -np.inf) if low is None else low
-    high = options.get("max", np.inf) if high is None else high
-    return _with_constants(builder.clip, x, low, high)
+def _clip(builder: NetworkBuilder, options: dict[str, Any], x: Any, *bounds: Any) -> Tensor:
+    return _with_constants(builder.clip, x, *clip_bounds(options, *bounds))
 
 
 def _batch_norm(_: NetworkBuilder, options: dict[str, Any], x: Tensor, *statistics: Any) -> Tensor:
@@ -244,6 +227,42 @@ def _batch_norm(_: NetworkBuilder, options: dict[str, Any], x: Tensor, *statisti
     scale, bias, mean, variance = (each.astype(float).reshape(by_channel) for each in statistics)
     gain = scale / np.sqrt(variance + options.get("epsilon", 1e-5))
     return _with_constants(Affine.scaled, x, gain, bias - mean * gain)
+
+
+def _swish(builder: NetworkBuilder, options: dict[str, Any], x: Any, beta: Any = 1.0) -> Tensor:
+    """Apply `x * sigmoid(beta * x)`. ONNX's own Swish calls beta `alpha`."""
+
+    def swish(sums: Affine, gain: np.ndarray) -> Affine:
+        return builder.activate("swish", sums.scaled(gain)).scaled(1 / gain)
+
+    return _with_constants(swish, x, options.get("alpha", beta))
+
+
+def _sum(builder: NetworkBuilder, options: dict[str, Any], x: Tensor, axes: Any = None) -> Tensor:
+    axes = reduced_axes(options, x.shape, axes)
+    groups = slices(x.shape, axes)
+    places = np.broadcast_to(groups, x.shape).ravel(), x.places.ravel()
+    sums = builder.mix(sparse.csr_array((np.ones(len(x.sums)), places)), x.sums)
+    return Tensor(sums, reduced(axes, options, groups).shape)
+
+
+def _mean(builder: NetworkBuilder, options: dict[str, Any], x: Tensor, axes: Any = None) -> Tensor:
+    total = _sum(builder, options, x, axes)
+    return _multiply(total, len(total.sums) / len(x.sums))
+
+
+def _selected(condition: Any, if_true: Any, if_false: Any) -> Value:
+    """Apply a Where whose condition is one constant, as a mask that allows every action is."""
+    if not isinstance(condition, np.ndarray) or condition.all() != condition.any():
+        raise InputError(
+            "it selects by a condition. An input that masks actions needs 'mask' in its name"
+        )
+    shape = np.broadcast_shapes(condition.shape, if_true.shape, if_false.shape)
+    _require_size(shape)
+    picked = if_true if condition.all() else if_false
+    if isinstance(picked, np.ndarray):
+        return np.broadcast_to(picked, shape)
+    return picked.rearranged(np.broadcast_to(picked.places, shape))  # type: ignore[no-any-return]
 
 
 def _sign(builder: NetworkBuilder, sums: Affine) -> Affine:
@@ -262,7 +281,10 @@ _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "Neg": lambda _, __, x: _multiply(x, -1.0),
     "Mul": lambda _, __, a, b: _multiply(a, b),
     "Div": lambda _, __, a, b: _with_constants(lambda x, by: x.scaled(1 / by), a, b),
+    "ReduceSum": _sum,
+    "ReduceMean": _mean,
     "BatchNormalization": _batch_norm,
+    "Swish": _swish,
     "Clip": _clip,
     "Max": lambda net, _, a, b: _clip(net, {}, *_varying_first(a, b)),
     "Min": lambda net, _, a, b: _with_constants(

@@ -14,7 +14,8 @@ from edgeevo.sim.backends.callbacks import IO_REWARD
 from edgeevo.sim.backends.interpreter import require_finite, require_reward, user_traceback
 from edgeevo.sim.gym.env_pool import EnvPool
 from edgeevo.sim.gym.reachable_code import layers_of
-from edgeevo.sim.spaces import ACTION_MASK, Discrete
+from edgeevo.sim.gym.spaces import has_mask, mask_size
+from edgeevo.sim.spaces import ACTION_MASK
 from edgeevo.sim.task import Task
 
 STATEFUL_WRAPPERS = {
@@ -89,7 +90,7 @@ class GymBackend(Backend):
         return None
 
     def why_unusable(self) -> str | None:
-        if not isinstance(self._action, Discrete) or self._action.mask:
+        if not mask_size(self._action) or has_mask(self._action):
             return None
         for each in self.pool.instances.values():
             if ACTION_MASK in (each.step_info or ()) and ACTION_MASK not in (each.reset_info or ()):

@@ -23,10 +23,12 @@ from edgeevo.sim.gym.global_random import PrivateGenerators
 from edgeevo.sim.gym.spaces import (
     MASK_METHOD,
     action_of,
+    has_mask,
     mask_places,
+    mask_size,
     signals_of,
 )
-from edgeevo.sim.spaces import ACTION_MASK, Discrete, mask_signals
+from edgeevo.sim.spaces import ACTION_MASK, mask_signals
 from edgeevo.sim.task import PYTHON_COST, Task
 
 Factory = Callable[..., gymnasium.Env[Any, Any]]
@@ -51,7 +53,7 @@ class GymTask(Task):
                 "A Gymnasium environment keeps its state and its reward to itself, so its task "
                 f"can have no {given[0]}. Wrap the environment, or write the plant as a Task."
             )
-        if self.skipping and isinstance(self.action, Discrete) and self.action.mask:
+        if self.skipping and has_mask(self.action):
             raise InputError(
                 "An environment with an action mask cannot have a frame skip: a held action may "
                 "no longer be allowed. Repeat actions inside the environment."
@@ -184,7 +186,7 @@ def _describe(
         }
         fields, count = {**found, **given}, len(found["observations"])
         named, action = tuple(fields["observations"]), fields["action"]
-        masks = mask_signals(action.count) if isinstance(action, Discrete) else ()
+        masks = mask_signals(mask_size(action))
         if len(named) != count and not (masks and named[count:] == masks):
             raise InputError(f"The environment gives {count} observations, so name as many.")
         appended = range(count, count + len(masks))

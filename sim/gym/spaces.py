@@ -9,7 +9,16 @@ from gymnasium import spaces
 
 from edgeevo.core import limits
 from edgeevo.core.errors import InputError
-from edgeevo.sim.spaces import ACTION_MASK, Continuous, Discrete, Signal
+from edgeevo.sim.spaces import (
+    ACTION_MASK,
+    Action,
+    Continuous,
+    Discrete,
+    Integers,
+    MultiBinary,
+    MultiDiscrete,
+    Signal,
+)
 
 Path = tuple[str | int, ...]  # the keys that lead into a Dict or Tuple
 
@@ -90,17 +99,46 @@ def _name(path: Path) -> str:
     return ".".join(map(str, path if named else ("observation", *path)))
 
 
-def action_of(space: Any) -> Discrete | Continuous:
+def action_of(space: Any) -> Action:
     """Return the action that an action space describes, or refuse the space."""
     if isinstance(space, spaces.Discrete):
         return Discrete(int(space.n), start=int(space.start))
-    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        return Continuous(space.low.ravel().tolist(), space.high.ravel().tolist())
-    kind = "Box of integers" if isinstance(space, spaces.Box) else type(space).__name__
+    if isinstance(space, spaces.MultiDiscrete):
+        return MultiDiscrete(space.nvec.ravel().tolist(), start=space.start.ravel().tolist())
+    if isinstance(space, spaces.MultiBinary):
+        return MultiBinary(math.prod(space.shape))
+    if isinstance(space, spaces.Box):
+        kind = Continuous if np.issubdtype(space.dtype, np.floating) else Integers
+        return kind(space.low.ravel().tolist(), space.high.ravel().tolist())
     raise InputError(
-        f"The environment's action is a {kind} space, but a policy makes one choice or gives "
-        "real commands. Wrap the environment to take a Discrete, or a Box of floats."
+        f"The environment's action is a {type(space).__name__} space. Wrap the environment to take "
+        "a Discrete, MultiDiscrete, MultiBinary or Box."
     )
+
+
+def space_of(action: Action) -> Any:
+    """Return Gymnasium's space for an action. Several numbers are one flat row."""
+    low, high = np.array(action.stage().bounds).T
+    match action:
+        case Discrete():
+            return spaces.Discrete(action.count, start=action.start)
+        case MultiDiscrete():
+            return spaces.MultiDiscrete(high - low + 1, start=low)
+        case MultiBinary():
+            return spaces.MultiBinary(len(low))
+        case Integers():
+            return spaces.Box(low, high, dtype=np.int64)
+    return spaces.Box(np.float32(low), np.float32(high))
+
+
+def mask_size(action: Action) -> int:
+    """Return the length of this action's mask, or 0 if it can have none."""
+    return action.stage().outputs if isinstance(action, Discrete | MultiDiscrete) else 0
+
+
+def has_mask(action: Action) -> bool:
+    """Return whether observations mask this action."""
+    return isinstance(action, Discrete | MultiDiscrete) and bool(action.mask)
 
 
 def observation_writer(space: Any, row: Any) -> Callable[[Any], None]:
@@ -135,10 +173,10 @@ def mask_writer(environment: Any, row: Any) -> Callable[[Any, bool], None]:
     method = environment.get_wrapper_attr(MASK_METHOD) if has_method else lambda: True
 
     def write(info: Any, terminated: bool) -> None:
-        if info and info.get(ACTION_MASK) is not None:
-            row[:] = info[ACTION_MASK]
-        else:
-            row[:] = True if terminated else method()
+        if not info or (mask := info.get(ACTION_MASK)) is None:
+            mask = True if terminated else method()
+        # Gymnasium's mask of a MultiDiscrete is a tuple of arrays, and sb3-contrib's is flat.
+        row[:] = np.hstack(mask) if isinstance(mask, tuple) else mask
 
     return write
 

@@ -10,7 +10,8 @@ from gymnasium.envs.registration import EnvSpec
 from edgeevo.core.arrays import F32Array
 from edgeevo.core.errors import InputError
 from edgeevo.core.inference.offline_signals import advance_path_state, signals_at
-from edgeevo.core.model.wiring import Choice
+from edgeevo.core.model.wiring import Commands
+from edgeevo.sim.gym.spaces import space_of
 from edgeevo.sim.plants.vector_env import VectorEnv
 from edgeevo.sim.task import Task
 from edgeevo.sim.wiring.input_scaling import with_true_bounds
@@ -42,12 +43,9 @@ class TaskEnv(gymnasium.Env[F32Array, Any]):
         with np.errstate(over="ignore"):  # past float32 is unbounded
             self._low, self._high = np.array(bounds, np.float32).T
         self.observation_space = spaces.Box(self._low, self._high)
-        if isinstance(self._stage, Choice):
-            self.action_space = spaces.Discrete(self._stage.count, start=self._stage.start)
-        else:
-            ranges = [(actuator.low, actuator.high) for actuator in self._stage.actuators]
-            self._action_low, self._action_high = np.array(ranges, np.float32).T
-            self.action_space = spaces.Box(self._action_low, self._action_high)
+        self.action_space = space_of(task.action)
+        if isinstance(self._stage, Commands):
+            self._action_low, self._action_high = np.array(self._stage.bounds, np.float32).T
             changes = [actuator.most_change or np.inf for actuator in self._stage.actuators]
             self._max_change = np.array(changes, np.float32)
         self.spec = EnvSpec(
@@ -73,12 +71,12 @@ class TaskEnv(gymnasium.Env[F32Array, Any]):
         """Take one action, limited as a policy would limit it."""
         if not self._plant.tags:
             raise gymnasium.error.ResetNeeded("No episode is running. Call reset first.")
-        if not isinstance(self._stage, Choice):
+        if isinstance(self._stage, Commands):
             action = np.clip(action, self._action_low, self._action_high)
             action = self._last = action.clip(
                 self._last - self._max_change, self._last + self._max_change
             )
-        elif not self.action_space.contains(action):
+        elif not self.action_space.contains(action := self._whole(action)):
             raise InputError(f"The action {action!r} is not in {self.action_space}.")
         advance_path_state(self._wiring, self._plant.observations[0], action, self._path)
         step = self._plant.step(action)
@@ -88,8 +86,13 @@ class TaskEnv(gymnasium.Env[F32Array, Any]):
             info["is_success"] = bool(step.succeeded[0])
         return seen, float(step.rewards[0]), terminated, ended and not terminated, info
 
+    def _whole(self, action: Any) -> Any:
+        """Round an action for a Box of integers, which libraries give as floats."""
+        is_box = isinstance(self.action_space, spaces.Box)
+        return np.rint(action).astype(np.int64) if is_box else action
+
     def _observe(self, seen: F32Array) -> tuple[F32Array, dict[str, Any]]:
-        mask = self._stage.mask if isinstance(self._stage, Choice) else ()
-        info = {"action_mask": (seen[list(mask)] > 0).astype(np.int8)} if mask else {}
+        mask = self._wiring.masks
+        info = {"action_mask": (seen[mask] > 0).astype(np.int8)} if mask else {}
         signals = signals_at(self._wiring, seen[None], self._path[None])[0]
         return np.clip(signals[self._input_numbers], self._low, self._high), info

@@ -15,7 +15,7 @@ def sampler(observation_space=UNIT, action_space=None, on_step=lambda env: None,
     class Sampler(gymnasium.Env):
         def __init__(self):
             self.observation_space = copy.deepcopy(observation_space)  # it holds a generator
-            self.action_space = action_space or spaces.Discrete(2)
+            self.action_space = spaces.Discrete(2) if action_space is None else action_space
 
         def reset(self, *, seed=None, options=None):
             super().reset(seed=seed)

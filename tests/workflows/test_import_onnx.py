@@ -2,9 +2,8 @@ import json
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
-from onnx import numpy_helper
+from support.onnx_models import HEAD, HIDDEN, WEIGHTS, assert_same, constant, original, saver
 from support.path_samples import SERVO
 
 import edgeevo as ee
@@ -12,53 +11,14 @@ from edgeevo.cli import main
 from edgeevo.core.model.wiring import Choice
 from edgeevo.firmware_export.c_check import compile_policies
 from edgeevo.firmware_export.importers import onnx_operators
-from edgeevo.firmware_export.onnx.verify import session_for
 
 SHARED = Path(__file__).parents[3] / "shared" / "user-files" / "onnx"
 RNG = np.random.default_rng(0)
-WEIGHTS = {
-    "w": RNG.normal(size=(4, 6)),
-    "b": RNG.normal(size=6),
-    "v": RNG.normal(size=(2, 6)),
-    "u": RNG.normal(size=(6, 1)),
-    "mean": np.array([101_325, 0, -3, 1]),
-    "std": np.array([10, 0.01, 1, 2]),
-    "positive": RNG.uniform(0.1, 2, 6),
-    "low": np.array(-1.5),
-    "high": np.array(2),
-}
-HIDDEN = "z = Gemm(x, w, b)"
-HEAD = "y = Gemm<transB=1>(h, v)"
 
 
 @pytest.fixture
 def model(tmp_path):
-    """Saves a graph in ONNX's text syntax, with the weights that it names."""
-
-    def save(*lines, inputs="float[N, 4] x", outputs="float[N, ?] y", opset=13, **options):
-        head = f'<ir_version: 8, opset_import: ["": {opset}]> g ({inputs}) => ({outputs})'
-        parsed = onnx.parser.parse_model(head + "{" + "\n".join(lines) + "}")
-        for name in {name for node in parsed.graph.node for name in node.input} & WEIGHTS.keys():
-            parsed.graph.initializer.append(
-                numpy_helper.from_array(WEIGHTS[name].astype("f4"), name)
-            )
-        onnx.save(parsed, tmp_path / "model.onnx", **options)
-        return tmp_path / "model.onnx"
-
-    return save
-
-
-def original(path, seen):
-    session = session_for(onnx.load(path).SerializeToString())
-    first = session.get_inputs()[0]
-    shape = [size if isinstance(size, int) else 1 for size in first.shape]
-    feeds = ({first.name: row.astype("f4").reshape(shape)} for row in seen)
-    return np.array([session.run(None, feed)[0].ravel() for feed in feeds])
-
-
-def assert_same(path, controller, seen):
-    expected = original(path, seen)
-    assert np.abs(controller.step(seen).action - expected).max() <= 1e-5 * np.ptp(expected)
+    return saver(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -76,6 +36,13 @@ def assert_same(path, controller, seen):
         "t = Tanh(z) s = Sub(b, t) d = Div(s, positive) h = Add(d, z)",
         "p, q = Split<axis=1>(z) t = Tanh(p) h = Concat<axis=-1>(q, t)",
         "s = Shape(z) f = Flatten<axis=0>(z) r = Reshape(f, s) h = Relu(r)",
+        "s = Sigmoid(z) h = Mul(s, z)",
+        "g = Mul(high, z) s = Sigmoid(g) h = Mul(z, s)",
+        "m = ReduceMean<axes=[1]>(z) v1 = MatMul(z, u) a = Sub(z, m) h = Add(v1, a)",
+        "m = ReduceSum<keepdims=0>(z) h = Add(z, m)",
+        "e = Exp(z) p = Mul(e, z) s = Shape(p) t = Tanh(z) h = Expand(t, s)",
+        "k = Constant<value = int8[6] {-127, 3, 0, 50, 127, -9}>() "
+        "d = DequantizeLinear<axis=0>(k, positive) h = Mul(z, d)",
         "t = Transpose(z) c = MatMul(w, t) d = Transpose(c) h = Gemm<alpha=2.0, beta=0.5>(d, w, b)",
     ],
 )
@@ -107,7 +74,7 @@ def test_the_value_head_is_dropped_with_whatever_it_uses(model):
     result = ee.import_policy(path)
     assert (result.policy.network.size, result.policy.network.outputs) == (8, 2)
     assert "dropped 'value'" in result.notes[0]
-    with pytest.raises(ee.InputError, match="operator Erf that gives 'e'"):
+    with pytest.raises(ee.InputError, match=r"GELU \(the operator Erf, 'e'\)"):
         ee.import_policy(path, output="value")
 
 
@@ -123,12 +90,6 @@ def test_a_categorical_mode_becomes_a_choice(model):
     assert (ee.import_policy(path).policy.step(seen).action == original(path, seen)[:, 0]).all()
 
 
-def test_several_choices_along_the_default_axis_are_refused(model):
-    path = model(HIDDEN, constant("n", 1, 2, 3), "r = Reshape(z, n) y = Softmax(r)")
-    with pytest.raises(ee.InputError, match="several choices"):
-        ee.import_policy(path)
-
-
 def test_weights_in_a_file_of_their_own(model, tmp_path):
     path = model("y = Gemm(x, w, b)", save_as_external_data=True, location="data", size_threshold=0)
     assert ee.import_policy(path).policy.network.links == 24
@@ -140,12 +101,26 @@ def test_weights_in_a_file_of_their_own(model, tmp_path):
 @pytest.mark.parametrize(
     ("lines", "reason"),
     [
-        ("y = LayerNormalization(z, b)", "operator LayerNormalization .* It can hold Abs"),
+        ("y = LayerNormalization(z, b)", "layer normalisation .* Train without"),
+        ("m = Pow(z, high) y = Div(z, m)", "layer normalisation"),
+        ("y = LSTM<hidden_size=6>(z, w, v)", "an LSTM layer .* ee.History"),
+        ("y = Conv(z, w)", "a convolution .* MlpPolicy"),
+        ("y = Cos(z)", "operator Cos .* It can hold Abs"),
+        ("q = QuantizeLinear(z, high) y = DequantizeLinear(q, high)", "quantises activations"),
+        ("s = Sigmoid(z) t = Tanh(z) y = Mul(t, s)", "both depend on the observation"),
+        ("e = Exp(z) s = Shape(e) y = Reshape(e, s)", "operator Exp"),
+        ("p = Softmax(z) y = Mul(p, low)", "operator Mul .* softmax"),
+        (
+            "p, q = Split<axis=1>(z) s = Softmax(p) t = Softmax(q) c = Concat<axis=1>(s, t) "
+            "y = ArgMax<axis=1>(c)",
+            "scores of different choices",
+        ),
+        ("y = Round(z)", "no bounds"),
         ("y = Mul(z, z)", "operator Mul .* both depend on the observation"),
         ("p = Softmax(z) y = MatMul(p, u)", "operator MatMul .* softmax"),
-        ("n = RandomNormal<shape=[1,6]>() y = Add(z, n)", "operator RandomNormal .* the mean"),
+        ("n = RandomNormal<shape=[1,6]>() y = Add(z, n)", "random sampling .* deterministic"),
         ("y = MatMul(z, w)", "Cannot follow the operator MatMul"),
-        ("y = Add(z, memory)", r"inputs \['x', 'memory'\]"),
+        ("y = Add(z, memory)", "'memory' .* state of a recurrent layer"),
     ],
 )
 def test_what_cannot_be_held_is_named(lines, reason, model):
@@ -211,10 +186,6 @@ def test_a_model_of_the_raw_observations_gets_only_the_rate_limit(model):
     result = ee.import_policy(model("y = Mul(x, high)", inputs="float[N, 1] x"), SERVO)
     assert result.policy.step([[0.25], [9]]).action.tolist() == [[0.5], [1]]
     assert "raw observations" in result.notes[0]
-
-
-def constant(name, *numbers):
-    return f"{name} = Constant<value = int64[{len(numbers)}] {{{', '.join(map(str, numbers))}}}>()"
 
 
 @pytest.mark.parametrize(

@@ -131,6 +131,9 @@ def test_a_dict_is_flattened_by_sorted_keys_and_the_header_names_each_input(tmp_
     [
         (spaces.Discrete(3, start=-1), 1),
         (spaces.Box(np.float32([0, -3]), np.float32([1, 10])), 11),
+        (spaces.MultiDiscrete([[3], [2]], start=[[-1], [4]]), 6),
+        (spaces.MultiBinary(2), 2),
+        (spaces.Box(-2, 3, (2,), np.int8), 6),
     ],
 )
 def test_actions_stay_in_their_space_on_the_host_and_on_a_board(space, best, tmp_path):
@@ -148,7 +151,7 @@ def test_actions_stay_in_their_space_on_the_host_and_on_a_board(space, best, tmp
     [
         (spaces.Dict(note=spaces.Text(4)), None, "'note' is a Text space"),
         (spaces.Box(0, 255, (210, 160, 3), np.uint8), None, "observations must be between"),
-        (UNIT, spaces.MultiDiscrete([2, 2]), "action is a MultiDiscrete"),
+        (UNIT, spaces.Dict(gear=spaces.Discrete(2)), "action is a Dict"),
         (UNIT, spaces.Box(-np.inf, np.inf, (1,)), "needs finite bounds"),
     ],
 )
