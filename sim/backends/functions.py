@@ -7,7 +7,7 @@ import numpy as np
 
 from edgeevo.sim.backends.base import State
 from edgeevo.sim.parameters import Parameters
-from edgeevo.sim.spaces import Continuous, Discrete
+from edgeevo.sim.spaces import Action
 from edgeevo.sim.tracing.draws import ArrayStream
 from edgeevo.sim.tracing.forms import copied, outline
 from edgeevo.sim.tracing.loops import repeat
@@ -30,7 +30,7 @@ class PlantFunctions(NamedTuple):
     reward: Callable[..., float] | None
     success: Callable[..., bool] | None
     p: Parameters
-    action: Discrete | Continuous
+    action: Action
     reward_terms: tuple[str, ...]
     substeps: int
     frames: Frames
@@ -131,6 +131,6 @@ def example_action(functions: PlantFunctions, state: State) -> Any:
 def random_action(functions: PlantFunctions, random: ArrayStream) -> list[Any]:
     """Return a random number for each actuator, as float32 holds it."""
     stage: Any = functions.action.stage()
-    if isinstance(functions.action, Discrete):
-        return [stage.start + random.integers(stage.count)]
-    return [float(np.float32(random.uniform(each.low, each.high))) for each in stage.actuators]
+    if stage.discrete:
+        return [part.start + random.integers(part.count) for part in stage.parts]
+    return [float(np.float32(random.uniform(low, high))) for low, high in stage.bounds]

@@ -5,7 +5,7 @@ from typing import Any
 from edgeevo.core import limits
 from edgeevo.core.errors import PlantError
 from edgeevo.core.limits import require_within
-from edgeevo.core.model.wiring import Choice
+from edgeevo.core.model.actions import Commands, allowed_values
 from edgeevo.sim.backends.base import Actor
 from edgeevo.sim.backends.functions import as_state
 from edgeevo.sim.backends.interpreter import call_function, first_state
@@ -48,13 +48,12 @@ def checked_signals(task: Task) -> tuple[Signal, ...]:
 def safe_actor(task: Task) -> Actor:
     """Return an actor that takes the safe action, or the first allowed if that is masked."""
     stage, safe = task.action.stage(), task.as_action(flatten(task.action.example()))
-    if not isinstance(stage, Choice) or not stage.mask:
+    if isinstance(stage, Commands) or not stage.masked:
         return lambda _: safe
 
     def act(seen: list[float]) -> Any:
-        flags = (index < len(seen) and seen[index] > 0 for index in stage.mask)
-        allowed = [stage.start + choice for choice, flag in enumerate(flags) if flag]
-        return allowed[0] if allowed and safe not in allowed else safe
+        allowed = ((part.safe, allowed_values(part, seen)) for part in stage.parts)
+        return task.as_action([own if own in values else values[0] for own, values in allowed])
 
     return act
 
@@ -63,13 +62,7 @@ def can_substep(task: Task) -> bool:
     """Return whether `step` uses `p.dt`. The actions tried are extreme, to move it from rest."""
     if not task.backend.exposes_state or not hasattr(task.p, "dt"):
         return False
-    stage = task.action.stage()
-    if isinstance(stage, Choice):
-        actions: list[Any] = [stage.start, stage.start + stage.count - 1]
-    else:
-        actions = [
-            *map(task.as_action, zip(*((a.low, a.high) for a in stage.actuators), strict=True))
-        ]
+    actions = [*map(task.as_action, zip(*task.action.stage().bounds, strict=True))]
     state, halved = first_state(task.functions), task.p._replace(dt=task.p.dt / 2)
 
     def after(action: Any, p: Any) -> list[Any]:

@@ -11,7 +11,6 @@ from edgeevo.core.errors import InputError, suggest
 from edgeevo.core.jit.addresses import address_of
 from edgeevo.core.jit.soa import leaves
 from edgeevo.core.limits import require_within
-from edgeevo.core.model.wiring import Choice
 from edgeevo.sim.backends.abi import PARAMETERS
 from edgeevo.sim.backends.base import PlantKernels, compile_kernels
 from edgeevo.sim.change_penalty import change_costs
@@ -100,12 +99,12 @@ def _set_actuators(table: Any, task: Task) -> None:
     require_within(
         "With imperfections, the number of actuators", stage.size, 1, limits.OBSERVATIONS
     )
-    if isinstance(stage, Choice):
+    if stage.discrete:
         if lag.any() or dead_zone.any():
             raise InputError(
                 "lag and dead_zone need a Continuous action. A choice can have a delay."
             )
-        if delay.any() and stage.mask:
+        if delay.any() and stage.masked:
             raise InputError("A masked choice cannot have a delay: it may no longer be allowed.")
     if lag.any() and task.dt is None:
         raise InputError("lag is in seconds, so the task needs its control period: Task(..., dt=).")
@@ -117,7 +116,7 @@ def _set_actuators(table: Any, task: Task) -> None:
     longest = math.ceil(imperfections.strength * delay.max())
     require_within("delay times strength", longest, 0, MAX_DELAY)
     table["slots"], table["strength"] = 1 << longest.bit_length(), imperfections.strength
-    table["penalised"], table["is_choice"] = any(penalty), isinstance(stage, Choice)
+    table["penalised"], table["is_choice"] = any(penalty), stage.discrete
     _fill(
         table,
         "actuators",

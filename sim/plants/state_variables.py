@@ -10,7 +10,7 @@ import numpy as np
 
 from edgeevo.core.errors import PlantError
 from edgeevo.core.jit.rng import Purpose, Stream, derive_seed
-from edgeevo.core.model.wiring import Choice
+from edgeevo.core.model.actions import Commands, allowed_values
 from edgeevo.sim.backends.base import State
 from edgeevo.sim.backends.caches import task_cache
 from edgeevo.sim.backends.interpreter import NUMBER
@@ -99,9 +99,9 @@ def _random_episode(task: Task, number: int) -> Iterator[tuple[State, list[float
 
     def act(seen: list[float]) -> Any:
         random = Stream(key + 1, next(substreams))
-        if isinstance(stage, Choice):
-            allowed = [k for k in range(stage.count) if not stage.mask or seen[stage.mask[k]] > 0]
-            return stage.start + allowed[random.integers(len(allowed))] if allowed else stage.safe
+        if not isinstance(stage, Commands):
+            allowed = (allowed_values(part, seen) for part in stage.parts)
+            return task.as_action([values[random.integers(len(values))] for values in allowed])
         return task.as_action([random.uniform(each.low, each.high) for each in stage.actuators])
 
     with contextlib.suppress(PlantError):  # training will report it, if it gets there
