@@ -30,6 +30,7 @@ from .methods.presets import preset as preset
 from .methods.td.neat_q import NeatQ as NeatQ
 from .methods.td.q_learning import QLearning as QLearning
 from .methods.td.q_learning import Sarsa as Sarsa
+from .report.fit_page import write_fit_page as write_fit_page
 from .sim.analysis.baselines import baselines as baselines
 from .sim.analysis.lqr import lqr as lqr
 from .sim.analysis.pid_tuning import pid as pid

@@ -5,6 +5,7 @@ It is TOML and holds only data, so that a user can read it, edit it and keep it 
 
 import contextlib
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -118,7 +119,10 @@ def write_fitted(
         frame_skip=task.frame_skip,
         parameters=parameters,
         imperfections=task.imperfections.as_dict(),
-        intervals=dict(intervals),
+        intervals={name: (low, high) for name, (low, high) in intervals.items() if low < high},
         correction=correction,
     )
-    write_atomically(path, tomli_w.dumps(msgspec.to_builtins(fitted)).encode())
+    text = tomli_w.dumps(msgspec.to_builtins(fitted))
+    # tomli_w gives each number of an array its own line.
+    text = re.sub(r"\[\n([-+.\de,\s]+),\n *\]", lambda row: f"[{' '.join(row[1].split())}]", text)
+    write_atomically(path, text.encode())

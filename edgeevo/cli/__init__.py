@@ -27,6 +27,7 @@ COMMANDS = {
     "resume": ("train:resume", "Continue a run from its checkpoint."),
     "evaluate": ("evaluate:evaluate", "Score a policy on fresh episodes."),
     "report": ("report:report", "Write an HTML report of a run or a policy."),
+    "identify": ("identify:identify", "Fit a task to logs of the real plant."),
     "sizes": ("sizes:sizes", "List a run's best policy at each network size."),
     "compare": ("compare:compare", "Compare methods over many seeds at an equal budget."),
     "reproduce": ("reproduce:reproduce", "Repeat the experiments of Whiteson and Stone (2006)."),

@@ -6,8 +6,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 TASK_HELP = (
-    "A built-in task (see `edgeevo tasks`), plant.py[:name], file.py:MyEnv, gym:[module:]Id, or a "
-    "job trace (.swf, .swf.gz or .csv)."
+    "A built-in task (see `edgeevo tasks`), plant.py[:name], file.py:MyEnv, gym:[module:]Id, a "
+    "fitted task (.toml) or a job trace (.swf, .swf.gz or .csv)."
 )
 _OTHER_TASK = "The task to use. By default, the one that the policy was trained on."
 _THREADS = "How many threads to use, or processes for a Gymnasium task. By default, one per core."

@@ -157,4 +157,5 @@ def _as_flags(settings: dict[str, Any]) -> dict[str, Any]:
 def folder_for(out: Path | None, task: Task, job: str) -> contextlib.AbstractContextManager[Path]:
     """Give the folder of --out, or else make a new one such as runs/cartpole-neat-1."""
     name = Path(task.source.rpartition(".py:")[0] or task.source).name.replace(":", "-")
+    name = name.removesuffix(".toml")
     return contextlib.nullcontext(out) if out else new_folder(Path("runs", f"{name}-{job}"))

@@ -68,11 +68,11 @@ class Page:
 
     def html(self) -> bytes:
         """Render the page."""
-        style, script = _source("page.css"), _source("scenes.js") + _source("replay.js")
         period = self.policy.origin.dt
         fresh = self.results[0].score if self.results else None
         score = (fresh or self.summary) if self.other_plant else (self.summary or fresh)
-        text = _templates.get_template("page.html.jinja").render(
+        return render(
+            "page.html.jinja",
             vars(self),
             score=score,
             poor=self._is_poor(score),
@@ -82,10 +82,8 @@ class Page:
             ],
             kept=self._kept_sections(),
             diagram=draw_network(self.policy),
-            style=style,
-            script=script,
+            script=_source("scenes.js") + _source("replay.js"),
         )
-        return REPORT_SIGNATURE + b"\n" + text.encode(errors="replace")  # a path may not be UTF-8
 
     def _kept_sections(self) -> dict[str, Markup]:
         """Return the previous page's sections that are `kept` or that have no new content."""
@@ -99,6 +97,14 @@ class Page:
             return score.success < MIN_SUCCESS
         idle = [each for each in self.results if each.name == ALWAYS_SAFE]
         return any(self.results[0].lead_over(each)[0] <= 0 for each in idle)
+
+
+def render(
+    template: str, content: dict[str, Any], signature: bytes = REPORT_SIGNATURE, **more: Any
+) -> bytes:
+    """Return an HTML file with the report's styles, which starts with the signature of its kind."""
+    text = _templates.get_template(template).render(content, style=_source("page.css"), **more)
+    return signature + b"\n" + text.encode(errors="replace")  # a path may not be UTF-8
 
 
 def _source(name: str) -> Markup:

@@ -15,9 +15,10 @@ from edgeevo.core.limits import require_within
 from edgeevo.sim.backends.functions import random_action
 from edgeevo.sim.backends.interpreter import first_state, one_step
 from edgeevo.sim.correction import without_correction
+from edgeevo.sim.evaluators.threads import usable_cores
 from edgeevo.sim.identification import learning
 from edgeevo.sim.identification.model import (
-    OFFSET,
+    IMPERFECTIONS,
     PARAMETER,
     Model,
     imperfection_unknowns,
@@ -31,7 +32,6 @@ from edgeevo.sim.identification.shooting import Shooting
 from edgeevo.sim.identification.simulator import Simulator
 from edgeevo.sim.identification.states import first_estimate, states_for
 from edgeevo.sim.identification.uncertainty import VISIBLE_MISFIT
-from edgeevo.sim.imperfections import ACTUATOR_IMPERFECTIONS
 from edgeevo.sim.logs import Log
 from edgeevo.sim.plants.inspection import checked_signals
 from edgeevo.sim.task import Task
@@ -41,7 +41,6 @@ from edgeevo.sim.tracing.forms import flatten
 FEWEST_ROWS, MOST_UNKNOWNS = 20, 128
 LONGEST_DEFAULT_HORIZON = 1024  # steps
 SEARCH_ROWS, SEARCH_PIECES = 60_000, 12  # of longer logs, only the last steps of a fit use all
-IMPERFECTIONS = *ACTUATOR_IMPERFECTIONS, OFFSET
 
 
 def identify(
@@ -53,7 +52,7 @@ def identify(
     validate: Log | Sequence[Log] = (),
     horizon: float | None = None,
     correction: bool = True,
-    threads: int = 1,
+    threads: int | None = None,
 ) -> Fit:
     """Fit a task's parameters and imperfections to logs of the real plant.
 
@@ -74,9 +73,10 @@ def identify(
         horizon: The length of each simulation, in seconds, or in steps if the task has no `dt`. By
             default it is an episode, at most 1,024 steps, and less if the plant is unstable.
         correction: Whether to try a learned correction, if the equations leave more than noise.
-        threads: The number of threads. It does not change the result.
+        threads: The number of threads, by default one for each core. It does not change the result.
     """
     logs, validate = ([each] if isinstance(each, Log) else [*each] for each in (logs, validate))
+    threads = usable_cores() if threads is None else threads
     require_within("threads", threads, 1, 1024)
     task = without_correction(task)
     model, allowed = _model(task, logs, validate, free, fixed)
@@ -92,7 +92,7 @@ def identify(
         solution = select_imperfections(
             lengthen(start, allowed, steps, is_stated=horizon is not None), allowed
         )
-        whole, layout = solution.shooting, None
+        uncorrected, whole, layout = solution, solution.shooting, None
         trained = converged(learning.without_held_out(whole), solution.free)
         held_out = learning.held_out_errors(trained, whole)
         if correction and model.simulator.is_traced and misfit(whole) > VISIBLE_MISFIT:
@@ -104,7 +104,16 @@ def identify(
             found = solution.shooting
             on_all = states_for(found, data, found.point, steps)
             solution = Solution(converged(on_all, solution.free), solution.free)
-        return summarise(solution, layout, start, held_out, logs, validate, steps)
+        return summarise(solution, uncorrected, layout, start, held_out, logs, validate, steps)
+
+
+def require_identifiable(task: Task) -> None:
+    """Refuse a task whose plant cannot be started from a chosen state."""
+    if not task.backend.exposes_state:
+        raise InputError(
+            "A Gymnasium environment keeps its state to itself, so it cannot be started from a "
+            "row of a log. Write its equations as a Task, with what is unknown as parameters."
+        )
 
 
 def _mapper(pool: ThreadPoolExecutor) -> Any:
@@ -123,11 +132,7 @@ def _model(
     fixed: Collection[str],
 ) -> tuple[Model, list[int]]:
     """Check the arguments. Return the model, and which of its unknowns may be fitted."""
-    if not task.backend.exposes_state:
-        raise InputError(
-            "A Gymnasium environment keeps its state to itself, so it cannot be started from a "
-            "row of a log. Write its equations as a Task, with what is unknown as parameters."
-        )
+    require_identifiable(task)
     task.backend.refresh_if_edited()
     signals = checked_signals(task)
     if not logs:

@@ -18,6 +18,7 @@ from edgeevo.sim.tracing.forms import flatten
 
 PARAMETER, WEIGHT, OFFSET = "parameter", "weight", "offset"
 DELAY, LAG, DEAD_ZONE = ACTUATOR_IMPERFECTIONS
+IMPERFECTIONS = DELAY, LAG, DEAD_ZONE, OFFSET
 FARTHEST = math.log(1000)  # that a parameter may move from its guess
 COMMAND_PRECISION = 1e-3  # commands are float32
 

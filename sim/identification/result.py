@@ -12,8 +12,8 @@ from edgeevo.sim.correction import Correction, with_correction
 from edgeevo.sim.fitted_file import write_fitted
 from edgeevo.sim.identification import learning
 from edgeevo.sim.identification.model import (
-    DEAD_ZONE,
     DELAY,
+    IMPERFECTIONS,
     LAG,
     OFFSET,
     PARAMETER,
@@ -41,6 +41,7 @@ from edgeevo.sim.tracing.forms import flatten, unflatten
 
 WIDEST_SHARE = 0.5  # by which a parameter is randomised
 CORRECTED_SHARE = 0.05  # the least with a correction, whose own weights are not randomised
+LARGE_MISFIT = 2.0
 DETERMINED = 0.1  # the deviation of a combination's logarithm, below which it is randomised
 
 
@@ -109,6 +110,17 @@ class Fit:
         """Whether the task has a learned correction."""
         return self.correction is not None
 
+    @property
+    def cautions(self) -> list[str]:
+        """Sentences on what the logs leave open, and on what the model does not explain."""
+        sentences = [*map(_in_words, self.unidentifiable)]
+        if self.misfit > LARGE_MISFIT:
+            sentences.append(
+                f"The error is {self.misfit:,.1f} times the sensors' noise, so the model lacks "
+                "something that the plant has. The parameters may be making up for it."
+            )
+        return sentences
+
     def save(self, path: str | Path) -> None:
         """Write the task as a TOML file, which `load_task` and every command take."""
         others = self.imperfection_intervals.items()
@@ -126,6 +138,7 @@ class Fit:
 
 def summarise(
     solution: Solution,
+    uncorrected: Solution,
     layout: Correction | None,
     start: Shooting,
     held_out: F64Array,
@@ -153,7 +166,7 @@ def summarise(
     parameters, among = [free[n] for n in own], np.ix_(own, own)
     shown = [
         index
-        for index in model.indices(DELAY, LAG, DEAD_ZONE, OFFSET)
+        for index in model.indices(*IMPERFECTIONS)
         if fitted.point[index] or model.unknowns[index].kind == DELAY
     ]
 
@@ -176,15 +189,11 @@ def summarise(
     task = _with_parameters(model, parameters, estimates, intervals(parameters, spreads))
     task = _with_imperfections(task, model, shown, intervals(shown, deviations), noise)
     correction = layout and learning.with_weights(layout, fitted)
-    combinations = simplest_basis(weak_directions(information[among]))
     return Fit(
         task=replace(with_correction(task, correction), source="") if correction else task,
         parameters=estimates,
         intervals=intervals(parameters, deviations),
-        unidentifiable=[
-            {name: round(float(power), 2) for name, power in pairs if abs(power) >= 0.05}
-            for pairs in (zip(estimates, row, strict=True) for row in combinations)
-        ],
+        unidentifiable=_combinations(uncorrected, parameters),
         imperfections=values(shown, {}, 0),
         imperfection_intervals=intervals(shown, deviations),
         noise=noise,
@@ -201,6 +210,16 @@ def summarise(
     )
 
 
+def _in_words(combination: dict[str, float]) -> str:
+    if len(combination) == 1:
+        return f"The logs say little about {next(iter(combination))}."
+    factors = [f"{name} by k" + f"^{n:g}" * (n != 1) for name, n in combination.items()]
+    return (
+        f"The logs cannot tell {', '.join(combination)} apart: multiplying {', '.join(factors)} "
+        "fits as well. To know the others, measure one and hold it with --fixed."
+    )
+
+
 def _label(unknown: Unknown) -> str:
     if unknown.kind == PARAMETER:
         return unknown.name
@@ -214,6 +233,26 @@ def _value(model: Model, index: int, coordinate: float) -> float:
     if unknown.kind == LAG:
         value = lag_in_seconds(value, model.task.dt or 1.0)
     return float(f"{value:.6g}")
+
+
+def _combinations(uncorrected: Solution, indices: list[int]) -> list[dict[str, float]]:
+    """Return the changes that the data hardly notice, as powers of a factor on each parameter.
+
+    They are those of the equations alone, since a correction fixes the scale of what it reads.
+    """
+    fitted = uncorrected.shooting
+    information = uncertainty(fitted, indices).information
+    unknowns = [fitted.model.unknowns[index] for index in indices]
+    combinations = []
+    for row in simplest_basis(weak_directions(information)):
+        powers = {
+            each.name: change / (1.0 if each.is_logarithmic else coordinate or 1.0)
+            for each, change, coordinate in zip(unknowns, row, fitted.point[indices], strict=True)
+            if abs(change) >= 0.05 * (1.0 if each.is_logarithmic else min(1.0, abs(coordinate)))
+        }
+        largest = max(powers.values(), key=abs)
+        combinations.append({name: round(float(n / largest), 2) for name, n in powers.items()})
+    return combinations
 
 
 def _spreads(precision: F64Array) -> F64Array:
@@ -251,7 +290,7 @@ def _with_imperfections(
     """Replace the task's own imperfections by the fitted ones. Its pushes and the like stay."""
     names = [signal.name for signal in model.signals]
     own = sensor_errors(task.with_imperfections(strength=1), model.signals)
-    settings: dict[str, Any] = {kind: {} for kind in (DELAY, LAG, DEAD_ZONE, OFFSET)}
+    settings: dict[str, Any] = {kind: {} for kind in IMPERFECTIONS}
     settings |= {kind: dict(zip(names, own[kind], strict=True)) for kind in ("noise", "bias")}
     settings["noise"] |= noise
     for unknown in (model.unknowns[index] for index in shown):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgeevo.sim.identification.model import DELAY, PARAMETER
+from edgeevo.sim.identification.model import DELAY, IMPERFECTIONS, PARAMETER
 from edgeevo.sim.identification.noise import misfit, reweighted
 from edgeevo.sim.identification.shooting import Shooting
 from edgeevo.sim.identification.states import SHORTEST, growth, resegmented, with_continuity
@@ -77,13 +77,18 @@ def differentiable(shooting: Shooting, indices: list[int]) -> list[int]:
 
 def converged(shooting: Shooting, free: list[int]) -> Shooting:
     """Fit until the next step would be a small part of the uncertainty, and reweight."""
-    count = np.isfinite(shooting.segments.targets).sum()
     for _ in range(3):
         before = shooting.deviations
-        shooting = reweighted(shooting.fit(free, tolerance=0.05 / count, evaluations=40))
+        shooting = reweighted(_tightly(shooting, free))
         if np.allclose(shooting.deviations, before, rtol=0.1, atol=0):
             break
     return shooting
+
+
+def _tightly(shooting: Shooting, free: list[int]) -> Shooting:
+    """Errors that are not white are worth far fewer readings, so they allow an earlier stop."""
+    count = np.isfinite(shooting.segments.targets).sum()
+    return shooting.fit(free, min(1e-3, 0.05 * misfit(shooting) ** 2 / count), evaluations=40)
 
 
 def select_imperfections(shooting: Shooting, allowed: list[int]) -> Solution:
@@ -91,9 +96,15 @@ def select_imperfections(shooting: Shooting, allowed: list[int]) -> Solution:
 
     One that the task declares is kept. A delay becomes whole, if that fits as well.
     """
-    unknowns, free = shooting.model.unknowns, differentiable(shooting, allowed)
-    optional = set(shooting.model.indices("delay", "lag", "dead_zone", "offset"))
-    shooting = converged(shooting, free)
+    model, free = shooting.model, differentiable(shooting, allowed)
+    unknowns, optional = model.unknowns, set(model.indices(*IMPERFECTIONS))
+    extra = {index for index in optional if not shooting.point[index]} - set(model.indices(DELAY))
+    simple, shooting = shooting, converged(shooting, free)
+    # An actuator's lag can stand in for one of the plant's own, and then both look certain.
+    fewer = [index for index in free if index not in extra]
+    simple = _tightly(replace(simple, deviations=shooting.deviations), fewer)
+    if simple.cost() < shooting.cost() + SIGNIFICANT**2 + len(extra):
+        shooting, free = simple, fewer
     point, covariance = shooting.point.copy(), uncertainty(shooting, free).covariance
     kept = list(free)
     while True:

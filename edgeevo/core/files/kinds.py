@@ -7,6 +7,7 @@ outputs without importing the exporters.
 from edgeevo.core.files.access import FileKind
 
 REPORT_SIGNATURE = b"<!doctype html><!-- edgeevo report -->"
+FIT_PAGE_SIGNATURE = b"<!doctype html><!-- edgeevo fit -->"
 
 POLICY = FileKind.stored("a policy", "policy")
 FITTED_TASK = FileKind.starting_with(
@@ -16,6 +17,7 @@ C_EXPORT = FileKind.starting_with("a C export", rb"(\xef\xbb\xbf)?/\* Generated 
 # A model's first two fields are the version of ONNX and the producer's name.
 ONNX_EXPORT = FileKind.starting_with("an ONNX export", rb"\x08.\x12\x07edgeevo")
 REPORT = FileKind.starting_with("a report", REPORT_SIGNATURE)
+FIT_PAGE = FileKind.starting_with("the page of a fit", FIT_PAGE_SIGNATURE)
 BOARD_TESTS = FileKind.stored("a file of board tests", "boards")
 TRACE = FileKind.stored("a trace", "trace-1")
 JUNIT = FileKind.starting_with(
