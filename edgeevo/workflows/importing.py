@@ -178,14 +178,11 @@ def _with_last_steps(model: ImportedModel, *, log_std: bool, tanh: bool) -> Impo
     outputs = model.outputs.take(range(kept))
 
     def run(observations: F32Array) -> tuple[F64Array, F64Array]:
-        values, rounding = (
-            each[..., :kept] for each in np.broadcast_arrays(*model.run(observations))
-        )
-        return (
-            (np.tanh(values), rounding / np.cosh(values.clip(-20, 20)) ** 2)
-            if tanh
-            else (values, rounding)
-        )
+        values, rounding = np.stack(np.broadcast_arrays(*model.run(observations)))[..., :kept]
+        if tanh:
+            values = np.tanh(values)
+            rounding = rounding * (1 - values**2)
+        return values, rounding
 
     outputs = model.builder.activate("tanh", outputs) if tanh else outputs
     return model._replace(outputs=outputs, run=run)
@@ -277,7 +274,8 @@ def _wiring_for_task(
 ) -> tuple[Wiring, tuple[str, ...]]:
     """Return the model's wiring with the task's signal path, mask and rate limits, and notes."""
     plan, count = PathBuilder(task), len(model.builder.observations)
-    path, stage, mask = plan.wiring(), own.action, plan.wiring().masks
+    path, stage = plan.wiring(), own.action
+    mask = path.masks
     if isinstance(stage, Commands) and isinstance(path.action, Commands):
         pairs = zip(stage.actuators, path.action.actuators, strict=True)
         stage = Commands(tuple(structs.replace(a, most_change=b.most_change) for a, b in pairs))
