@@ -46,7 +46,8 @@ class Specifications(Record, frozen=True, kw_only=True):
         highest: The greatest value of one.
         share: The share of episodes that must meet them all.
         penalty: The reward that an episode loses for a narrow miss. A wide one loses up to twice
-            as much. By default it is an eighth of what poor control loses in an episode.
+            as much, and failing the task's `success` half as much. By default it is half of what
+            poor control loses in an episode.
     """
 
     overshoot: float | dict[str, float] | None = None

@@ -76,6 +76,8 @@ class EpisodeCollector:
     def _classical(self) -> list[NamedPolicy]:
         designed = []
         for name, design in classical_controllers(self.task, self.page.policy, self.on).items():
+            if self.page.policy.origin.method == name.lower() and not self.page.other_plant:
+                continue
             with self.page.noting(f"There is no {name} baseline."):
                 slow = self._affordable([self._always_safe], DESIGN_TRIALS) < MIN_EPISODES
                 if slow and not self.episodes:

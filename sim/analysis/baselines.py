@@ -64,9 +64,9 @@ class Lead(NamedTuple):
         (mean, margin), name, success = self.score, self.name, self.baseline.success
         if not math.isfinite(margin):
             return "One episode cannot tell which is better."
-        text = f"The policy scores {abs(mean):.3g} {'less' if mean < 0 else 'more'}"
-        share = f"{abs(mean / self.baseline.mean):.1%}, " if self.baseline.mean else ""
-        text += f" than the {name} ({share}give or take {margin:.2g}) on the same episodes"
+        share = f" ({abs(mean / self.baseline.mean):.1%})" if self.baseline.mean else ""
+        lead = f"{abs(mean):.4g} +/- {margin:.2g}{share} {'less' if mean < 0 else 'more'}"
+        text = f"The policy scores {lead} than the {name} on the same episodes"
         if self.success.sign:
             way = "more" if self.success.sign > 0 else "fewer"
             text += f", and succeeds in {abs(self.success.mean):.1%} {way} of them"

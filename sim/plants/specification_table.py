@@ -60,7 +60,7 @@ def with_specifications(inner: PlantKernels, task: Task, signals: Sequence[Signa
     _fill(table, "limits", limits)
     stated = task.specifications.penalty
     table["penalty"] = _default_penalty(inner, task, len(signals)) if stated is None else stated
-    table["success_streak"] = 0 if task.success else task.hold
+    table["hold"], table["has_success"] = task.hold, task.success is not None
     address = np.uint64(_TABLES.setdefault(table.tobytes(), table).ctypes.data)
     kernels = compile_kernels(step_metrics.reset, step_metrics.step)
     count = inner.rows + LOOP_ROWS * len(task.loops) + len(bounds) + 1
@@ -148,15 +148,15 @@ def _fill(table: Any, count: str, entries: Sequence[dict[str, Any]]) -> None:
 
 
 def _default_penalty(plant: PlantKernels, task: Task, observations: int) -> float:
-    """Return an eighth of what an episode of poor control loses, to one digit.
+    """Return half of what an episode of poor control loses, to one digit.
 
-    That is far more than a good controller could gain by missing a limit, and even the penalty of a
-    wide miss is less than it would lose by not controlling at all.
+    That is far more than a good controller could gain by missing a limit, and even a wide miss
+    costs no more than not controlling at all.
     """
     rewards = _rewards_of_constant_commands(plant, task, observations)
     best = rewards.max() if len(rewards) else 0.0
     loss = (len(rewards) and best - np.median(rewards)) or abs(best) or 1.0
-    return float(f"{loss * task.max_steps / 8:.1g}")
+    return float(f"{loss * task.max_steps / 2:.1g}")
 
 
 def _rewards_of_constant_commands(plant: PlantKernels, task: Task, observations: int) -> F64Array:

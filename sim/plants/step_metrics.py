@@ -43,7 +43,7 @@ CONFIG = np.dtype(
         ("limit_row", np.int64, _LIMITS),
         *((name, np.float64, _LIMITS) for name in ("limit", "limit_scale")),
         ("penalty", np.float64),
-        ("success_streak", np.int64),  # to give an episode that meets them, or 0 to keep its own
+        *((name, np.int64) for name in ("hold", "has_success")),  # of the task
     ]
 )
 OBSERVATION, ACTION, STATE = range(3)  # the sources of a bounded signal
@@ -56,6 +56,7 @@ SETPOINT, ERROR, SIZE, AGE, PEAK, RISE_START, RISE_END, SETTLED, LOOP_ROWS = ran
 TABLE = -1
 
 RISE_FROM, RISE_TO = 0.1, 0.9
+FAILURE = 0.5  # of the penalty, for failing the task's own `success`
 
 
 @kernel
@@ -179,16 +180,17 @@ def follow_bound(
 
 @inline
 def judge(config: Any, words: U64Array, floats: F64Array, lane: int) -> None:
-    """Penalise an episode that missed a limit, by more the more it missed, and fail it."""
+    """Fail an episode that missed a limit, and penalise it by more the more it missed.
+
+    One that fails the task's own test loses too, or staying short of the setpoint would pay.
+    """
     missed = 0.0
     for index in range(config.limits):
         excess = floats[config.limit_row[index], lane] - config.limit[index]
         if excess > 0:
             missed += 1 / (1 + config.limit_scale[index] / excess)  # from 0 to 1
-    if missed:
-        penalty = config.penalty * (1 + missed / config.limits)
-        floats[REWARD, lane] -= penalty
-        floats[TOTAL_REWARD, lane] -= penalty
-        words[SUCCESS_STREAK, lane] = 0
-    elif config.success_streak:
-        words[SUCCESS_STREAK, lane] = config.success_streak
+    failed = config.has_success and np.int64(words[SUCCESS_STREAK, lane]) < config.hold
+    penalty = config.penalty * ((1 + missed / config.limits if missed else 0) + FAILURE * failed)
+    floats[REWARD, lane] -= penalty
+    floats[TOTAL_REWARD, lane] -= penalty
+    words[SUCCESS_STREAK, lane] = 0 if missed or failed else config.hold
