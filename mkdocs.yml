@@ -52,6 +52,7 @@ nav:
       - guide/sim-to-real.md
       - guide/training.md
       - guide/evaluation.md
+      - guide/specifications.md
       - guide/export.md
       - guide/flashing.md
       - guide/rigs.md

@@ -70,7 +70,7 @@ def describe_gains(policy: Policy, task: Task) -> tuple[Facts, Rows]:
     rows = []
     for loop, own, weights in zip(task.loops, gains.loops, mixing.T, strict=True):
         out, measured = actuators.labels[(weights != 0).argmax()].unit, units[loop.measured]
-        measured = f"({measured})" if {*measured} & {*" /"} else measured
+        measured = f"({measured})" if {*measured} & {*" /"} else measured or (out and "unit")
         terms = [
             f"Kp {own.kp:.4g}{_unit(out, measured)}",
             f"Ki {own.ki:.4g}{_unit(out, f'({measured} s)' if measured else 's')}",
