@@ -8,38 +8,42 @@ import numpy as np
 
 from edgeevo.core.arrays import Bools, F64Array
 from edgeevo.sim.correction import Correction, corrected_step
-from edgeevo.sim.identification.model import WEIGHT, Model, Unknown
+from edgeevo.sim.identification.model import OFFSET, PARAMETER, WEIGHT, Model, Unknown
 from edgeevo.sim.identification.noise import are_predicted, error_sizes, reweighted
 from edgeevo.sim.identification.search import Solution, differentiable, select_imperfections
+from edgeevo.sim.identification.segments import Data
 from edgeevo.sim.identification.shooting import Shooting
 from edgeevo.sim.identification.simulator import Simulator
 from edgeevo.sim.identification.states import better_states
 from edgeevo.sim.spaces import Continuous
 from edgeevo.sim.tracing.forms import flatten
 
-UNITS = 4  # that are trained. Each input that changes sign also gets a fixed one, for dry friction.
+UNITS = 8  # that are trained. Each input that changes sign also gets a fixed one, for dry friction.
+PARAMETER_FREEDOM = 2.0  # against a weight's. With much more, they drift to cancel the network.
+UNIT_SCALE = 10.0  # of their weights against the outputs', which are far smaller than 1
 STEEPNESS = 50.0  # of those fixed units
 SAMPLES = 2000  # of the state, from which the network's inputs and outputs are chosen
-WEIGHT_SIZES = 0.3, 1.0, 3.0, 10.0, 30.0  # at which a weight's penalty equals all the errors' cost
-REQUIRED_GAIN = 0.9  # of the held-out error, to keep a correction
+WEIGHT_SIZES = 1.0, 3.0, 10.0, 30.0  # at which a weight's penalty equals all the errors' cost
+REQUIRED_GAIN = 0.9  # of the held-out error, to keep a correction or to relax it further
 HELD_OUT_BLOCKS, HELD_OUT_EVERY = 20, 5
 
 
-def held_out_rows(count: int) -> Bools:
+def held_out_rows(data: Data) -> Bools:
     """Return which rows to hold out: a fifth of them, in blocks that are spread over the logs."""
-    return np.arange(count) * HELD_OUT_BLOCKS // count % HELD_OUT_EVERY == HELD_OUT_EVERY // 2
+    measured = np.isfinite(data.observations).any(axis=1).cumsum()
+    return measured * HELD_OUT_BLOCKS // measured[-1] % HELD_OUT_EVERY == HELD_OUT_EVERY // 2  # type: ignore[no-any-return]
 
 
 def without_held_out(shooting: Shooting) -> Shooting:
     """Return it as if the held-out rows had not been measured."""
-    data = shooting.data.without(held_out_rows(len(shooting.data.actions)))
+    data = shooting.data.without(held_out_rows(shooting.data))
     return replace(shooting, data=data, segments=shooting.segments.reading(data))
 
 
 def held_out_errors(trained: Shooting, whole: Shooting) -> F64Array:
     """Return the errors in the held-out rows. Only the states are fitted to those of `whole`."""
     segments, errors = whole.segments, _on_all_rows(trained, whole).errors()
-    return errors[held_out_rows(len(whole.data.actions))[segments.rows] & segments.is_inside]
+    return errors[held_out_rows(whole.data)[segments.rows] & segments.is_inside]
 
 
 def _on_all_rows(trained: Shooting, whole: Shooting) -> Shooting:
@@ -60,6 +64,8 @@ def learn_correction(
     layout, model = design
     if not model.simulator.is_traced:
         return None
+    # The network's biases could cancel a false offset, so no further sensor may have one.
+    allowed = [n for n in allowed if whole.point[n] or n not in model.indices(OFFSET)]
     weights = model.indices(WEIGHT)
     point = np.concatenate([whole.point, model.guess[weights]])
     trained = replace(without_held_out(whole), model=model, point=point)
@@ -68,21 +74,31 @@ def learn_correction(
     def score(held_out: F64Array) -> float:
         return float(np.exp(np.log(error_sizes(held_out)[counted] + 1e-300).mean()))
 
-    best, best_errors = trained, None
+    best, best_errors = None, errors
     for size in WEIGHT_SIZES:
         deviation = size / math.sqrt(np.isfinite(trained.segments.targets).sum())
-        unknowns = [replace(model.unknowns[each], deviation=deviation) for each in weights]
-        penalised = replace(model, unknowns=[*whole.model.unknowns, *unknowns])
-        trained = reweighted(replace(trained, model=penalised).fit(free))
+        trained = reweighted(replace(trained, model=_penalised(model, point, deviation)).fit(free))
         tried = held_out_errors(trained, whole)
-        if best_errors is not None and score(tried) > 0.98 * score(best_errors):
+        if score(tried) < REQUIRED_GAIN * score(best_errors):
+            best, best_errors = trained, tried
+        elif best:
             break
-        best, best_errors = trained, tried
-    assert best_errors is not None
-    if not score(best_errors) < REQUIRED_GAIN * score(errors):
+    if not best:
         return None
-    final = _on_all_rows(best, whole)
-    return select_imperfections(final, allowed + weights), layout, best_errors
+    final, free = select_imperfections(_on_all_rows(best, whole), allowed + weights)
+    # The intervals must not count the penalty on the parameters as knowledge of them.
+    unknowns = [*whole.model.unknowns, *(final.model.unknowns[index] for index in weights)]
+    final = replace(final, model=replace(model, unknowns=unknowns))
+    return Solution(final, free), layout, best_errors
+
+
+def _penalised(model: Model, centre: F64Array, deviation: float) -> Model:
+    """Return the model with a prior that keeps the weights and the parameters near `centre`."""
+    unknowns = list(model.unknowns)
+    for index in model.indices(WEIGHT, PARAMETER):
+        share = PARAMETER_FREEDOM if unknowns[index].kind == PARAMETER else 1.0
+        unknowns[index] = replace(unknowns[index], guess=centre[index], deviation=share * deviation)
+    return replace(model, unknowns=unknowns)
 
 
 def with_weights(layout: Correction, shooting: Shooting) -> Correction:
@@ -139,8 +155,7 @@ def _design(shooting: Shooting) -> tuple[Correction, Model] | None:
     step = corrected_step(task, layout, lambda p: (p.correction_hidden, p.correction_output))
     simulator = Simulator(task, step, {"correction_hidden": hidden, "correction_output": output})
     is_trained = np.indices(hidden.shape)[0] < UNITS
-    # The trained units move in larger steps, since the small weights after them scale them down.
-    scales = np.concatenate([10.0 * is_trained.ravel(), (sizes * is_linked).ravel()])
+    scales = np.concatenate([UNIT_SCALE * is_trained.ravel(), (sizes * is_linked).ravel()])
     first, values = len(model.simulator.parameters), simulator.parameters
     weights = [
         Unknown(WEIGHT, "", (place,), scale, values[place] / scale)

@@ -40,7 +40,6 @@ from edgeevo.sim.task import Task
 from edgeevo.sim.tracing.forms import flatten, unflatten
 
 WIDEST_SHARE = 0.5  # by which a parameter is randomised
-CORRECTED_SHARE = 0.05  # the least with a correction, whose own weights are not randomised
 LARGE_MISFIT = 2.0
 DETERMINED = 0.1  # the deviation of a combination's logarithm, below which it is randomised
 
@@ -150,7 +149,7 @@ def summarise(
     (fitted, free), model = solution, solution.shooting.model
     before = states_for(start, fitted.data, start.model.guess, horizon)
     comparisons = _compare(logs, False, fitted, before)
-    rows = learning.held_out_rows(len(fitted.data.actions))[before.segments.rows]
+    rows = learning.held_out_rows(fitted.data)[before.segments.rows]
     initial = before.errors()[rows]
     if validate:
         data = Data.of(validate)
@@ -159,11 +158,15 @@ def summarise(
         comparisons += _compare(validate, True, after, before)
         held_out, initial = after.errors(), before.errors()
 
-    information, covariance = uncertainty(fitted, free)
-    deviations = dict(zip(free, np.sqrt(covariance.diagonal()), strict=True))
-    own = [n for n, index in enumerate(free) if index in model.indices(PARAMETER)]
+    # A correction can stand in for a parameter. That widens its interval, but is no reason to
+    # randomise it further, and it hides the combinations that the equations leave open.
+    plain = uncorrected if layout else solution
+    information, covariance = uncertainty(*plain)
+    own = [n for n, index in enumerate(plain.free) if index in model.indices(PARAMETER)]
     own = [n for n in own if information[n, n] > 0]  # the others affect only starts or rewards
-    parameters, among = [free[n] for n in own], np.ix_(own, own)
+    parameters, among = [plain.free[n] for n in own], np.ix_(own, own)
+    final = uncertainty(fitted, free).covariance if layout else covariance
+    deviations = dict(zip(free, np.sqrt(final.diagonal()), strict=True))
     shown = [
         index
         for index in model.indices(*IMPERFECTIONS)
@@ -182,9 +185,7 @@ def summarise(
     resolution = np.array(sensor_errors(model.task, model.signals)["resolution"])
     white = np.sqrt(np.maximum(sensor_noise(fitted) ** 2 - resolution**2 / 12, 0))
     noise = {names[n]: float(f"{white[n]:.3g}") for n in np.flatnonzero(is_predicted)}
-    least = CORRECTED_SHARE / NORMAL_95 if layout else 0.0
-    sizes = np.maximum(_spreads(np.linalg.inv(covariance)[among]), least)
-    spreads = dict(zip(parameters, sizes, strict=True))
+    spreads = dict(zip(parameters, _spreads(np.linalg.inv(covariance)[among]), strict=True))
     estimates = values(parameters, {}, 0)
     task = _with_parameters(model, parameters, estimates, intervals(parameters, spreads))
     task = _with_imperfections(task, model, shown, intervals(shown, deviations), noise)
@@ -193,7 +194,7 @@ def summarise(
         task=replace(with_correction(task, correction), source="") if correction else task,
         parameters=estimates,
         intervals=intervals(parameters, deviations),
-        unidentifiable=_combinations(uncorrected, parameters),
+        unidentifiable=_combinations(plain.shooting, parameters, information[among]),
         imperfections=values(shown, {}, 0),
         imperfection_intervals=intervals(shown, deviations),
         noise=noise,
@@ -235,13 +236,10 @@ def _value(model: Model, index: int, coordinate: float) -> float:
     return float(f"{value:.6g}")
 
 
-def _combinations(uncorrected: Solution, indices: list[int]) -> list[dict[str, float]]:
-    """Return the changes that the data hardly notice, as powers of a factor on each parameter.
-
-    They are those of the equations alone, since a correction fixes the scale of what it reads.
-    """
-    fitted = uncorrected.shooting
-    information = uncertainty(fitted, indices).information
+def _combinations(
+    fitted: Shooting, indices: list[int], information: F64Array
+) -> list[dict[str, float]]:
+    """Return the changes that the data hardly notice, as powers of a factor on each parameter."""
     unknowns = [fitted.model.unknowns[index] for index in indices]
     combinations = []
     for row in simplest_basis(weak_directions(information)):
