@@ -67,9 +67,8 @@ class Lead(NamedTuple):
         share = f" ({abs(mean / self.baseline.mean):.1%})" if self.baseline.mean else ""
         lead = f"{abs(mean):.4g} +/- {margin:.2g}{share} {'less' if mean < 0 else 'more'}"
         text = f"The policy scores {lead} than the {name} on the same episodes"
-        if self.success.sign:
-            way = "more" if self.success.sign > 0 else "fewer"
-            text += f", and succeeds in {abs(self.success.mean):.1%} {way} of them"
+        if self.success.sign and success is not None:
+            text += f", and succeeds in {success + self.success.mean:.1%} against {success:.1%}"
         if self.is_ahead or (success is not None and success < GOOD_SUCCESS):
             return f"{text}."
         return f"{text}. The {name} is all that is needed."

@@ -52,7 +52,7 @@ OBSERVATION, ACTION, STATE = range(3)  # the sources of a bounded signal
 # and last the table's address. The first four are the worst of the episode's steps, and are -inf
 # until one has been measured. The others describe the present step, with times in periods.
 OVERSHOOT, RISE_TIME, SETTLING_TIME, STEADY_ERROR = range(4)
-SETPOINT, ERROR, SIZE, AGE, PEAK, RISE_START, RISE_END, SETTLED, LOOP_ROWS = range(4, 13)
+SETPOINT, ERROR, SIZE, AGE, RESPONSE, PEAK, RISE_START, RISE_END, SETTLED, LOOP_ROWS = range(4, 14)
 TABLE = -1
 
 RISE_FROM, RISE_TO = 0.1, 0.9
@@ -72,7 +72,7 @@ def reset(
     for loop in range(config.loops):
         rows = floats[config.rows + LOOP_ROWS * loop :]
         begin_step(config, rows, observation, loop, lane)
-        follow_step(config, rows, observation, loop, lane)
+        follow_steps(config, rows, observation, loop, lane, lane + 1)
     for bound in range(config.bounds):
         if config.source[bound] != ACTION:
             follow_bound(config, floats, observation, observation, bound, lane)
@@ -91,8 +91,7 @@ def step(words: U64Array, observation: F32Array, actions: F32Array, lanes: int, 
             if setpoint_of(config, observation, loop, lane) != rows[SETPOINT, lane]:
                 end_step(config, rows, loop, lane, False)
                 begin_step(config, rows, observation, loop, lane)
-        for lane in range(lanes):
-            follow_step(config, rows, observation, loop, lane)
+        follow_steps(config, rows, observation, loop, 0, lanes)
     for bound in range(config.bounds):
         for lane in range(lanes):
             follow_bound(config, floats, observation, actions, bound, lane)
@@ -113,35 +112,49 @@ def setpoint_of(config: Any, observation: F32Array, loop: int, lane: int) -> Any
 
 
 @inline
-def error_of(config: Any, rows: F64Array, observation: F32Array, loop: int, lane: int) -> Any:
-    """Return the setpoint less the signal. Between angles it goes the short way round."""
-    error, turn = rows[SETPOINT, lane] - observation[config.measured[loop], lane], config.turn[loop]
+def wrapped(error: Any, turn: float) -> Any:
+    """Return an error, which goes the short way round if it is between angles."""
     return error - turn * np.rint(error / turn) if turn else error
 
 
 @inline
 def begin_step(config: Any, rows: F64Array, observation: F32Array, loop: int, lane: int) -> None:
     """Begin a step from where the signal is to the present setpoint."""
-    rows[SETPOINT, lane] = setpoint_of(config, observation, loop, lane)
-    rows[SIZE, lane] = error_of(config, rows, observation, loop, lane)
+    setpoint = rows[SETPOINT, lane] = setpoint_of(config, observation, loop, lane)
+    error = setpoint - observation[config.measured[loop], lane]
+    rows[SIZE, lane] = wrapped(error, config.turn[loop])
     rows[AGE, lane], rows[PEAK, lane], rows[SETTLED, lane] = -1, 1, 0
     rows[RISE_START, lane] = rows[RISE_END, lane] = math.inf
 
 
 @inline
-def follow_step(config: Any, rows: F64Array, observation: F32Array, loop: int, lane: int) -> None:
-    """Take one more sample of the present step."""
-    error, age = error_of(config, rows, observation, loop, lane), rows[AGE, lane] + 1
-    rows[ERROR, lane], rows[AGE, lane] = error, age
-    if age <= config.duration[loop] and rows[SIZE, lane]:
-        response = 1 - error / rows[SIZE, lane]
-        rows[PEAK, lane] = max(rows[PEAK, lane], response)
-        if response >= RISE_FROM:
-            rows[RISE_START, lane] = min(rows[RISE_START, lane], age)
-        if response >= RISE_TO:
-            rows[RISE_END, lane] = min(rows[RISE_END, lane], age)
-        if abs(response - 1) >= config.band[loop]:
-            rows[SETTLED, lane] = age + 1
+def follow_steps(
+    config: Any, rows: F64Array, observation: F32Array, loop: int, first: int, last: int
+) -> None:
+    """Take one more sample of the present step, in the lanes from `first` up to `last`.
+
+    Each loop touches few rows and has no branch, so that LLVM can vectorise it.
+    """
+    measured, turn = config.measured[loop], config.turn[loop]
+    duration, band = config.duration[loop], config.band[loop]
+    lanes = range(np.uint32(first), np.uint32(last))
+    for lane in lanes:
+        rows[ERROR, lane] = wrapped(rows[SETPOINT, lane] - observation[measured, lane], turn)
+    for lane in lanes:
+        rows[AGE, lane] += 1
+    for lane in lanes:  # NaN passes no comparison below
+        response = 1 - rows[ERROR, lane] / rows[SIZE, lane]
+        rows[RESPONSE, lane] = response if rows[AGE, lane] <= duration else math.nan
+    for lane in lanes:
+        response, peak = rows[RESPONSE, lane], rows[PEAK, lane]
+        rows[PEAK, lane] = response if response > peak else peak
+    for row, level in ((RISE_START, RISE_FROM), (RISE_END, RISE_TO)):
+        for lane in lanes:
+            age, earlier = rows[AGE, lane], rows[row, lane]
+            rows[row, lane] = age if (rows[RESPONSE, lane] >= level) & (age < earlier) else earlier
+    for lane in lanes:
+        age, earlier = rows[AGE, lane], rows[SETTLED, lane]
+        rows[SETTLED, lane] = age + 1 if abs(rows[RESPONSE, lane] - 1) >= band else earlier
 
 
 @inline
