@@ -78,6 +78,8 @@ from .training.api import resume as resume
 from .training.api import train as train
 from .training.run import Run as Run
 from .training.state import TrainState as TrainState
+from .workflows.adaptation.api import Adaptation as Adaptation
+from .workflows.adaptation.api import adapt as adapt
 from .workflows.boards import open_boards as open_boards
 from .workflows.compare.comparison import Entrant as Entrant
 from .workflows.compare.comparison import compare as compare

@@ -39,7 +39,7 @@ COMMANDS = {
     "replay": ("hil:replay", "Replay a board's trace on the host, and check it."),
     "board": ("boards:board", "Start a virtual board and print its port."),
     "boards": ("boards:boards", "List the supported boards and the attached serial ports."),
-    "rig": ("rig:rig", "Build firmware for a physical plant, or score a policy on it."),
+    "rig": ("rig:rig", "Build firmware for a physical plant, or score or adapt a policy on it."),
     "tasks": ("tasks:tasks", "List the built-in tasks."),
     "check": ("tasks:check", "Check that a task is deterministic, finite and fast."),
 }

@@ -10,6 +10,7 @@ from edgeevo.cli.common_options import Numbers, Repeatable
 from edgeevo.cli.task_options import with_assignments
 from edgeevo.core.errors import InputError
 from edgeevo.sim.evaluators.base import Evaluator
+from edgeevo.sim.loading import load_task
 from edgeevo.sim.task import Task
 
 
@@ -24,6 +25,8 @@ class Hardware:
     """The serial port of a board that accepts uploads. Repeat the flag to use several boards."""
     rig: bool = False
     """Train on a plant that is wired to the board: a real rig on --port, or else a virtual one."""
+    rig_plant: str | None = None
+    """Wire the virtual rig to the plant of this other task, with that task's imperfections."""
     rig_set: Repeatable = ()
     """Make the virtual rig's plant differ from the task in a parameter, as NAME=VALUE."""
     rig_delay: int = 0
@@ -32,8 +35,10 @@ class Hardware:
     """The action that leaves a rig's plant safe, as it was given to `edgeevo rig build`."""
 
     def __post_init__(self) -> None:
-        if (self.rig_set or self.rig_delay) and not self.rig:
-            raise InputError("--rig-set and --rig-delay describe a virtual rig. Add --rig.")
+        if (self.rig_plant or self.rig_set or self.rig_delay) and not self.rig:
+            raise InputError(
+                "--rig-plant, --rig-set and --rig-delay describe a virtual rig. Add --rig."
+            )
         if self.safe and not self.rig:
             raise InputError("--safe is for a rig. Add --rig, or state safe= in the task's action.")
         if self.rig and len(self.port) > 1:
@@ -60,12 +65,18 @@ class Hardware:
             task,
             self.board,
             *self.port,
-            plant=with_assignments(task, self.rig_set) if self.rig_set else None,
+            plant=virtual_plant(task, self.rig_plant, self.rig_set),
             delay=self.rig_delay,
             seed=seed,
             episodes=folder / EPISODES_FOLDER,
             safe=self.safe or None,
         )
+
+
+def virtual_plant(task: Task, name: str | None, assignments: Repeatable) -> Task | None:
+    """Return the plant that --rig-plant and --rig-set describe, or None if neither is given."""
+    plant = load_task(name) if name else None
+    return with_assignments(plant or task, assignments) if assignments else plant
 
 
 NO_HARDWARE = Hardware()

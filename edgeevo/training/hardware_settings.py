@@ -75,7 +75,9 @@ class EpisodeCounter(Evaluator):
 
     def run(self, request: EpisodeRequest) -> Episodes:
         self.played += len(request.seeds)  # first, so that an interruption leaves none uncounted
-        return self._evaluator.run(request)
+        played = self._evaluator.run(request)
+        self.played -= int((played.steps == 0).sum())  # those that a rig was not allowed to play
+        return played
 
     @property
     def left(self) -> float:

@@ -34,6 +34,7 @@ from edgeevo.training.returns import ReturnLog
 SETTINGS, CHECKPOINT, HISTORY = "settings.toml", "checkpoint.npz", "history.csv"
 RETURNS, SUMMARY = "returns.f32", "summary.json"
 SPECIES, SIZES, SIZES_FOLDER = "species.csv", "sizes.csv", "sizes"
+ADAPTATION_FILE = "adaptation.json"  # which marks the folder of `edgeevo rig adapt`
 LOCK = ".edgeevo.lock"
 C_FOLDER, ONNX_FOLDER, FIRMWARE_FOLDER = "c", "onnx", "firmware"  # as `edgeevo run` adds them
 REPORT_FILE, BOARD_TESTS_FILE = "report.html", "boards.json"
@@ -208,6 +209,11 @@ class RunFolder:
 
     def description(self) -> Checkpoint:
         """Read the checkpoint without its learner."""
+        if (self.path / ADAPTATION_FILE).exists():
+            raise InputError(
+                f"{self.path} is the folder of `edgeevo rig adapt`, and not of one training run. "
+                "To resume it, give that command again with the same --out."
+            )
         return load_checkpoint(self.path / CHECKPOINT, learner=False)
 
     def load(self) -> tuple[Checkpoint, ReturnLog]:

@@ -5,6 +5,7 @@ A workflow checks its input before any slow work, prints nothing, and returns a 
 - `export` and `export_platforms` write checked C, ONNX, Arduino and Raspberry Pi exports, and
   `importing` reads other libraries' models.
 - `footprint` measures a policy on a board, and `size_limits` keeps NEAT within a board's memory.
+- `adaptation` fits the simulation to a rig, and trains on that fit.
 - `boards` and `rigs` open hardware as an evaluator, and `flash` puts firmware on a board.
 - `hil` tests a policy on a board, and `hil_checks` decides whether that test passed.
 - `deploy` exports, builds and tests in one call, and `report` writes the HTML report.

@@ -16,7 +16,7 @@ from edgeevo.core.files.access import FileKind, require_replaceable, write_atomi
 from edgeevo.core.model.wiring import Wiring
 from edgeevo.core.policy import Policy
 from edgeevo.firmware_export.firmware.rig import RigSpec
-from edgeevo.firmware_export.upload_format import max_uploadable_links
+from edgeevo.firmware_export.upload_format import max_uploadable_links, upload_image
 from edgeevo.hil.protocol.client import AgentClient
 from edgeevo.hil.protocol.frames import BITS_PER_BYTE, OVERHEAD, SEQUENCES, Frame
 from edgeevo.hil.protocol.transport import BAUD, Link, LinkError, LinkTimeoutError, RefusedError
@@ -63,6 +63,11 @@ class Status(NamedTuple):
     steps: int
     late: int
     microseconds: int
+
+
+def telemetry_baud(spec: RigSpec) -> float:
+    """Return the least baud rate that carries a rig's samples."""
+    return BITS_PER_BYTE * (sample_type(spec).itemsize + OVERHEAD) * 1e6 / spec.period / _LINE_SHARE
 
 
 class Rig(Evaluator):
@@ -119,8 +124,7 @@ class Rig(Evaluator):
         link.listen()  # an earlier host's samples could have our tags
 
     def _require_bandwidth(self, baud: int) -> None:
-        needed = BITS_PER_BYTE * self._sample_bytes * 1e6 / self._spec.period / _LINE_SHARE
-        if needed > baud:
+        if (needed := telemetry_baud(self._spec)) > baud:
             raise InputError(
                 f"This task's telemetry needs {needed:,.0f} baud, and the line has "
                 f"{baud:,}. Raise baud in the board's file, or lengthen dt."
@@ -130,6 +134,10 @@ class Rig(Evaluator):
         """Return a number of links with which any network fits, with its sensor limits."""
         wiring = with_room_for_limits(wiring, self._task)
         return max_uploadable_links(wiring, self.agent.identity.upload_bytes)
+
+    def has_room_for(self, policy: Policy) -> bool:
+        """Return whether the board has the memory for this policy as an upload."""
+        return upload_image(policy).needs <= self.agent.identity.upload_bytes
 
     def run(self, request: EpisodeRequest) -> Episodes:
         """Play the episodes one after another. Where success cannot be told, it is NaN."""

@@ -19,7 +19,6 @@ from edgeevo.sim.backends.functions import WholeStep
 from edgeevo.sim.backends.interpreter import first_state, user_traceback
 from edgeevo.sim.change_penalty import change_costs
 from edgeevo.sim.episodes import Transitions
-from edgeevo.sim.logs import Log
 from edgeevo.sim.task import Task
 from edgeevo.sim.tracing.forms import flatten, unflatten
 
@@ -74,11 +73,6 @@ class RigEpisode:
         status[-1], actions[-1] = TERMINATED if self.ending == Ending.LIMIT else TRUNCATED, 0
         rewards = np.append(self.rewards, 0).astype(np.float32)
         return Transitions(self.observations, actions, rewards, status)
-
-    def log(self) -> Log:
-        """Return the episode as a log, to identify the plant from."""
-        seen = np.where(self.received[:, None], self.observations, np.nan)
-        return Log(seen.astype(np.float64), self.actions.astype(np.float64))
 
     def file(self, dt: float) -> bytes:
         """Return the content of an .npz file that holds the episode, whose period is `dt`."""

@@ -1,0 +1,164 @@
+"""One round of adaptation: fit the simulation, choose the best policy, and try to better it."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from edgeevo.core.jit.rng import derive_seed
+from edgeevo.core.limits import SEED
+from edgeevo.core.policy import Policy
+from edgeevo.hil.rig.evaluator import Rig
+from edgeevo.methods.base import Method
+from edgeevo.methods.common.warm_start import WarmStartSettings
+from edgeevo.methods.neat.learner import Neat
+from edgeevo.methods.registry import METHODS
+from edgeevo.sim.evaluators.threads import Lanes
+from edgeevo.sim.identification.api import FEWEST_ROWS, identify
+from edgeevo.sim.loading import load_task
+from edgeevo.sim.logs import Log, read_log
+from edgeevo.sim.task import Task
+from edgeevo.training.api import train
+from edgeevo.workflows.adaptation.folder import FITTED_FILE, AdaptationFolder, Episode, Round
+from edgeevo.workflows.adaptation.prediction import Prediction
+
+CONFIRMATIONS = 3  # episodes of the best policy, after which the rounds end if none gains
+PATIENCE = 4  # rounds without a new best policy, after which they end in any case
+
+_MARGIN = 0.03  # the least share by which training varies each fitted parameter
+_MOST_MARGIN = 0.2
+_AS_GOOD = 1.05  # the ratio of two misfits that are alike
+_RELIABLE = 0.98  # a success that another search is not started for
+
+
+def has_converged(rounds: Sequence[Round]) -> bool:
+    """Return whether more rounds are unlikely to gain."""
+    if not rounds:
+        return False
+    last = rounds[-1]
+    since = len(list(itertools.takewhile(lambda each: each.best == last.best, rounds[::-1]))) - 1
+    played = sum(each.episode.policy == last.best for each in rounds)
+    settled = last.confirmed and last.next == last.best and played >= CONFIRMATIONS
+    return settled or since >= PATIENCE
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """Works out what follows from the episodes so far. It plays none itself."""
+
+    task: Task
+    folder: AdaptationFolder
+    rig: Rig
+    host: Lanes
+    min_success: float
+    seed: int
+    report: Callable[[str], None]
+
+    def next_round(self, last: bool) -> Round:
+        """Return the round of the latest episode. The `last` one trains no policy."""
+        folder, episodes = self.folder, self.folder.progress.episodes
+        number = len(episodes)
+        logs = self._logs(number)
+        if sum(len(log.actions) for log in logs) < 2 * FEWEST_ROWS:
+            return Round(episodes[-1], misfit=None, best=0, success=0, confirmed=False, next=0)
+        fitted, misfit = self._fit(logs, number)
+        expected = {
+            each: Prediction.of(folder.policy(each), fitted, self.host)
+            for each in sorted({episode.policy for episode in episodes})
+        }
+        ranks = {each: self._rank(expected[each], _scores(episodes, each)) for each in expected}
+        best = following = max(ranks, key=ranks.__getitem__)
+        confirmed = ranks[best][0]
+        surprises = sum(not expected[each.policy].allows(each.score) for each in episodes)
+        wider = _with_margin(fitted, min(_MARGIN * 2**surprises, _MOST_MARGIN))
+        to_beat = Prediction.of(folder.policy(best), wider, self.host) if confirmed else None
+        settled = best and to_beat and to_beat.success >= _RELIABLE
+        if not (last or settled):
+            policy = self._trained(folder.policy(best), fitted, wider, to_beat, number)
+            if policy:
+                folder.save_policy(following := number, policy)
+        return Round(episodes[-1], misfit, best, expected[best].success, confirmed, following)
+
+    def fitted_task(self, number: int) -> Task:
+        """Return an earlier round's fitted task."""
+        file = self.folder.fitted(number)
+        return load_task(str(file)) if file.exists() else self._fit(self._logs(number), number)[0]
+
+    def admits(self, policy: Policy, fitted: Task) -> bool:
+        """Return whether a policy may go to the rig."""
+        return Prediction.of(policy, fitted, self.host).success >= self.min_success
+
+    def _logs(self, count: int) -> list[Log]:
+        episodes = self.folder.progress.episodes[:count]
+        return [read_log(self.folder.episodes / each.file, self.task) for each in episodes]
+
+    def _fit(self, logs: Sequence[Log], number: int) -> tuple[Task, float]:
+        """Return the fitted task and its misfit. It is saved, unless its plant is in no file."""
+        self.report("Fitting the simulation")
+        threads, declared = self.host.threads, self.task.declared
+        fit = identify(self.task, logs, threads=threads)
+        # Training adds sub-steps as a precaution. They are slow, and the logs show if they help.
+        own = declared.imperfections.get("substeps", 1) if declared else self.task.substeps
+        if own < self.task.substeps:
+            coarse = identify(self.task.with_imperfections(substeps=own), logs, threads=threads)
+            fit = coarse if coarse.misfit <= _AS_GOOD * fit.misfit else fit
+        if not self.task.source:
+            return fit.task, fit.misfit
+        fit.save(self.folder.fitted(number))
+        fit.save(self.folder.path / FITTED_FILE)
+        return self.fitted_task(number), fit.misfit  # loaded, so that its policies name the file
+
+    def _rank(self, expected: Prediction, scores: Sequence[float]) -> tuple[bool, float]:
+        """Return whether a policy is confirmed, and its likely score on the rig.
+
+        One episode says little, so the simulation's mean counts as one more.
+        """
+        agrees = sum(map(expected.allows, scores)) >= 0.7 * len(scores)
+        likely = (expected.score + sum(scores)) / (1 + len(scores))
+        return expected.success >= self.min_success and agrees, likely
+
+    def _trained(
+        self, present: Policy, fitted: Task, wider: Task, to_beat: Prediction | None, number: int
+    ) -> Policy | None:
+        """Return a policy that may go to the rig and is expected to gain, if a search finds one."""
+        played = {self.folder.policy(each.policy).digest for each in self.folder.progress.episodes}
+        links, found = self.rig.most_links(present.wiring), None
+        for attempt, method in enumerate(_searches(present)):
+            self.report(f"Training on the fit by {method.name}")
+            seed = derive_seed(self.seed, number, attempt) % SEED
+            policy = train(wider, method.limited_to(links), seed=seed, on=self.host).champion
+            if policy.digest in played or not self.rig.has_room_for(policy):
+                continue
+            expected = Prediction.of(policy, wider, self.host)
+            if (not to_beat or expected.beats(to_beat)) and self.admits(policy, fitted):
+                found, to_beat = policy, expected
+            if to_beat and to_beat.success >= _RELIABLE:
+                break
+        return found
+
+
+def _scores(episodes: Sequence[Episode], policy: int) -> list[float]:
+    return [each.score for each in episodes if each.policy == policy]
+
+
+def _searches(present: Policy) -> Iterator[Method]:
+    """Yield the searches to try in turn: from the present policy, and then afresh."""
+    own = METHODS.get(present.origin.method, Neat)()
+    own = Neat() if own.learns_between_steps else own
+    if isinstance(own, WarmStartSettings):
+        yield own.starting_from(present)
+    yield from (own, own)
+
+
+def _with_margin(fitted: Task, margin: float) -> Task:
+    """Return the task with each uncertain parameter varied by at least this share."""
+    imperfections, vary = fitted.imperfections, dict(fitted.imperfections.vary)
+    for name, spread in vary.items():
+        if isinstance(spread, tuple) and isinstance(nominal := fitted.parameters[name], float):
+            ends = (
+                *imperfections.varied_range(name, nominal),
+                *(nominal * (1 + x) for x in (-margin, margin)),
+            )
+            vary[name] = min(ends), max(ends)
+        elif isinstance(spread, float):
+            vary[name] = max(spread, margin)
+    return fitted.with_imperfections(vary=vary)
