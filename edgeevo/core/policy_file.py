@@ -41,7 +41,7 @@ class StoredPolicy(Record, frozen=True):
 
 
 def format_version(policy: Policy) -> int:
-    """Return 4 if the policy has something that format 3 lacks, so older releases read the rest."""
+    """Return the version to write: 4 if the policy has something that 3 lacks, and otherwise 3."""
     origin = policy.origin
     needs_4 = (
         isinstance(policy.wiring.action, Choices)

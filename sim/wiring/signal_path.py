@@ -10,7 +10,6 @@ from edgeevo.core import limits
 from edgeevo.core.errors import InputError, suggest
 from edgeevo.core.limits import LARGEST
 from edgeevo.core.model.signal_stages import (
-    RADIANS_TURN,
     AnyStage,
     ArctangentStage,
     ClipStage,
@@ -125,6 +124,8 @@ class PathBuilder:
             case Rate(LowPass(of, seconds), smoothing):
                 # The same signal, but a position that grows without end is never in the filter.
                 return self._lower(LowPass(Rate(of, seconds), smoothing))
+            case Rate(Notch() | SecondOrder() as biquad, smoothing):
+                return self._lower(LowPass(replace(biquad, of=Rate(biquad.of)), smoothing))
             case Rate(Sum(terms, _, math.inf), smoothing):  # and never in a sum
                 rates = Sum({Rate(of): weight for of, weight in terms.items()})
                 return self._lower(LowPass(rates, smoothing))
@@ -205,7 +206,7 @@ class PathBuilder:
 
     def _arctangent(self, declared: Atan2) -> InputSignal:
         y, x = (self._clipped(self._single(each, declared)) for each in (declared.y, declared.x))
-        signal = Signal("angle", "rad", -math.pi, math.pi, turn=RADIANS_TURN)
+        signal = Signal("angle", "rad", -math.pi, math.pi, turn=math.tau)
         return self._add(ArctangentStage(y, x), signal)
 
     def _complementary(self, declared: Complementary) -> InputSignal:

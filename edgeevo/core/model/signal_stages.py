@@ -37,7 +37,7 @@ from edgeevo.core.serialization import Label
 
 Response: TypeAlias = Literal["low-pass", "high-pass", "band-pass", "notch"]
 
-RADIANS_TURN = float(np.float32(math.tau))
+_RADIANS_TURN = float(np.float32(math.tau))
 
 _NAME_LENGTH = 200  # of the part of a label that a stage takes from its sources
 
@@ -278,7 +278,7 @@ class ArctangentStage(Stage, frozen=True, tag="atan2"):
 
     @property
     def output_turn(self) -> float:
-        return RADIANS_TURN
+        return _RADIANS_TURN
 
 
 class BiquadStage(Stage, frozen=True, tag="biquad"):

@@ -19,9 +19,14 @@ from edgeevo.sim.wiring.signal_path import PathBuilder
 
 RATE = 1000  # Hz
 SENSORS = ee.Task(
-    lambda p, random: (0.0, 0.0, 0.0),
+    lambda p, random: (0.0, 0.0, 0.0, 0.0),
     lambda state, action, p, random: (state, 0.0, False),
-    observations=["a", "b", ee.Signal("heading", "°", turn=360)],
+    observations=[
+        "a",
+        "b",
+        ee.Signal("heading", "°", turn=360),
+        ee.Signal("bearing", turn=math.tau),
+    ],
     action=ee.Continuous(-1, 1),
     dt=1 / RATE,
     max_steps=10,
@@ -33,7 +38,7 @@ def wiring_of(*inputs, task=SENSORS):
 
 
 def readings(**columns):
-    named = (columns.get(name, 0) for name in ("a", "b", "heading"))
+    named = (columns.get(name, 0) for name in ("a", "b", "heading", "bearing"))
     return np.column_stack(np.broadcast_arrays(*named)).astype(np.float32)
 
 
@@ -56,7 +61,7 @@ def in_int16(declared, seen, calibration=None):
     fixed = ee.to_int16(policy, recording=recording, max_loss=np.inf)
     path, state = fixed.path.pack(wiring), fixed.new_state()
     signals = np.zeros((len(seen), wiring.signal_count), np.int64)
-    signals[:, :3] = to_fixed(seen, fixed.observation_bits)
+    signals[:, :4] = to_fixed(seen, fixed.observation_bits)
     run_steps(path, signals, state)
     return np.ldexp(signals[:, -1], -fixed.signal_bits[-1])
 
@@ -125,12 +130,27 @@ def test_a_sum_of_several_terms_is_limited_only_at_its_end(run):
 def test_the_int16_rate_of_a_sum_of_encoders_is_right_far_past_its_calibration():
     left, right = np.random.default_rng(0).integers(-9, 10, (2, 200)).cumsum(axis=1)
     declared, near = ee.Rate(ee.Sum({"a": 0.5, "b": 0.5})), readings(a=left, b=right)
-    found = in_int16(declared, near + np.float32([1e7, -3e6, 0]), calibration=near)
+    found = in_int16(declared, near + np.float32([1e7, -3e6, 0, 0]), calibration=near)
     assert found[1:] == pytest.approx(RATE * np.diff(left + right) / 2, abs=0.5)
 
 
+def test_the_rate_of_a_filtered_encoder_is_right_far_from_zero():
+    counts = np.random.default_rng(0).integers(-9, 10, 200).cumsum()
+    wanted = RATE * np.diff(filtered(*signal.iirnotch(50, 2, RATE), counts))
+    found = in_float32(ee.Rate(ee.Notch("a", 50)), readings(a=1e7 + counts))
+    assert found[1:] == pytest.approx(wanted, abs=0.1)
+
+
+@both
+def test_atan2_is_an_angle_like_any_other_in_radians(run):
+    angle = np.linspace(2, 5, 400)
+    seen = readings(a=np.sin(angle), b=np.cos(angle), bearing=angle - 0.25)
+    assert run(ee.Difference(ee.Atan2("a", "b"), "bearing"), seen) == pytest.approx(0.25, abs=1e-3)
+    assert run(ee.Cos(ee.Atan2("a", "b")), seen) == pytest.approx(np.cos(angle), abs=1e-3)
+
+
 def test_an_array_of_observations_is_filtered_part_by_part():
-    task = dataclasses.replace(SENSORS, observations=[ee.Signal("v", size=2), "g"])
+    task = dataclasses.replace(SENSORS, observations=[ee.Signal("v", size=2), "g", "h"])
     inputs = ee.Notch("v", 50), ee.Atan2("v", "g"), ee.Sum({"v": 2, "v[0]": -1}, offset=-3)
     wiring = wiring_of(*inputs, task=task)
     assert [wiring.signals[each.observation].name for each in wiring.features] == [
