@@ -35,7 +35,7 @@ static float priority_of(const job *j, int waiting, double now)
         j->size <= idle,
         (float)(idle / processors),
         (float)log(waiting),
-        (float)((now - j->arrival) / max_wait),
+        (float)pow((now - j->arrival) / max_wait, 3),
     };
     policy_action priority[POLICY_ACTIONS];
     policy_step(&state, observation, priority);

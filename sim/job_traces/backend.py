@@ -2,8 +2,10 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgeevo.core.arrays import F32Array, U64Array
 from edgeevo.core.jit.decorators import Kernel, inline, kernel, uncounted
@@ -50,7 +52,7 @@ OBSERVATIONS = (
     Signal("fits", low=0, high=1),  # in the free processors
     Signal("free share", low=0, high=1),  # of the processors
     Signal("log queue length", "ln jobs"),
-    Signal("wait share", scaled=False),  # of `max_wait`
+    Signal("urgency", scaled=False),  # (wait / max_wait) ** 3, which leaves young jobs alone
 )
 
 # The simulator's state begins at this row of `words`. The two rows before it hold the place in the
@@ -65,9 +67,9 @@ class TraceBackend(Backend):
     has_declared_bounds = True
     unrepeatable_advice = "One seed gave two different schedules, which is a fault in edgeevo."
 
-    def __init__(self, trace: Trace, settings: Settings) -> None:
-        self._trace = trace  # the settings hold only the address of its jobs
-        self._settings = settings
+    def __init__(self, trace: Trace, jobs: NDArray[Any], settings: Settings) -> None:
+        self._trace, self._settings = trace, settings
+        self._jobs = jobs  # kept alive, since the settings hold only their address
 
     @property
     def name(self) -> str:
@@ -149,7 +151,7 @@ def _observe(state: State, observation: F32Array, lane: int) -> None:
         job.size <= state[FREE],
         state[FREE] / state[PROCESSORS],
         state[LOG_WAITING],
-        (state[NOW] - arrival_of(state, number)) / state[MAX_WAIT],
+        ((state[NOW] - arrival_of(state, number)) / state[MAX_WAIT]) ** 3,
     )
     write(observation, lane, observed, observed)
 

@@ -32,7 +32,6 @@ class Settings(NamedTuple):
     processors: int
     backfill: bool
     load: float  # divides the times between arrivals
-    load_spread: float  # each episode's load differs by up to this share
     shortest: float  # a briefer job counts as this long in its slowdown
     slowdown: float  # the weights of the two means in the cost
     wait: float
@@ -42,10 +41,10 @@ class Settings(NamedTuple):
 
 
 # Indices into a State.
-JOBS, WINDOWS, WINDOW, PROCESSORS, BACKFILL, LOAD, LOAD_SPREAD = range(0, 7 * LANES, LANES)
-SHORTEST, SLOWDOWN_WEIGHT, WAIT_WEIGHT, MAX_WAIT, MARGIN = range(7 * LANES, 12 * LANES, LANES)
-STARTS, NOW, FREE, NEXT_END, ARRIVED, WAITING, RUNNING = range(12 * LANES, 19 * LANES, LANES)
-TOTAL_COST, LONGEST_WAIT, LISTS = range(19 * LANES, 22 * LANES, LANES)
+JOBS, WINDOWS, WINDOW, PROCESSORS, BACKFILL, LOAD = range(0, 6 * LANES, LANES)
+SHORTEST, SLOWDOWN_WEIGHT, WAIT_WEIGHT, MAX_WAIT, MARGIN = range(6 * LANES, 11 * LANES, LANES)
+STARTS, NOW, FREE, NEXT_END, ARRIVED, WAITING, RUNNING = range(11 * LANES, 18 * LANES, LANES)
+TOTAL_COST, LONGEST_WAIT, LISTS = range(18 * LANES, 21 * LANES, LANES)
 # An entry of a list is a job's number, and then its priority if it waits or its start if it runs.
 PRIORITY, STARTED, ENTRY = LANES, LANES, 2 * LANES
 
@@ -107,9 +106,7 @@ def begin(state: State, settings: F64Array, seed: np.uint64) -> None:
     """Draw a window, and empty the machine. If `settings` records, it moves to its next row."""
     for row in range(LISTS // LANES):
         state[LANES * row] = settings[row] if row < len(settings) else 0.0
-    random = open_stream(seed, 0)
-    state[JOBS] += JOB_BYTES * random.integers(0, int(state[WINDOWS]))
-    state[LOAD] *= 1 + state[LOAD_SPREAD] * random.uniform(-1.0, 1.0)
+    state[JOBS] += JOB_BYTES * open_stream(seed, 0).integers(0, int(state[WINDOWS]))
     state[FREE], state[NEXT_END] = state[PROCESSORS], math.inf
     if state[STARTS]:
         settings[STARTS // LANES] += 8 * state[WINDOW]

@@ -6,10 +6,11 @@ import warnings
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from edgeevo.core.arrays import F64Array, Seeds
 from edgeevo.core.errors import InputError
@@ -32,10 +33,11 @@ from edgeevo.sim.task import Task
 
 WINDOW, LARGEST_WINDOW = 1024, 16_384  # in jobs
 STEP_COST = 12.0  # a step takes about 50 ns, with its share of the simulation
-LOAD_SPREAD = 0.2  # in training, so that a policy cannot fit the coincidences of one trace
+BLOCK, FEWEST_RESAMPLED = 16, 65_536  # jobs
 WAIT_MARGIN = 0.1  # training aims this share below `max_wait`, since later jobs will differ
 STEP_ALLOWANCE = 4  # a training episode's limit, over the most steps that F1 takes
 TRIALS = 16  # the episodes in which rules are tried before training
+FEW_WAITS = 0.01  # a mean wait below this share of the mean duration leaves nothing to gain
 RECORDED_AT_ONCE = 256  # episodes
 
 
@@ -65,7 +67,7 @@ class TraceTask(Task):
         self._check_settings()
         if not self.training:  # each arrival and each end may have every waiting job scored
             self._set("max_steps", int(self.p.window) ** 2)
-        # With no bound the wait share is always 0, so a weight on it would never be trained.
+        # With no bound the urgency is always 0, so a weight on it would never be trained.
         seen = OBSERVATIONS if math.isfinite(self.p.max_wait) else OBSERVATIONS[:-1]
         self._set("inputs", tuple(each.name for each in seen))
 
@@ -89,13 +91,13 @@ class TraceTask(Task):
     @cached_property
     def backend(self) -> TraceBackend:
         """The compiled simulator."""
-        return TraceBackend(self.trace, self.settings)
+        return TraceBackend(self.trace, self.jobs, self.settings)
 
-    @property
-    def jobs(self) -> np.ndarray:
-        """The half of the trace that this task plays."""
-        half = len(self.trace.jobs) // 2
-        return self.trace.jobs[:half] if self.training else self.trace.jobs[half:]
+    @cached_property
+    def jobs(self) -> NDArray[Any]:
+        """The jobs that this task's windows are drawn from."""
+        earlier, later = np.split(self.trace.jobs, [len(self.trace.jobs) // 2])
+        return _resampled(earlier) if self.training else later
 
     @property
     def settings(self) -> Settings:
@@ -105,7 +107,6 @@ class TraceTask(Task):
             **{**self.parameters, "window": int(self.p.window), "max_wait": max_wait},
             jobs=self.jobs.ctypes.data,
             windows=len(self.jobs) - int(self.p.window) + 1,
-            load_spread=LOAD_SPREAD if self.training else 0.0,
             margin=WAIT_MARGIN if self.training else 0.0,
             starts=0,
         )
@@ -121,6 +122,12 @@ class TraceTask(Task):
                 stacklevel=2,
             )
         earlier, trials = dataclasses.replace(self, training=True), rng.seeds(0, TRIALS)
+        if earlier.details("F1", trials).mean_wait < FEW_WAITS * earlier.jobs["duration"].mean():
+            warnings.warn(
+                "Hardly a job of this trace has to wait, so every scheduler does about as well. "
+                "To make a queue, shorten the gaps between arrivals, as with --set load=2",
+                stacklevel=2,
+            )
         # A poor policy lets the queue grow, and uncut it would take most of the time.
         steps = STEP_ALLOWANCE * int(play_rule("F1", earlier.settings, trials)[1].max())
         earlier = dataclasses.replace(earlier, max_steps=min(self.max_steps, steps))
@@ -159,11 +166,9 @@ class TraceTask(Task):
             turns = kernel.Schedule(np.arange(count), players, seeds, count, new_control())
             wiring = pack_wiring(controller.wiring)
             kernel.play_blocks(plant, wiring, controller.networks, turns, Episodes.blank(count))
-        streams = [rng.Stream(seed) for seed in seeds.tolist()]
-        firsts = np.array([each.integers(settings.windows) for each in streams])
-        loads = np.array([1 + settings.load_spread * each.uniform(-1, 1) for each in streams])
+        firsts = np.array([rng.Stream(seed).integers(settings.windows) for seed in seeds.tolist()])
         jobs = self.jobs[firsts[:, None] + np.arange(settings.window)]
-        arrival = (jobs["arrival"] - jobs["arrival"][:, :1]) / (settings.load * loads[:, None])
+        arrival = (jobs["arrival"] - jobs["arrival"][:, :1]) / settings.load
         return Schedule(arrival, starts, jobs["duration"], jobs["size"])
 
 
@@ -191,6 +196,19 @@ def trace_task(path: Path) -> Task:
         cost=STEP_COST,
         baselines={name: partial(_rule_returns, name) for name in RULES},
     )
+
+
+def _resampled(jobs: NDArray[Any]) -> NDArray[Any]:
+    """Return a block bootstrap of the jobs: short runs of them, with their gaps, in random order.
+
+    A few coincidences decide a trace's mean slowdown, and a policy would be fitted to those.
+    """
+    length, blocks = min(BLOCK, len(jobs)), max(len(jobs), FEWEST_RESAMPLED) // BLOCK
+    firsts = (rng.uniforms(0, blocks) * (len(jobs) - length + 1)).astype(np.int64)
+    chosen = (firsts[:, None] + np.arange(length)).ravel()
+    drawn: NDArray[Any] = jobs[chosen]
+    drawn["arrival"] = np.diff(jobs["arrival"], prepend=0)[chosen].cumsum()
+    return drawn
 
 
 def _in_backend(*_: object) -> NoReturn:

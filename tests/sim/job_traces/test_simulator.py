@@ -56,13 +56,15 @@ def test_each_rule_agrees_job_for_job_with_a_plain_scheduler(tmp_path, name, bac
 @pytest.mark.parametrize("backfill", [False, True])
 def test_a_policy_agrees_job_for_job_and_sees_no_true_duration(tmp_path, backfill):
     for seed in range(4):
-        task, jobs = one_window(tmp_path, seed, backfill=backfill, max_wait=1e6, load=2)
+        task, jobs = one_window(tmp_path, seed, backfill=backfill, max_wait=1e4, load=2)
         policy, jobs[:, 0] = random_policy(task, seed), jobs[:, 0] / 2
 
         def priorities(waiting, now, free, policy=policy):
             shared = free / PROCESSORS, np.log(len(waiting))
             return [
-                np.ravel(policy.act([*np.log([r, n]), n <= free, *shared, (now - s) / 1e6]))[0]
+                np.ravel(policy.act([*np.log([r, n]), n <= free, *shared, ((now - s) / 1e4) ** 3]))[
+                    0
+                ]
                 for s, _, r, n in waiting
             ]
 

@@ -102,6 +102,11 @@ def test_training_warns_that_a_csv_does_not_give_the_machines_size(tmp_path):
         ee.train(ee.load_task(path), SMALL, generations=1)
 
 
+def test_training_warns_of_a_trace_with_no_queue(trace):
+    with pytest.warns(UserWarning, match="--set load"):
+        ee.train(ee.load_task(trace).with_parameters(processors=1000), SMALL, generations=1)
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
