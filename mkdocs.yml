@@ -58,6 +58,7 @@ nav:
       - guide/rigs.md
       - guide/ci.md
       - guide/gymnasium.md
+      - guide/scheduling.md
   - Reference:
       - reference/api.md
       - reference/commands.md

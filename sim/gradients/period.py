@@ -82,7 +82,7 @@ def why_no_gradient(task: Task) -> str | None:
     if not isinstance(task.action.stage(), Commands):
         return "the action is a choice, which has no derivative"
     if not task.backend.exposes_state:
-        return "a Gymnasium environment does not give its derivatives"
+        return "a Gymnasium environment or a job trace does not give its derivatives"
     if not task.backend.traced:
         return "only a traced plant has derivatives, and `edgeevo check` says why this one is not"
     delays = task.imperfections.ranges("delay", task.actuator_names)
