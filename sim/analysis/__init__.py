@@ -8,4 +8,5 @@
 - `pid`: a PID as a Policy, whose gains `pid_tuning` finds.
 - `step_response`: overshoot, rise and settling time, and the verdict on the specifications.
 - `lqr`: a linear-quadratic regulator with a Kalman filter, designed on the model from `linearise`.
+  That fits it to `single_steps` of the plant.
 """

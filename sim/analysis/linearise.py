@@ -3,20 +3,19 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from edgeevo.core.arrays import F64Array
 from edgeevo.core.errors import InputError
 from edgeevo.core.jit.rng import Purpose, derive_seed, uniforms
-from edgeevo.sim.backends.base import State
-from edgeevo.sim.backends.interpreter import one_step
+from edgeevo.sim.analysis.single_steps import SingleSteps
 from edgeevo.sim.imperfections import is_fractional
 from edgeevo.sim.plants.inspection import checked_signals
 from edgeevo.sim.plants.state_variables import StateVariable, state_variables
 from edgeevo.sim.task import Task
-from edgeevo.sim.tracing.forms import flatten, unflatten
+from edgeevo.sim.tracing.forms import flatten
 
 STEP_SIZE = 0.02  # the size of the finite differences, as a share of a variable's spread
 EXACT = 1e-9  # in spreads: anything smaller is rounding
@@ -57,18 +56,8 @@ def _linearise(task: Task, size: float, variables: Sequence[StateVariable]) -> L
         raise InputError(f"LQR needs a state of 1 to {MOST_VARIABLES} floats, besides clocks.")
     rest, moving = np.array(flatten(task.equilibrium), float), [v.place for v in variables]
     spreads = np.array([each.spread or 1.0 for each in variables])
-    example = next(task.backend.run_in_python(0, lambda _: None))[0]
-    centre, reach = action_range(task)
+    plant, (centre, reach) = SingleSteps(task, moving), action_range(task)
     discrete, count = task.action.stage().discrete, len(moving) + len(centre)
-
-    def respond(offset: F64Array, action: F64Array, seed: int) -> F64Array:
-        numbers = rest.copy()
-        numbers[moving] += spreads * offset
-        state = _as_state(example, numbers.tolist(), moving)
-        given = task.as_action(action.astype(int if discrete else float).tolist())
-        seen, after, reward = one_step(task.functions, state, given, seed)
-        return np.array([*(np.array(flatten(after)) - rest)[moving] / spreads, *seen, reward])
-
     pairs = PAIRS * (count + 1) * (count + 2) // 2
     key = derive_seed(0, Purpose.RANDOM_ROLLOUTS)
     draws = 2 * uniforms(key, pairs * count).reshape(pairs, count) - 1
@@ -79,10 +68,14 @@ def _linearise(task: Task, size: float, variables: Sequence[StateVariable]) -> L
         state_offsets, action_offsets = np.split(opposed, [len(moving)], axis=1)
         moves = reach * action_offsets
         tried = np.rint(centre + moves / size) if discrete else action + moves
+        tried = tried.astype(np.float32).astype(float)  # as a policy would give them
         given = np.column_stack([np.ones(2 * used), state_offsets, (tried - action) / reach])
-        responses = np.array([*map(respond, state_offsets, tried, [*range(used)] * 2)])
-        fit = np.linalg.lstsq(given, responses)[0]
-        drift, a, b = (part.T for part in np.split(fit[:, : len(moving)], [1, 1 + len(moving)]))
+        states = np.tile(rest, (2 * used, 1))
+        states[:, moving] += spreads * state_offsets
+        after, rewards = plant.step(states, tried, np.tile(np.arange(used), 2))
+        after = (after - rest)[:, moving] / spreads
+        fit = np.linalg.lstsq(given, after)[0]
+        drift, a, b = (part.T for part in np.split(fit, [1, 1 + len(moving)]))
         change = np.linalg.lstsq(b, -drift[:, 0])[0]
         needed = action + reach * change
         action = np.clip(needed, centre - reach, centre + reach)
@@ -103,13 +96,12 @@ def _linearise(task: Task, size: float, variables: Sequence[StateVariable]) -> L
             f"of about {', '.join(f'{each:.3g}' for each in needed)}, which is outside the "
             "action's bounds. Widen the bounds, or give another equilibrium."
         )
-    sensed = slice(len(moving), -1)
-    residual_variance = (responses - given @ fit)[:, sensed].var(axis=0)
-    after = responses[:, : len(moving)]
-    states = state_offsets if discrete else after
-    cost = _quadratic_cost(states, given[:, 1 + len(moving) :], responses[:, -1])
-    c = fit[1 : 1 + len(moving), sensed].T
-    return LinearModel(a, b, c, cost, residual_variance, fit[0, sensed], action, spreads)
+    cost = _quadratic_cost(state_offsets if discrete else after, given[:, -len(centre) :], rewards)
+    some = np.r_[:few, pairs : pairs + few]
+    seen = plant.observe(states[some])
+    fit = np.linalg.lstsq(given[some], seen)[0]
+    c, residual_variance = fit[1 : 1 + len(moving)].T, (seen - given[some] @ fit).var(axis=0)
+    return LinearModel(a, b, c, cost, residual_variance, fit[0], action, spreads)
 
 
 def _exceeds_bounds(b: F64Array, needed: F64Array, tolerance: float) -> bool:
@@ -167,12 +159,6 @@ def _quadratic_cost(states: F64Array, actions: F64Array, rewards: F64Array) -> F
     own = slice(1, 1 + states.shape[1])
     values, vectors = np.linalg.eigh(fit[own, own], UPLO="L")
     return (vectors * values.clip(0)) @ vectors.T  # type: ignore[no-any-return]
-
-
-def _as_state(like: State, numbers: list[float], floats: list[int]) -> Any:
-    """Return the numbers as a state with the structure and types of `like`."""
-    pairs = enumerate(zip(flatten(like), numbers, strict=True))
-    return unflatten(like, (new if at in floats else type(old)(new) for at, (old, new) in pairs))
 
 
 def action_range(task: Task) -> tuple[F64Array, F64Array]:

@@ -64,6 +64,9 @@ def lqr(task: Task) -> Policy:
 
 @task_cache(8)
 def _best_design(task: Task) -> Policy:
+    import scipy.linalg  # noqa: F401 - its BLAS must be loaded before it can be limited
+    from threadpoolctl import threadpool_limits
+
     starts = seeds(derive_seed(0, Purpose.VALIDATION), TRIAL_EPISODES if task.is_random else 1)
     players, plants = np.zeros(len(starts), np.int32), (task, task.steady())
 
@@ -74,7 +77,8 @@ def _best_design(task: Task) -> Policy:
         except PlantError:
             return -np.inf
 
-    with Lanes(threads=1) as lanes:
+    # More threads would only slow such small matrices, and change their last bits.
+    with Lanes(threads=1) as lanes, threadpool_limits(1, "blas"):
         best = max(_designs(task), key=score, default=None)
     if best is None:
         raise InputError("No linear controller can see the plant and hold it at its equilibrium.")

@@ -9,6 +9,7 @@ from scipy.linalg import solve_discrete_are
 
 import edgeevo as ee
 from edgeevo.sim.analysis.linearise import linearise, with_actuator_states
+from edgeevo.sim.analysis.single_steps import SingleSteps
 
 
 def test_the_linear_model_is_the_pendulums_own():
@@ -142,3 +143,18 @@ def test_it_tracks_every_setpoint_of_a_coupled_process_with_dead_times():
         dt=2,
     ).ideal()
     assert ee.evaluate(ee.lqr(task), task, episodes=32).success == 1
+
+
+def step_counted(state, force, p, random):
+    x, speed, count = state
+    speed += p.dt * (force - np.sin(x)) + random.normal(0, 0.01)
+    return (x + p.dt * speed, speed, count + 1), -x * x - count, False
+
+
+def test_steps_in_lanes_are_those_of_python():
+    task = dataclasses.replace(CART, reset=lambda p, random: (0.0, 0.0, 0), step=step_counted)
+    plant, random = SingleSteps(task.with_frame_skip(3), [0, 1]), np.random.default_rng(0)
+    states = np.column_stack([random.normal(size=(70, 2)), np.arange(70)])
+    job = states, random.integers(-9, 9, (70, 1)) / 4, np.arange(70)
+    for ours, theirs in zip(plant._in_lanes(*job), plant._in_python(*job), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-12)
