@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -38,6 +39,7 @@ WAIT_MARGIN = 0.1  # training aims this share below `max_wait`, since later jobs
 STEP_ALLOWANCE = 4  # a training episode's limit, over the most steps that F1 takes
 TRIALS = 16  # the episodes in which rules are tried before training
 FEW_WAITS = 0.01  # a mean wait below this share of the mean duration leaves nothing to gain
+OVERLOAD = 3  # times the machine's capacity, which no real log asks for
 RECORDED_AT_ONCE = 256  # episodes
 
 
@@ -115,19 +117,9 @@ class TraceTask(Task):
         """Return the task on the earlier half, with limits that follow from the rules' results."""
         if self.training:
             return self
-        if not self.trace.processors and self.p.processors == self.trace.largest:
-            warnings.warn(
-                "The trace does not say how large the machine is, so it has the largest job's "
-                f"{self.p.processors} processors. If it has more, give --set processors=N",
-                stacklevel=2,
-            )
         earlier, trials = dataclasses.replace(self, training=True), rng.seeds(0, TRIALS)
-        if earlier.details("F1", trials).mean_wait < FEW_WAITS * earlier.jobs["duration"].mean():
-            warnings.warn(
-                "Hardly a job of this trace has to wait, so every scheduler does about as well. "
-                "To make a queue, shorten the gaps between arrivals, as with --set load=2",
-                stacklevel=2,
-            )
+        for doubt in earlier._doubts(trials):
+            warnings.warn(doubt, stacklevel=2)
         # A poor policy lets the queue grow, and uncut it would take most of the time.
         steps = STEP_ALLOWANCE * int(play_rule("F1", earlier.settings, trials)[1].max())
         earlier = dataclasses.replace(earlier, max_steps=min(self.max_steps, steps))
@@ -140,6 +132,27 @@ class TraceTask(Task):
             for rule in (FIRST_COME, SMALLEST_AREA)
         )
         return dataclasses.replace(earlier, binding_wait=(fair + greedy) / 2 or math.inf)
+
+    def _doubts(self, trials: Seeds) -> Iterator[str]:
+        """Yield each sign that the machine or its load is not what the user means."""
+        p, jobs = self.p, self.jobs
+        if not self.trace.processors and p.processors == self.trace.largest:
+            yield (
+                "The trace does not say how large the machine is, so it has the largest job's "
+                f"{p.processors} processors. If it has more, give --set processors=N"
+            )
+        work = p.load * (jobs["duration"] * jobs["size"]).sum()
+        if work > OVERLOAD * p.processors * np.ptp(jobs["arrival"]):
+            yield (
+                f"The jobs ask for over {OVERLOAD} times the work that the machine can do as they "
+                "arrive. Check its processors, and that arrivals are in seconds, dates or a unit "
+                "that the header states, as in 'arrival (h)'."
+            )
+        if self.details("F1", trials).mean_wait < FEW_WAITS * jobs["duration"].mean():
+            yield (
+                "Hardly a job of this trace has to wait, so every scheduler does about as well. "
+                "To make a queue, shorten the gaps between arrivals, as with --set load=2"
+            )
 
     def for_scoring(self) -> Task:
         """Return the task on the later half."""

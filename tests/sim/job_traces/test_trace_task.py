@@ -102,9 +102,12 @@ def test_training_warns_that_a_csv_does_not_give_the_machines_size(tmp_path):
         ee.train(ee.load_task(path), SMALL, generations=1)
 
 
-def test_training_warns_of_a_trace_with_no_queue(trace):
-    with pytest.warns(UserWarning, match="--set load"):
-        ee.train(ee.load_task(trace).with_parameters(processors=1000), SMALL, generations=1)
+@pytest.mark.parametrize(
+    ("name", "message"), [("processors", "has to wait"), ("load", "in seconds")]
+)
+def test_training_warns_of_a_load_that_is_probably_a_mistake(trace, name, message):
+    with pytest.warns(UserWarning, match=message):
+        ee.load_task(trace).with_parameters(**{name: 1000}).for_training()
 
 
 @pytest.mark.parametrize(
