@@ -76,7 +76,7 @@ def _linearise(task: Task, size: float, variables: Sequence[StateVariable]) -> L
         after = (after - rest)[:, moving] / spreads
         fit = np.linalg.lstsq(given, after)[0]
         drift, a, b = (part.T for part in np.split(fit, [1, 1 + len(moving)]))
-        change = np.linalg.lstsq(b, -drift[:, 0])[0]
+        change = np.linalg.lstsq(b, -drift[:, 0], rcond=EXACT)[0]  # actuators may have one effect
         needed = action + reach * change
         action = np.clip(needed, centre - reach, centre + reach)
     # A clock advances by the same amount whatever the state and the action are.

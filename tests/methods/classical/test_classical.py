@@ -54,3 +54,10 @@ def test_a_board_test_fails_on_a_missed_specification(tuned):
         result = ee.run_in_the_loop(policy, task, episodes=2)
         checks = {check.name: check.passed for check in ee.Requirements().judge(result)}
         assert checks["actions"] and checks["specifications"] == passes
+
+
+def test_late_replies_that_spoil_the_response_fail_although_the_host_meets_it(tuned):
+    pytest.importorskip("unicorn")
+    task, never_in_time = tuned.task.with_specifications(steady_error=2), ee.RealTime(1e-3, 1e-6)
+    result = ee.run_in_the_loop(tuned.champion, task, episodes=1, real_time=never_in_time)
+    assert not result.specifications.passed and "on the host, but" in result.specifications.message

@@ -152,7 +152,10 @@ def step_counted(state, force, p, random):
 
 
 def test_steps_in_lanes_are_those_of_python():
-    task = dataclasses.replace(CART, reset=lambda p, random: (0.0, 0.0, 0), step=step_counted)
+    rest = 0.0, 0.0, 0
+    task = dataclasses.replace(
+        CART, reset=lambda p, random: rest, step=step_counted, equilibrium=rest
+    )
     plant, random = SingleSteps(task.with_frame_skip(3), [0, 1]), np.random.default_rng(0)
     states = np.column_stack([random.normal(size=(70, 2)), np.arange(70)])
     job = states, random.integers(-9, 9, (70, 1)) / 4, np.arange(70)
