@@ -1,7 +1,7 @@
 """Comparing a board's outputs with the host's.
 
 They must match bit for bit. An agent that does not promise that, such as one on ONNX Runtime, is
-held to the same tolerance as an ONNX export.
+held to the same tolerance as an ONNX export, plus what rounding in the signal path may cause.
 """
 
 from dataclasses import dataclass, field
@@ -14,6 +14,7 @@ from edgeevo.core.policy import Decisions, Policy
 from edgeevo.firmware_export.check_vectors import CheckVector
 from edgeevo.firmware_export.int16.policy import Controller
 from edgeevo.firmware_export.onnx.verify import agreement, rounding_tolerance
+from edgeevo.firmware_export.path_rounding import allow_for_path
 
 _BATCHES_PER_CHECK = 256
 _SAMPLE_STEPS = 64
@@ -129,7 +130,8 @@ def _within_tolerance(
 ) -> Bools:
     """Return for each step whether rounding explains the action, and the state if there is one."""
     found = vector.expected._replace(action=action, next_state=state)
-    fields = agreement(policy, vector, found, rounding_tolerance(policy, vector))
+    found, tolerance = allow_for_path(policy, vector, found, rounding_tolerance(policy, vector))
+    fields = agreement(policy, vector, found, tolerance)
     agrees: Bools = np.all(np.column_stack(list(fields.values())), axis=1)
     return agrees
 
