@@ -24,6 +24,7 @@ from edgeevo.report.sections.replay import Replay
 from edgeevo.report.sections.schedule import ScheduleSection
 from edgeevo.report.sections.step_responses import StepResponses
 from edgeevo.report.sections.stress import SweepChart
+from edgeevo.report.sections.summary import RELIABLE, Lead, leads
 from edgeevo.report.sections.training import RunSummary
 from edgeevo.report.svg_charts import GRID, Chart, Scale, short
 from edgeevo.sim.analysis.stress import Stress
@@ -38,6 +39,8 @@ class Page:
     name: str  # of its folder or file
     task: str
     notices: list[str] = field(default_factory=list)  # what is missing or doubtful, and why
+    policy_file: str = ""  # its name, without folders
+    exports: dict[str, str] = field(default_factory=dict)  # the precision of those beside it
     summary: RunSummary | None = None
     other_plant: bool = False  # the plant differs from training's, so the summary's score is stale
     settings: dict[str, Any] = field(default_factory=dict)
@@ -71,18 +74,22 @@ class Page:
         period = self.policy.origin.dt
         fresh = self.results[0].score if self.results else None
         score = (fresh or self.summary) if self.other_plant else (self.summary or fresh)
+        others = leads(self.results)
+        idle = [each for each in others if each.name == ALWAYS_SAFE]
         return render(
             "page.html.jinja",
             vars(self),
             score=score,
-            poor=self._is_poor(score),
+            poor=_is_poor(score, idle),
+            idle=idle,
+            rivals=[each for each in others if each.name != ALWAYS_SAFE],
             tests=[
                 test.with_default_checks(period, score if test.task == self.task else None)
                 for test in self.tests
             ],
             kept=self._kept_sections(),
             diagram=draw_network(self.policy),
-            script=_source("scenes.js") + _source("replay.js"),
+            script=_source("scenes.js") + _source("replay.js") + _source("network.js"),
         )
 
     def _kept_sections(self) -> dict[str, Markup]:
@@ -91,12 +98,12 @@ class Page:
         sections = self.previous.sections.items()
         return {id: body for id, body in sections if id in self.kept or not new[id]}
 
-    def _is_poor(self, score: Score | RunSummary | None) -> bool:
-        """Return whether most episodes fail or, without `success`, the safe action does as well."""
-        if score and score.success is not None:
-            return score.success < MIN_SUCCESS
-        idle = [each for each in self.results if each.name == ALWAYS_SAFE]
-        return any(self.results[0].lead_over(each)[0] <= 0 for each in idle)
+
+def _is_poor(score: Score | RunSummary | None, idle: list[Lead]) -> bool:
+    """Return whether most episodes fail or, without `success`, the safe action does as well."""
+    if score and score.success is not None:
+        return score.success < MIN_SUCCESS
+    return any(each.lead <= 0 for each in idle)
 
 
 def render(
@@ -146,7 +153,7 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(GRID=GRID, Scale=Scale)
+_templates.globals.update(GRID=GRID, RELIABLE=RELIABLE, Scale=Scale)
 _templates.filters.update(
     counted=_counted,
     duration=_duration,

@@ -78,6 +78,8 @@ class LoopResult:
         host_score: A score over more episodes on the host, if the board's were too few to
             estimate the share of successes.
         specifications: Whether it meets the task's specifications, if the task has any.
+        same_on_host: The float32 policy's score on the host, in the board's own episodes. It is
+            None if playing them again might drive a real machine.
     """
 
     digest: str
@@ -106,6 +108,7 @@ class LoopResult:
     control_period: float | None
     host_score: Score | None
     specifications: Check | None = None
+    same_on_host: Score | None = None
 
     @property
     def step_time(self) -> StepTime | None:
@@ -238,6 +241,8 @@ def run_in_the_loop(
     compute = timing.compute
     if compute:
         compute = msgspec.structs.replace(compute, worst=max(compute.worst, slowest))
+    # Each action was then the host's own, so the episodes were too.
+    identical = policy is original and identity.exact and not (tally.mismatches or real_time)
     return LoopResult(
         digest=original.digest.hex(),
         precision="float32" if policy is original else "int16",
@@ -265,6 +270,7 @@ def run_in_the_loop(
         control_period=task.dt or None,
         host_score=_score_on_host(policy, task, score, seed),
         specifications=_check_specifications(policy, task, score, seed),
+        same_on_host=score if identical else _same_episodes_on_host(policy, task, count, seed),
     )
 
 
@@ -319,6 +325,13 @@ def _check_specifications(
             return Check("specifications", False, message)
     message = info.verdict.replace(" episodes,", " episodes on the host,", 1)
     return Check("specifications", info.passed, message)
+
+
+def _same_episodes_on_host(policy: Controller, task: Task, count: int, seed: int) -> Score | None:
+    original = in_float32(policy)
+    if task.backend.may_drive_hardware and policy is original:  # int16 was calibrated by playing
+        return None
+    return Score.of(task, closed_loop.play_closed_loop(original, task, scoring_seeds(seed, count)))
 
 
 def _default_episodes(task: Task, real_time: RealTime | None) -> int:

@@ -20,6 +20,7 @@ from edgeevo.report.page import Page
 from edgeevo.report.previous_page import read_previous_page
 from edgeevo.report.sections import training
 from edgeevo.report.sections.boards import BoardTest, add_test, read_tests
+from edgeevo.report.sections.summary import current_exports
 from edgeevo.sim.compatibility import differences, listed, require_playable
 from edgeevo.sim.evaluators.threads import Lanes
 from edgeevo.sim.loading import TRACE_SUFFIXES
@@ -110,6 +111,9 @@ def write_report(
         _add_training(page, files.folder)
     with page.noting("Board tests are missing."):
         page.tests = read_tests(files.tests, controller.digest.hex())
+    page.policy_file = POLICY_FILE if files.folder else files.name
+    if files.folder:
+        page.exports = current_exports(files.folder, controller, page.tests)
     if keep or (task is None and episodes is None):
         with page.noting("Nothing is kept from the earlier page."):
             page.previous = read_previous_page(path, controller)
@@ -157,7 +161,10 @@ def keep_board_test(policy: PathName, result: "LoopResult", checks: Sequence[Che
         "period": result.real_time.period if result.real_time else None,
         "failures": [check.message for check in checks if not check.passed],
         "checks": [check.name for check in checks],
+        "failed_checks": [check.name for check in checks if not check.passed],
     }
+    if on_host := result.same_on_host:
+        facts |= {"score_on_host": on_host.mean, "success_on_host": on_host.success}
     add_test(ReportFiles.of(policy).tests, msgspec.convert(facts, BoardTest))
 
 

@@ -46,6 +46,12 @@ def words(page, part="main"):
     return found and " ".join(html.unescape(re.sub("<[^>]*>", " ", found[1])).split())
 
 
+def answers(page):
+    """Whether it works, whether it fits, how it compares, and which file to take."""
+    questions = r"Does it work\?|Does it fit\?|How does it compare\?|Which file do I take\?"
+    return [part.strip() for part in re.split(questions, words(page))[1:]]
+
+
 def takes(page):
     data = json.loads(html.unescape(re.search('data-json="(.*?)"', Path(page).read_text())[1]))
     return [np.array(frames) for frames in data["takes"]]
@@ -61,7 +67,7 @@ def recorded(policy, task, episodes):
 def test_a_stored_run_of_each_method_gets_a_whole_page(source):
     page = unstressed(shutil.copytree(source, "run"), episodes=4)
     summary = json.loads((source / "summary.json").read_text())
-    shown = float(re.match(r"Score (\S+)", words(page))[1].replace(",", ""))
+    shown = float(re.search(r"Score (\S+)", words(page))[1].replace(",", ""))
     assert shown == pytest.approx(summary["score"], rel=1e-4)
     assert f"{summary['links']} links" in words(page) and 'class="notice"' not in page.read_text()
     assert all(words(page, part) for part in ("replay", "baselines", "network", "training"))
@@ -221,7 +227,7 @@ def test_an_imported_policy_with_and_without_a_task(capsys):
     assert "names no task" in words("theirs.report.html")
     assert words("theirs.report.html", "network") and not words("theirs.report.html", "training")
     facts(capsys, "report", "theirs.json", "--task", PLANT, "--out=a/b.html")
-    assert words("a/b.html").startswith("Score") and words("a/b.html", "replay")
+    assert "Score" in words("a/b.html") and words("a/b.html", "replay")
 
 
 def test_board_tests_are_kept_for_as_long_as_the_policy_is_the_same(capsys):
@@ -235,10 +241,66 @@ def test_board_tests_are_kept_for_as_long_as_the_policy_is_the_same(capsys):
     Path(result["report"]).unlink()
     text = words(unstressed(run, episodes=2), "boards")
     assert text.count(f"{result['flash_bytes']:,} B") == 2 and "of 512 KiB" in text
-    assert "Verdict Passed Failed The score is" in text and "missed at 2,000 Hz" in text
+    assert "Verdict Passed" in text and "Verdict Failed The score is" in text
+    assert "missed at 2,000 Hz" in text
+    works = answers(run / "report.html")[0]
+    assert works.startswith("Not on stm32f4") and "must be at least 999" in works
 
     ee.save_policy(proportional(task, -0.3), run / "policy.json")
     assert "No board has tested" in words(unstressed(run, episodes=2), "boards")
+
+
+def test_the_first_screen_says_whether_it_works_and_how_it_compares():
+    task = ee.load_task(PLANT)
+    for name, gain in {"gentle": -0.2, "twin": -0.2, "eager": -0.9, "backward": 0.2}.items():
+        ee.save_policy(proportional(task, gain), f"{name}.json")
+
+    def of(name, other=None):
+        beside = other and f"{other}.json"
+        return answers(unstressed(f"{name}.json", beside=beside, episodes=8))
+
+    works, fits, compares, file = of("gentle")
+    assert works.startswith("Yes, in simulation It succeeds in 100% of 8 episodes")
+    assert fits.startswith("Not tested") and compares.startswith("No other controller")
+    assert file.startswith("gentle.json edgeevo export c")
+    assert of("backward")[0].startswith("No It succeeds in 0%")
+    eager, gentle = (ee.evaluate(proportional(task, k), task, episodes=8) for k in (-0.9, -0.2))
+    lead = f"it scores {eager.mean - gentle.mean:.4g} ±"
+    assert re.match(f"Better than gentle.json .*{lead} \\S+ more", of("eager", "gentle")[2])
+    assert re.match(f"Worse than eager.json .*{lead} \\S+ less", of("gentle", "eager")[2])
+    assert of("gentle", "twin")[2].startswith("No clear lead over twin.json")
+
+
+def test_the_first_screen_says_whether_it_fits_and_names_only_this_policys_exports(capsys):
+    need_board("stm32f4")
+    task, run = ee.load_task(PLANT), Path("run")
+    ee.save_policy(proportional(task, -0.2), run / "policy.json")
+    ee.export_c(proportional(task, -0.3), run / "c")
+    assert main(["hil", "run", "--episodes=1", "--max-flash=100", "--report"]) == 1
+    works, fits, _, file = answers(run / "report.html")
+    assert works.startswith("Yes") and file.startswith("policy.json")
+    assert fits.startswith("Not on stm32f4") and "may use 100" in fits
+
+    ee.export_c(ee.load_policy(run), run / "c")
+    capsys.readouterr()
+    result = facts(capsys, "hil", run, "--episodes=1", "--report")
+    _, fits, _, file = answers(run / "report.html")
+    assert fits.startswith(f"Yes, on stm32f4 It takes {result['flash_bytes']:,} B of flash")
+    assert file.startswith("c/policy.c and c/policy.h") and "onnx" not in file
+
+
+def test_a_boards_score_stands_beside_the_hosts_on_the_same_episodes(capsys):
+    need_board("stm32f4")
+    run, task = stored("cma"), ee.load_task("pendulum")
+    host = ee.evaluate(ee.load_policy(run), task, episodes=3, seed=7).mean
+    for flags in ["--precision=float32"], ["--precision=int16", "--max-loss=9"]:
+        result = facts(capsys, "hil", run, "--episodes=3", "--seed=7", "--report", *flags)
+        pair = (
+            f"On the board {result['score']:,.5g} On the host in float32, same episodes {host:,.5g}"
+        )
+        assert pair in words(result["report"], "boards")
+        assert json.loads((run / "boards.json").read_text())["tests"][-1]["score_on_host"] == host
+    assert result["score"] != host
 
 
 def test_run_keeps_its_board_test_even_with_no_report(capsys):

@@ -13,6 +13,7 @@ FLAGS = (
     "--disable-background-networking --disable-component-update --hide-scrollbars"
 )
 PATIENCE = 120  # seconds
+TWO_FRAMES = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
 
 class Browser:
@@ -61,12 +62,38 @@ class Browser:
 
     def click(self, selector, share=0.5):
         """With the mouse, at that share of the element's width."""
-        element = f"document.querySelector({selector!r})"
-        self.js(f"{element}.scrollIntoView({{block: 'center'}})")
-        box = self.js(f"{element}.getBoundingClientRect().toJSON()")
-        place = {"x": box["x"] + share * box["width"], "y": box["y"] + box["height"] / 2}
+        place = self._place(selector, share)
         for kind in ("mousePressed", "mouseReleased"):
             self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **place)
+
+    def press(self, *keys):
+        codes = {"Tab": 9, "ArrowLeft": 37, "ArrowUp": 38, "ArrowRight": 39, "ArrowDown": 40}
+        for key in keys:
+            for kind in ("rawKeyDown", "keyUp"):
+                options = {"key": key, "windowsVirtualKeyCode": codes[key]}
+                self.call("Input.dispatchKeyEvent", type=kind, **options)
+
+    def swipe(self, selector, right, down):
+        """With a finger, from the middle of the element by so many pixels. With none, it taps."""
+        place = self._place(selector, 0.5)
+        self.call("Emulation.setTouchEmulationEnabled", enabled=True)
+        self.call("Input.dispatchTouchEvent", type="touchStart", touchPoints=[place])
+        for share in (0.05, 0.1, 0.3, 0.6, 1) if right or down else ():
+            point = {"x": place["x"] + share * right, "y": place["y"] + share * down}
+            self.call("Input.dispatchTouchEvent", type="touchMove", touchPoints=[point])
+        self.call("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
+        self.call("Emulation.setTouchEmulationEnabled", enabled=False)
+
+    def wheel(self, selector, down):
+        place = self._place(selector, 0.5)
+        self.call("Input.dispatchMouseEvent", type="mouseWheel", deltaX=0, deltaY=down, **place)
+
+    def _place(self, selector, share):
+        element = f"document.querySelector({selector!r})"
+        self.js(f"{element}.scrollIntoView({{block: 'center'}})")
+        self.js(TWO_FRAMES)
+        box = self.js(f"{element}.getBoundingClientRect().toJSON()")
+        return {"x": box["x"] + share * box["width"], "y": box["y"] + box["height"] / 2}
 
     def screenshot(self):
         return base64.b64decode(self.call("Page.captureScreenshot")["data"])

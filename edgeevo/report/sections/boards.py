@@ -1,5 +1,7 @@
 """The boards section: tests that are stored beside a policy, so a report needs no board."""
 
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +18,7 @@ from edgeevo.sim.evaluation import Score
 
 VERSION = 1
 MAX_TESTS = 8  # the latest are kept
+_FIT_CHECKS = "period", "deadline", "flash", "ram", "stack"
 
 
 class BoardTest(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,6 +55,9 @@ class BoardTest(msgspec.Struct, frozen=True, kw_only=True):
     failures: tuple[str, ...]  # the messages of the checks that it failed
     checks: tuple[str, ...] = ()  # the names of all that were made; version 0.3.0 stored none
     control_period: float | None = None
+    failed_checks: tuple[str, ...] = ()  # the name of each failure's check; older files have none
+    score_on_host: float | None = None  # of the float32 policy, on the same episodes
+    success_on_host: float | None = None
 
     @property
     def step_time(self) -> StepTime | None:
@@ -76,8 +82,13 @@ class BoardTest(msgspec.Struct, frozen=True, kw_only=True):
         # On a port, a test in real time was already checked by its missed deadlines.
         if time and limit and not (self.port and self.period) and not has_emulated_clock(self.port):
             checks.append(time.within_period(limit))
-        failures = *self.failures, *(check.message for check in checks if not check.passed)
-        return msgspec.structs.replace(self, failures=failures, control_period=period)
+        failed = [check for check in checks if not check.passed]
+        return msgspec.structs.replace(
+            self,
+            failures=(*(check.message for check in failed), *self.failures),
+            failed_checks=tuple(check.name for check in failed),
+            control_period=period,
+        )
 
     @property
     def passed(self) -> bool:
@@ -85,9 +96,19 @@ class BoardTest(msgspec.Struct, frozen=True, kw_only=True):
         return not self.failures
 
     @property
-    def reasons(self) -> list[str]:
-        """The first sentence of each failure, which gives the finding without the remedy."""
-        return [failure.split(". ")[0].removesuffix(".") + "." for failure in self.failures]
+    def fit_reasons(self) -> list[str]:
+        """The failures of time and memory. One whose check is not known may be such a one."""
+        return [reason for reason, name in self._reasons() if name in (*_FIT_CHECKS, None)]
+
+    @property
+    def behaviour_reasons(self) -> list[str]:
+        """The other failures, such as a mismatch or a low score."""
+        return [reason for reason, name in self._reasons() if name not in _FIT_CHECKS]
+
+    def _reasons(self) -> Iterator[tuple[str, str | None]]:
+        """Yield each failure's first sentence, which is the finding, and the name of its check."""
+        for failure, name in itertools.zip_longest(self.failures, self.failed_checks):
+            yield str(failure).split(". ")[0].removesuffix(".") + ".", name
 
     @property
     def where(self) -> str:

@@ -13,13 +13,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgeevo.core.arrays import Bools, F64Array, Ints
+from edgeevo.core.limits import LARGEST
 from edgeevo.core.model.network import Network
-from edgeevo.core.model.wiring import Choice, Grid, Wiring
+from edgeevo.core.model.wiring import Choice, Commands, Grid, Label, Scaled, Wiring
 from edgeevo.core.policy import Policy
 from edgeevo.report.svg_charts import GRID
 
 MAX_ROWS, MAX_COLUMNS, MAX_EDGES = 20, 12, 400
 ROW_HEIGHT, MIN_HEIGHT = 30, 200  # pixels
+_ONE_HOT = "the current cell is 1, and the others are 0"
 
 
 class NodeGroup(NamedTuple):
@@ -34,7 +36,7 @@ class Marker(NamedTuple):
     """A circle of the diagram."""
 
     x: float  # percent
-    y: int  # pixels
+    y: int  # pixels, unless long names stretch the diagram
     kind: str  # "input", "hidden" or "output"
     group: NodeGroup
     linked: bool
@@ -43,7 +45,7 @@ class Marker(NamedTuple):
 class Edge(NamedTuple):
     """A curve of the diagram, which stands for all the links between two markers."""
 
-    source: Marker
+    ends: tuple[int, int]  # the numbers of its source's marker and of its target's
     outline: str  # an SVG path, or empty for a loop from a marker to itself
     strength: float  # the root of its share of the largest weight, so that small ones stay visible
     positive: bool
@@ -58,6 +60,10 @@ class Diagram(NamedTuple):
     markers: list[Marker]
     edges: list[Edge]
     complete: bool  # every link has a curve of its own
+
+    def percent_down(self, marker: Marker) -> float:
+        """Return how far down the diagram a marker is."""
+        return round(100 * marker.y / self.height, 2)
 
 
 def draw_network(policy: Policy) -> Diagram:
@@ -105,11 +111,23 @@ def _inputs(wiring: Wiring) -> list[NodeGroup]:
             cells[feature.reads] += range(first, first + feature.width)
         else:
             label = signals[feature.observation]
-            groups.append(NodeGroup([first], label.name, label.unit))
+            groups.append(NodeGroup([first], label.name, _scaling(feature, label)))
     for reads, rows in cells.items():
         names = ", ".join(signals[index].name for index in reads)
-        groups.append(NodeGroup(rows, f"{len(rows):,} cells of {names}"))
+        groups.append(NodeGroup(rows, f"{len(rows):,} cells of {names}", _ONE_HOT))
     return groups
+
+
+def _scaling(feature: Scaled, label: Label) -> str:
+    """Return how a signal becomes an input, in words."""
+    shifted = f"(x {'+' if feature.centre < 0 else '-'} {abs(feature.centre):.4g})"
+    text = (
+        f"scaled as {shifted if feature.centre else 'x'} \N{MULTIPLICATION SIGN} {feature.gain:.4g}"
+    )
+    text += f", with x in {label.unit}" if label.unit else ""
+    if max(-feature.low, feature.high) < LARGEST / 2:
+        text += f", after clipping to {feature.low:.4g} and {feature.high:.4g}"
+    return text
 
 
 def _hidden(network: Network) -> list[list[NodeGroup]]:
@@ -125,10 +143,12 @@ def _hidden(network: Network) -> list[list[NodeGroup]]:
 
 def _outputs(policy: Policy) -> list[NodeGroup]:
     action, network = policy.wiring.action, policy.network
-    if isinstance(action, Choice):
-        names = [f"{action.label.name} = {action.start + n}" for n in range(action.count)]
-    else:
-        names = [label.name for label in action.labels]
+    names = []
+    for part in action.actuators if isinstance(action, Commands) else action.parts:
+        if isinstance(part, Choice):
+            names += [f"{part.label.name} = {part.start + n}" for n in range(part.count)]
+        else:
+            names.append(part.label.name)
     return [_node(network, network.hidden + index, name) for index, name in enumerate(names)]
 
 
@@ -165,7 +185,7 @@ def _edges(
         title = f"{markers[start].group.name} to {markers[end].group.name}{when}: {what}"
         outline = _outline(markers[start], markers[end]) if start != end else ""
         strength, positive = math.sqrt(size[index] / size.max()), total[index] > 0
-        edges.append(Edge(markers[start], outline, strength, positive, bool(late), title))
+        edges.append(Edge((start, end), outline, strength, positive, bool(late), title))
     return edges
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from edgeevo.core.arrays import F64Array
 from edgeevo.core.inference.offline_signals import signals_over
 from edgeevo.core.inference.policy_batch import PolicyBatch
-from edgeevo.core.model.wiring import Choice, Label, Wiring
+from edgeevo.core.model.wiring import Commands, Label, Wiring
 from edgeevo.core.policy import Policy
 from edgeevo.report.svg_charts import Chart, Scale
 from edgeevo.sim.plants.vector_env import StepResult
@@ -91,10 +91,7 @@ def scene_for(task: Task) -> str | None:
 def player_data(replays: list[Replay], wiring: Wiring, task: Task) -> str:
     """Return the JSON that replay.js reads. It holds none of the user's names."""
     action, scene = wiring.action, scene_for(task)
-    if isinstance(action, Choice):
-        low, high = float(action.start), float(action.start + action.count - 1)
-    else:
-        low, high = action.actuators[0].low, action.actuators[0].high
+    low, high = map(float, action.bounds[0])
     data = {
         "scene": scene,
         "parameters": dict(task.parameters) if scene else {},
@@ -145,7 +142,7 @@ def _signal_charts(wiring: Wiring, task: Task, frames: F64Array) -> list[SignalC
     actions = [signal_chart(label, "c1", held=True) for label in wiring.action.labels[:ACTIONS]]
     reward = signal_chart(Label("reward"), "c2", held=True)
     derived = [signal_chart(wiring.signals[number], "c5") for number in _derived(wiring)]
-    if not isinstance(wiring.action, Choice):
+    if isinstance(wiring.action, Commands):
         for each, actuator in zip(actions, wiring.action.actuators, strict=False):
             each.chart.level(actuator.low)
             each.chart.level(actuator.high)

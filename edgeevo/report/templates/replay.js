@@ -70,12 +70,27 @@ function startPlayer(player) {
   button.addEventListener("click", () => (animation === null ? play() : pause()));
   scrubber.addEventListener("input", () => scrubTo(scrubber.valueAsNumber));
   for (const plot of player.querySelectorAll(".plot")) {
-    const drag = (event) => {
+    // A finger that lands on a plot may be about to scroll, so only a tap or a sideways drag seeks.
+    let start = null;
+    let dragging = false;
+    const follow = (event) => {
       const { left, width } = plot.getBoundingClientRect();
-      if (event.buttons === 1) scrubTo(Math.round((lastStep() * (event.clientX - left)) / width));
+      scrubTo(Math.round((lastStep() * (event.clientX - left)) / width));
     };
-    plot.addEventListener("pointerdown", drag);
-    plot.addEventListener("pointermove", drag);
+    plot.addEventListener("pointerdown", (event) => {
+      if (event.button !== 0) return;
+      [start, dragging] = [event, event.pointerType === "mouse"];
+      plot.setPointerCapture(event.pointerId);
+      if (dragging) follow(event);
+    });
+    plot.addEventListener("pointermove", (event) => {
+      if (!start) return;
+      const [across, down] = [event.clientX - start.clientX, event.clientY - start.clientY];
+      dragging ||= Math.abs(across) > 16 && Math.abs(across) > 2 * Math.abs(down);
+      if (dragging) follow(event);
+    });
+    plot.addEventListener("lostpointercapture", () => (start = null));
+    plot.addEventListener("click", follow);
   }
   player.querySelectorAll("[name=take]").forEach((choice, index) =>
     choice.addEventListener("change", () => {
