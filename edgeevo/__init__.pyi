@@ -87,6 +87,7 @@ from .workflows.deploy import deploy as deploy
 from .workflows.export import export_c as export_c
 from .workflows.export import export_onnx as export_onnx
 from .workflows.export_platforms import export_arduino as export_arduino
+from .workflows.export_platforms import export_micropython as export_micropython
 from .workflows.export_platforms import export_pi as export_pi
 from .workflows.flash import flash as flash
 from .workflows.footprint import footprint as footprint

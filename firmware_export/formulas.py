@@ -1,7 +1,7 @@
 """Activations and signal-path formulas as syntax trees, for the exporters to translate.
 
 `core.model` defines each of them once, in a small part of Python. Reading that source keeps its
-order of operations, which decides the bits, and its names, which make the C readable.
+order of operations, which decides the bits, and its names, which make the exports readable.
 """
 
 import ast

@@ -14,14 +14,15 @@ from edgeevo.core.errors import InputError, suggest
 from edgeevo.firmware_export.c.export import Goal
 from edgeevo.firmware_export.int16.policy import FixedPolicy
 from edgeevo.workflows.export import Export, export_c, export_onnx
-from edgeevo.workflows.export_platforms import export_arduino, export_pi
+from edgeevo.workflows.export_platforms import export_arduino, export_micropython, export_pi
 
-# Each takes a controller, a folder and a name. All but ONNX also take `goal` and `flash_bytes`.
+# Each takes a controller, a folder and a name. Those with C also take `goal` and `flash_bytes`.
 FORMATS: dict[str, Callable[..., Export]] = {
     "c": export_c,
     "onnx": export_onnx,
     "arduino": export_arduino,
     "pi": export_pi,
+    "micropython": export_micropython,
 }
 
 
@@ -49,15 +50,19 @@ def export(
             written.
         task: The task that the policy must fit, and that int16 is calibrated on. By default, the
             one that it was trained on.
-        safe: For arduino only, the action that leaves the plant safe, if the task states none.
+        safe: For arduino and micropython, the action that leaves the plant safe, if the task states
+            none.
     """
     if format not in FORMATS:
         raise InputError(f"Unknown format {format!r}. {suggest(format, FORMATS)}")
-    if safe and format != "arduino":
-        raise InputError("--safe is for `export arduino`. For the others, state it in the task.")
+    if safe and format not in ("arduino", "micropython"):
+        raise InputError(
+            "--safe is for `export arduino` and `export micropython`. For the others, state it in "
+            "the task."
+        )
     controller = precision.load(policy, task)
     options: dict[str, object] = {"safe": safe} if safe else {}
-    if format != "onnx":
+    if format not in ("onnx", "micropython"):
         options |= {"goal": goal, "flash_bytes": flash_bytes}
     result = FORMATS[format](controller, out, name, **options)
 

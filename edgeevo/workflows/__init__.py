@@ -2,8 +2,8 @@
 
 A workflow checks its input before any slow work, prints nothing, and returns a result object.
 
-- `export` and `export_platforms` write checked C, ONNX, Arduino and Raspberry Pi exports, and
-  `importing` reads other libraries' models.
+- `export` and `export_platforms` write checked C, ONNX, Arduino, MicroPython and Raspberry Pi
+  exports, and `importing` reads other libraries' models.
 - `footprint` measures a policy on a board, and `size_limits` keeps NEAT within a board's memory.
 - `adaptation` fits the simulation to a rig, and trains on that fit.
 - `boards` and `rigs` open hardware as an evaluator, and `flash` puts firmware on a board.

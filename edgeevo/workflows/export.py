@@ -1,6 +1,7 @@
 """C and ONNX exports, which are generated, checked against the host, and only then written."""
 
 import functools
+import os
 import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edgeevo.core.errors import InputError
-from edgeevo.core.files.access import require_replaceable, write_atomically
+from edgeevo.core.files.access import is_output, require_replaceable, write_atomically
 from edgeevo.core.files.kinds import C_EXPORT, ONNX_EXPORT
 from edgeevo.firmware_export.c import export
-from edgeevo.firmware_export.c.syntax import require_name
+from edgeevo.firmware_export.c.syntax import render, require_name
 from edgeevo.firmware_export.c_check import check_c, system_compiler
 from edgeevo.firmware_export.check_vectors import STEPS, check_vectors
 from edgeevo.firmware_export.int16.policy import Controller, FixedPolicy
@@ -59,7 +60,7 @@ def export_c(
     goal: export.Goal = "speed",
     flash_bytes: int | None = None,
 ) -> Export:
-    """Write a policy as portable C99, in `<name>.h` and `<name>.c`.
+    """Write a policy as portable C99, in `<name>.h` and `<name>.c`, with a `CMakeLists.txt`.
 
     The code is first built with the system's compiler, or else for a virtual board, and must match
     the host bit for bit. If neither is available, it is written unchecked.
@@ -80,7 +81,7 @@ def export_c(
     Raises:
         CheckError: The C differs from the host.
     """
-    return draft_c(policy, Path(out), name, goal, flash_bytes).write()
+    return _with_cmake(draft_c(policy, Path(out), name, goal, flash_bytes), Path(out), name).write()
 
 
 def export_onnx(policy: Controller, out: str | PathLike[str], name: str = "policy") -> Export:
@@ -135,6 +136,24 @@ def draft_onnx(policy: Controller, out: Path, name: str) -> Draft:
     model = export.onnx_model(policy, name).SerializeToString()
     OnnxPolicy(policy, model).check()
     return Draft({path: model}, "within tolerance of the host, run by onnxruntime")
+
+
+def _with_cmake(draft: Draft, out: Path, name: str) -> Draft:
+    """Add the CMake file, which builds every C export in the folder. The user's own one stays."""
+    path = out / "CMakeLists.txt"
+    if os.path.lexists(path) and not is_output(C_EXPORT, path):
+        advice = f"{path} is yours, and is left as it is. Build {name}.c with -ffp-contract=off."
+        return draft._replace(remedy=f"{draft.remedy}\n{advice}".lstrip())
+    names = {name, *(source.stem for source in out.glob("*.c") if _is_c_export(source))}
+    text = render("CMakeLists.txt", names=sorted(names))
+    return draft._replace(contents={**draft.contents, path: text.encode()})
+
+
+def _is_c_export(source: Path) -> bool:
+    """Return whether a C file is an export that still has its own name, and so is no copy."""
+    return (
+        is_output(C_EXPORT, source) and os.fsencode(f" {source.stem}_reset(") in source.read_bytes()
+    )
 
 
 def _check_on_this_computer(policy: Controller, name: str, files: Mapping[str, str]) -> str:

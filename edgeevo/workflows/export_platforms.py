@@ -1,4 +1,4 @@
-"""Exports that include the serial agent: an Arduino library, and a Raspberry Pi's folder."""
+"""Exports that include the serial agent: for Arduino, for MicroPython and for a Raspberry Pi."""
 
 import os
 import re
@@ -21,13 +21,14 @@ from edgeevo.firmware_export.firmware.safe_action import (
     with_safe_action,
 )
 from edgeevo.firmware_export.int16.policy import Controller, in_float32
+from edgeevo.firmware_export.micropython.check import check_micropython
+from edgeevo.firmware_export.micropython.export import micropython_files
 from edgeevo.hil.protocol import frames
 from edgeevo.workflows.export import Draft, Export, draft_c, draft_onnx
 
 _PROTOCOL_FOLDER = Path(frames.__file__).parent
 _PROGRAMS = {"agent-arm64": "pi", "agent-arm": "pi32"}  # as systemd names the architectures
 _TEXT = FileKind.starting_with("part of an export", rb"(#|/\*) " + re.escape(NOTICE.encode()))
-_USER_EDITED = ".ino", ".service"  # users fill these in, so one that exists is left as it is
 
 
 def export_arduino(
@@ -55,13 +56,49 @@ def export_arduino(
     require_name(name)
     policy = with_safe_action(policy, safe)
     texts = library_files(policy, ANY_ARDUINO, name)
-    files = _files_to_write(Path(out), {path: text.encode() for path, text in texts.items()})
+    contents = {path: text.encode() for path, text in texts.items()}
+    files = _files_to_write(Path(out), contents, user_edited="*.ino")
     c = draft_c(policy, Path(out, "src"), name, goal, flash_bytes)
     remedies = [c.remedy] if c.remedy else []
     if not policy_states_safe(policy):
         reason = missing_safe_action_message(policy.wiring.action)
         remedies.append(f"The Control sketch will not build. {reason}")
     return Draft({**c.contents, **files}, c.evidence, "\n".join(remedies)).write()
+
+
+def export_micropython(
+    policy: Controller,
+    out: str | PathLike[str],
+    name: str = "policy",
+    *,
+    safe: ArrayLike | None = None,
+) -> Export:
+    """Write a policy as the MicroPython module `<name>.py`, which needs no library.
+
+    It is first run on this computer with single floats, and must match the host bit for bit. Beside
+    it are `<name>_agent.py`, which answers `edgeevo hil`, and the example `<name>_control.py`. An
+    example that is already in the folder is left as it is.
+
+    Args:
+        policy: A policy, or what `to_int16` makes of one.
+        out: The folder to write into.
+        name: The name of the module.
+        safe: The action that leaves the plant safe, if the task stated none. Without a safe action,
+            the example refuses to run.
+
+    Raises:
+        CheckError: The module differs from the host.
+    """
+    policy = with_safe_action(policy, safe)
+    texts = micropython_files(policy, name)
+    contents = {file: text.encode() for file, text in texts.items()}
+    files = _files_to_write(Path(out), contents, user_edited=f"{name}_control.py")
+    check_micropython(policy, texts[f"{name}.py"])
+    remedy = ""
+    if not policy_states_safe(policy):
+        reason = missing_safe_action_message(policy.wiring.action)
+        remedy = f"{name}_control.py will not run. {reason}"
+    return Draft(files, "the host's bits, run by Python with single floats", remedy).write()
 
 
 def export_pi(
@@ -82,7 +119,7 @@ def export_pi(
         program: build_firmware(policy, load_board(board), goal=goal).elf
         for program, board in _PROGRAMS.items()
     }
-    files = _files_to_write(Path(out), programs | _pi_texts(name))
+    files = _files_to_write(Path(out), programs | _pi_texts(name), user_edited="*.service")
     c = draft_c(policy, Path(out), name, goal, flash_bytes)
     onnx = draft_onnx(in_float32(policy), Path(out), name)
     evidence = c.evidence and f"C: {c.evidence}; ONNX: {onnx.evidence}"
@@ -106,10 +143,15 @@ def _pi_texts(name: str) -> dict[str, bytes]:
     return {file: text.encode() for file, text in files.items()}
 
 
-def _files_to_write(folder: Path, contents: Mapping[str, bytes]) -> dict[Path, bytes]:
-    """Return the files that are to be written, and refuse to replace any of the user's own."""
+def _files_to_write(
+    folder: Path, contents: Mapping[str, bytes], user_edited: str
+) -> dict[Path, bytes]:
+    """Return the files that are to be written, and refuse to replace any of the user's own.
+
+    Users fill in those that match the pattern `user_edited`, so one that exists is left as it is.
+    """
     files = {folder / name: content for name, content in contents.items()}
-    kept = {path for path in files if path.suffix in _USER_EDITED and os.path.lexists(path)}
+    kept = {path for path in files if path.match(user_edited) and os.path.lexists(path)}
     files = {path: content for path, content in files.items() if path not in kept}
     for path in files:
         require_replaceable(PROGRAM if path.name in _PROGRAMS else _TEXT, path)

@@ -67,7 +67,7 @@ def test_it_leads_from_a_new_plant_to_checked_firmware(capsys, monkeypatch, tmp_
     assert results[f"evaluate runs/ideal {slow_servo}"]["success"] < 0.5
     assert results[f"evaluate runs/robust {slow_servo}"]["success"] > 0.9
     exports = [result for line, result in results.items() if line.startswith("export")]
-    assert [result["checked"] for result in exports] == [True] * 5
+    assert [result["checked"] for result in exports] == [True] * 6
     tests = [result for line, result in results.items() if line.startswith(("hil", "run"))]
     assert [(result["passed"], result["mismatches"]) for result in tests] == [(True, 0)] * 5
 

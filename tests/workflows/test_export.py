@@ -15,7 +15,7 @@ from edgeevo.firmware_export.c import unrolled
 from edgeevo.firmware_export.onnx import export as onnx_export
 from edgeevo.workflows.export import export_c, export_onnx
 
-FILES = {"c": ["policy.h", "policy.c"], "onnx": ["policy.onnx"]}
+FILES = {"c": ["policy.h", "policy.c", "CMakeLists.txt"], "onnx": ["policy.onnx"]}
 
 
 @pytest.fixture
