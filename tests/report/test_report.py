@@ -271,6 +271,17 @@ def test_the_first_screen_says_whether_it_works_and_how_it_compares():
     assert of("gentle", "twin")[2].startswith("No clear lead over twin.json")
 
 
+def test_the_first_screen_names_a_missed_specification_and_a_better_pid():
+    task = ee.load_task(ROOT / "examples/dc_motor.py")
+    task = dataclasses.replace(task, specifications=ee.Specifications(settling_time=task.dt))
+    run = ee.train(task, ee.Neat(population=4), generations=1, out="run", threads=1).folder
+    works, _, compares, _ = answers(unstressed(run, task=task, episodes=8))
+    assert works.startswith("It misses its specifications It meets the specifications in ")
+    assert re.match(
+        "(Worse than|No clear lead over) (PID|LQR) .* edgeevo train (pid|lqr)", compares
+    )
+
+
 def test_the_first_screen_says_whether_it_fits_and_names_only_this_policys_exports(capsys):
     need_board("stm32f4")
     task, run = ee.load_task(PLANT), Path("run")

@@ -29,38 +29,38 @@ def save(gain, changes="dt=0.01"):
     ee.save_policy(tank.proportional(ee.load_task("plant.py"), gain), "policy.json")
 
 
-def tiles():
-    """The style and the text of each tile, by its title."""
-    pattern = r'<div class="tile ?(\w*).*?<dt>(.*?)</dt>(.*?)</div>'
+def answers():
+    """The style and the text of the page's answers to "Does it work?" and "Does it fit?"."""
+    pattern = r'<div class="answer (\w*).*?</dt>(.*?)</div>'
     found = re.findall(pattern, Path("report.html").read_text(encoding="utf-8"), re.DOTALL)
-    return {
-        title: (style, " ".join(re.sub("<[^>]*>", " ", text).split()))
-        for style, title, text in found
-    }
+    return [(style, " ".join(re.sub("<[^>]*>", " ", text).split())) for style, text in found[:2]]
 
 
 def verdict(capsys, flags=""):
-    """The failed checks, and the board's tile. All the places that tell it must agree."""
+    """The failed checks, and the page's two answers. All the places that tell it must agree."""
     status = main(f"hil policy.json --episodes 2 --junit j.xml --report {flags}".split())
     failed = [case.get("name") for case in ElementTree.parse("j.xml").iter("testcase") if len(case)]
-    tile = next(tile for title, tile in tiles().items() if title.startswith("Virtual"))
+    works, fits = answers()
     word = "Failed" if failed else "Passed"
-    assert status == bool(failed) and tile[1].startswith(word)
+    assert status == bool(failed) == ("Virtual stm32f4 failed" in works[1] + fits[1])
     assert re.search(f"Verdict +{word}", capsys.readouterr().out)
-    return failed, tile
+    return failed, works, fits
 
 
 def test_a_good_controller_passes(capsys):
     save(GOOD)
-    assert verdict(capsys) == ([], ("good", "Passed 0 of 800 actions differ"))
+    failed, works, fits = verdict(capsys)
+    assert (failed, works[0], fits[0]) == ([], "good", "good")
+    assert "gives the host's actions in all 800 steps" in works[1]
 
 
 def test_a_step_that_is_longer_than_the_period_fails_unless_a_deadline_allows_it(capsys):
     save(GOOD, "dt=1e-6")  # 16 cycles
-    failed, (style, text) = verdict(capsys)
-    assert (failed, style) == (["period"], "bad")
-    assert re.fullmatch(r"Failed A step takes .* of the 0.001 ms period\.", text)
-    assert verdict(capsys, "--deadline-ms 1")[0] == []
+    failed, works, (style, text) = verdict(capsys)
+    assert (failed, works[0], style) == (["period"], "good", "bad")
+    assert re.fullmatch(r"Not on stm32f4 .* A step takes .* of the 0.001 ms period\.", text)
+    failed, _, (style, _) = verdict(capsys, "--deadline-ms 1")
+    assert (failed, style) == ([], "doubtful")
 
 
 def test_real_time_on_an_emulator_does_not_excuse_a_slow_chip(capsys):
@@ -70,11 +70,11 @@ def test_real_time_on_an_emulator_does_not_excuse_a_slow_chip(capsys):
 
 def test_a_controller_that_never_succeeds_fails_unless_that_is_allowed(capsys):
     save(IDLE)
-    failed, (style, text) = verdict(capsys)
-    assert (failed, style, tiles()["Success"][0]) == (["success"], "bad", "bad")
+    failed, (style, text), fits = verdict(capsys)
+    assert (failed, style, fits[0]) == (["success"], "bad", "good")
     assert "It succeeds in 0 of 256 episodes" in text
-    failed, (style, _) = verdict(capsys, "--min-success 0")
-    assert (failed, style) == ([], "")
+    failed, (style, _), _ = verdict(capsys, "--min-success 0")
+    assert (failed, style) == ([], "bad")
 
 
 def test_a_good_controller_does_not_fail_by_the_luck_of_a_few_episodes():
@@ -97,14 +97,14 @@ def test_the_host_does_not_vouch_for_a_board_that_is_too_late_to_succeed(capsys)
 
 def test_a_task_without_success_says_that_its_score_is_not_checked(capsys):
     save(IDLE, "success=None, hold=1")
-    failed, (style, text) = verdict(capsys)
-    assert (failed, style, tiles()["Score"][0]) == ([], "", "bad") and "not checked" in text
+    failed, (style, text), _ = verdict(capsys)
+    assert (failed, style) == ([], "bad") and "not checked" in text
     assert verdict(capsys, "--min-success 0.1")[0] == ["success"]
 
 
 @pytest.mark.parametrize(
     ("gain", "dt", "expected"),
-    [(GOOD, 0.01, "Passed"), (GOOD, 1e-6, "Failed A step takes"), (IDLE, 0.01, "Failed It succ")],
+    [(GOOD, 0.01, ["good", "good"]), (GOOD, 1e-6, ["good", "bad"]), (IDLE, 0.01, ["bad", "good"])],
 )
 def test_a_test_that_was_stored_as_passed_is_checked_by_its_figures(capsys, gain, dt, expected):
     save(gain, f"dt={dt}")
@@ -112,7 +112,7 @@ def test_a_test_that_was_stored_as_passed_is_checked_by_its_figures(capsys, gain
     stored = json.loads(Path("boards.json").read_text(encoding="utf-8"))
     (test,) = stored["tests"]
     test["failures"] = []
-    del test["checks"], test["control_period"]  # as version 0.3.0 wrote it
+    del test["checks"], test["control_period"], test["failed_checks"]  # as version 0.3.0 wrote it
     Path("boards.json").write_text(json.dumps(stored), encoding="utf-8")
     ee.write_report(".", stress=False)
-    assert tiles()["Virtual stm32f4"][1].startswith(expected)
+    assert [style for style, _ in answers()] == expected
