@@ -91,9 +91,10 @@ def _part(x: int, fraction: int, minus: int = 0) -> int:
 def _rescale(x: int, shift: int) -> int:
     """Return `x * 2**shift`, saturated so that two results can be added."""
     if shift < 0:
-        return _clamp(x >> -shift, -_MAX_COUNTS, _MAX_COUNTS)
+        x >>= -shift
+        shift = 0
     widest = _MAX_COUNTS >> shift
-    return _clamp(x, -widest, widest) << shift
+    return (-widest if x < -widest else widest if x > widest else x) << shift
 
 
 def _times(x: int, gain: tuple[int, int]) -> int:
@@ -121,7 +122,11 @@ class _Phase:
 
     def __init__(self, turn: tuple[int, int] | None) -> None:
         whole, fraction = turn or (1, 0)
-        self.gain = [(whole << 16 | fraction) >> shift & 0xFFF for shift in (0, 12, 24, 36)]
+        self.gain = []
+        for shift in 0, 12, 24, 36:
+            digit = (whole << 16 | fraction) >> shift & 0xFFF
+            # What is computed from a large integer may stay on the heap, but not what is parsed.
+            self.gain.append(int(str(digit)))
         self.high = self.low = 0
 
     def set(self, x: int) -> None:
@@ -151,7 +156,7 @@ class _Sine:
     """Gives the sine of an angle, times 2**14. `lead` is a phase, and a multiple of 256."""
 
     def __init__(self, turn: tuple[int, int], lead: int) -> None:
-        self.phase, self.lead = _Phase(turn), lead >> 8
+        self.phase, self.lead = _Phase(turn), int(str(lead >> 8))  # small, as in _Phase
 
     def step(self, progress: int, x: int) -> int:
         self.phase.set(x)

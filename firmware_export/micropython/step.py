@@ -110,7 +110,7 @@ class StepCode:
         return f"signal[{signal}] = {call}"
 
     def _float_stage(self, signal: int, stage: Stage, placed: PlacedStage) -> Iterator[str]:
-        arguments = [*map(self._row, placed.rows), *placed.parameters]
+        arguments: list[str | float] = [*map(self._row, placed.rows), *placed.parameters]
         yield f"signal[{signal}] = {python_expression(stage_expression(type(stage), arguments))}"
         for source, first_row, length in placed.delay_lines:
             if length == 1:

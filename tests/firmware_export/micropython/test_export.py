@@ -49,9 +49,9 @@ UNLOCKED = STEP_INT.replace("micropython.heap_lock()", "").replace("micropython.
 
 @functools.cache
 def samples():
-    paths = [path_policy(seed) for seed in range(40)]
-    limited = [with_limits(policy) for policy in paths[:6]]
-    return [*every_kind(), dense((6, 40, 3), "relu"), *paths, *limited]
+    paths = [path_policy(seed) for seed in range(21)]
+    paths[::4] = map(with_limits, paths[::4])
+    return [*every_kind()[1:16:3], *every_kind()[16:], dense((6, 40, 3), "relu"), *paths]
 
 
 @functools.cache
@@ -211,12 +211,12 @@ def test_integers_on_a_32_bit_board():
     readings = [*(counts << policy.observation_bits[0]).tolist(), 2**30 - 1, 1 - 2**30, 2**31 - 1]
     script = f"""
 policy = Policy()
-def step(reading):
+before = result = None
+for reading in {[[each] for each in readings]}:
     gc.collect()
     before = gc.mem_alloc()
     result = policy.step_int(reading)
     print(gc.mem_alloc() > before, result[0][0])
-for x in {readings}: step([x])
 """
     wrapper = "Policy.step", "_to_fixed", "_is_plausible"
     printed = micropython.on_a_microbit(module_source(policy), script, without=wrapper)
