@@ -3,7 +3,8 @@
 A log is cut into segments, each of which is simulated from a state of its own (multiple shooting).
 An unstable plant or a poor guess then cannot run far from the log. Segments start short and grow.
 
-- `api` checks the arguments and runs the steps, and `result` makes the fitted task.
+- `api` checks the arguments and runs the steps.
+- `summary` makes the `result` from the `estimates`, which `fitted_task` puts into the task.
 - `search` lengthens the segments, scans delays, and drops imperfections that the logs do not show.
 - `learning` fits a correction, and `uncertainty` gives covariances.
 - `states` finds each segment's state, and `noise` measures the errors.

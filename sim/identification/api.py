@@ -20,17 +20,19 @@ from edgeevo.sim.identification import learning
 from edgeevo.sim.identification.model import (
     IMPERFECTIONS,
     PARAMETER,
+    WEIGHT,
     Model,
     imperfection_unknowns,
     parameter_unknowns,
 )
 from edgeevo.sim.identification.noise import misfit
-from edgeevo.sim.identification.result import Fit, summarise
+from edgeevo.sim.identification.result import Fit
 from edgeevo.sim.identification.search import Solution, converged, lengthen, select_imperfections
 from edgeevo.sim.identification.segments import Data
 from edgeevo.sim.identification.shooting import Shooting
 from edgeevo.sim.identification.simulator import Simulator
 from edgeevo.sim.identification.states import first_estimate, states_for
+from edgeevo.sim.identification.summary import Outcome, summarise
 from edgeevo.sim.identification.uncertainty import VISIBLE_MISFIT
 from edgeevo.sim.logs import Log
 from edgeevo.sim.plants.inspection import checked_signals
@@ -85,26 +87,37 @@ def identify(
         require_within("horizon", horizon, 2 * (task.dt or 1), 1e9 * (task.dt or 1))
         steps = round(horizon / (task.dt or 1))
     data = Data.of(logs)
-
     with ThreadPoolExecutor(threads) as pool, threadpool_limits(1), np.errstate(all="ignore"):
         mapper = _mapper(pool) if threads > 1 else map
         start = _scaled(first_estimate(model, _sample(data, steps), model.guess, steps, mapper))
-        solution = select_imperfections(
-            lengthen(start, allowed, steps, is_stated=horizon is not None), allowed
-        )
-        uncorrected, whole, layout = solution, solution.shooting, None
-        trained = converged(learning.without_held_out(whole), solution.free)
-        held_out = learning.held_out_errors(trained, whole)
-        if correction and model.simulator.is_traced and misfit(whole) > VISIBLE_MISFIT:
-            learned = learning.learn_correction(solution, allowed, held_out)
-            solution, layout, held_out = learned or (solution, None, held_out)
+        found = lengthen(start, allowed, steps, is_stated=horizon is not None)
+        outcome = _with_held_out(start, select_imperfections(found, allowed), allowed, correction)
+        if len(start.data.actions) < len(data.actions):
+            outcome = _refitted(outcome, data)
+        return summarise(outcome, logs, validate, fixed)
 
-        steps = whole.segments.steps
-        if len(whole.data.actions) < len(data.actions):
-            found = solution.shooting
-            on_all = states_for(found, data, found.point, steps)
-            solution = Solution(converged(on_all, solution.free), solution.free)
-        return summarise(solution, uncorrected, layout, start, held_out, logs, validate, steps)
+
+def _with_held_out(
+    start: Shooting, solution: Solution, allowed: list[int], may_correct: bool
+) -> Outcome:
+    """Measure the error on held-out rows, and add a correction if that lowers it."""
+    whole = solution.shooting
+    trained = converged(learning.without_held_out(whole), solution.free)
+    errors, horizon = learning.held_out_errors(trained, whole), whole.segments.steps
+    is_worth_trying = may_correct and misfit(whole) > VISIBLE_MISFIT
+    if is_worth_trying and (learned := learning.learn_correction(solution, allowed, errors)):
+        return Outcome(start, solution, *learned, horizon)
+    return Outcome(start, solution, solution, None, errors, horizon)
+
+
+def _refitted(outcome: Outcome, data: Data) -> Outcome:
+    """Return the fit of all the data, from that of a sample. A correction keeps its weights."""
+    found, free = outcome.final
+    free = [index for index in free if index not in found.model.indices(WEIGHT)]
+    final = Solution(converged(states_for(found, data, found.point, outcome.horizon), free), free)
+    return outcome._replace(
+        final=final, uncorrected=outcome.uncorrected if outcome.layout else final
+    )
 
 
 def require_identifiable(task: Task) -> None:
@@ -210,7 +223,10 @@ def _sample(data: Data, horizon: int) -> Data:
             for each in pieces
             if each.stop > each.start + 1
         ]
-    return Data.of(logs)
+    sample = Data.of(logs)
+    # A piece's first rows answer commands from before it.
+    ages = np.arange(len(sample.actions)) - sample.edges[:-1].repeat(np.diff(sample.edges))
+    return sample.without(ages < np.diff(sample.edges).repeat(np.diff(sample.edges)) // 50)
 
 
 def _scaled(shooting: Shooting) -> Shooting:

@@ -24,8 +24,9 @@ UNIT_SCALE = 10.0  # of their weights against the outputs', which are far smalle
 STEEPNESS = 50.0  # of those fixed units
 SAMPLES = 2000  # of the state, from which the network's inputs and outputs are chosen
 WEIGHT_SIZES = 1.0, 3.0, 10.0, 30.0  # at which a weight's penalty equals all the errors' cost
-REQUIRED_GAIN = 0.9  # of the held-out error, to keep a correction or to relax it further
-HELD_OUT_BLOCKS, HELD_OUT_EVERY = 20, 5
+REQUIRED_GAIN = 0.8  # of the held-out error. On drifting noise alone, chance often gives 0.85.
+FURTHER_GAIN = 0.95  # for a correction with larger weights
+HELD_OUT_BLOCKS, HELD_OUT_EVERY = 10, 5  # in shorter blocks, a network can interpolate a drift
 
 
 def held_out_rows(data: Data) -> Bools:
@@ -59,10 +60,10 @@ def learn_correction(
     The parameters are fitted along with the weights, whose penalty is relaxed while that helps.
     """
     whole, counted = solution.shooting, are_predicted(solution.shooting)
-    if not (design := _design(whole)):
+    if not (design := whole.model.simulator.is_traced and _design(whole)):
         return None
     layout, model = design
-    if not model.simulator.is_traced:
+    if not model.simulator.is_traced:  # with the network, it has become too large
         return None
     # The network's biases could cancel a false offset, so no further sensor may have one.
     allowed = [n for n in allowed if whole.point[n] or n not in model.indices(OFFSET)]
@@ -79,7 +80,7 @@ def learn_correction(
         deviation = size / math.sqrt(np.isfinite(trained.segments.targets).sum())
         trained = reweighted(replace(trained, model=_penalised(model, point, deviation)).fit(free))
         tried = held_out_errors(trained, whole)
-        if score(tried) < REQUIRED_GAIN * score(best_errors):
+        if score(tried) < (FURTHER_GAIN if best else REQUIRED_GAIN) * score(best_errors):
             best, best_errors = trained, tried
         elif best:
             break

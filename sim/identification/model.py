@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edgeevo.core.arrays import F32Array, F64Array, Ints
-from edgeevo.core.jit.decorators import kernel
+from edgeevo.core.jit.decorators import inline, kernel
 from edgeevo.sim.identification.segments import Data
 from edgeevo.sim.identification.simulator import Runs, Simulator
 from edgeevo.sim.imperfections import ACTUATOR_IMPERFECTIONS, MAX_DELAY
@@ -72,6 +72,7 @@ class Model:
     signals: Sequence[Signal]
     simulator: Simulator
     unknowns: Sequence[Unknown]
+    was_running: bool = False  # before each log, with its first command and not the safe one
 
     @property
     def guess(self) -> F64Array:
@@ -102,26 +103,37 @@ class Model:
         commands = np.empty((1 + has_own.sum(), *data.actions.shape), np.float32)
         safe = np.array(flatten(self.task.action.example()), float)
         for own, series in zip((settings[0], *settings[has_own]), commands, strict=True):
-            _actuate(data.actions, data.edges, safe, own, series)
+            _actuate(data.actions, data.edges, safe, own, self.was_running, series)
         return Variants(parameters, commands, has_own * np.cumsum(has_own), offsets)
 
 
 @kernel
 def _actuate(
-    actions: F64Array, edges: Ints, safe: F64Array, settings: F64Array, applied: F32Array
+    actions: F64Array,
+    edges: Ints,
+    safe: F64Array,
+    settings: F64Array,
+    was_running: bool,
+    applied: F32Array,
 ) -> None:
     """Pass commands through the delay, dead zone and lag, as `plants.randomisation` does."""
     for actuator in range(len(safe)):
         delay, lag, dead = settings[0, actuator], settings[1, actuator], settings[2, actuator]
         whole = int(np.floor(delay))
         for log in range(len(edges) - 1):
-            output = older = 0.0
-            for row in range(edges[log], edges[log + 1]):
-                due = min(row - whole, edges[log + 1] - 1)
-                newer = actions[due, actuator] - safe[actuator] if due >= edges[log] else 0.0
-                newer -= dead * np.sign(newer) if abs(newer) > dead else newer
+            first, last = edges[log], edges[log + 1] - 1
+            earlier = _past(actions[first, actuator] - safe[actuator], dead) if was_running else 0.0
+            output = older = earlier
+            for row in range(first, last + 1):
+                command = actions[min(max(row - whole, first), last), actuator] - safe[actuator]
+                newer = _past(command, dead) if row - whole >= first else earlier
                 output += (newer + (delay - whole) * (older - newer) - output) / (1 + lag)
                 applied[row, actuator], older = safe[actuator] + output, newer
+
+
+@inline
+def _past(command: float, dead_zone: float) -> float:
+    return command - max(-dead_zone, min(command, dead_zone))
 
 
 def lag_in_seconds(mean_delay: float, dt: float) -> float:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgeevo.sim.identification.model import DELAY, IMPERFECTIONS, PARAMETER
+from edgeevo.sim.identification.model import DELAY, IMPERFECTIONS, LAG, PARAMETER
 from edgeevo.sim.identification.noise import misfit, reweighted
 from edgeevo.sim.identification.shooting import Shooting
 from edgeevo.sim.identification.states import SHORTEST, growth, resegmented, with_continuity
@@ -61,6 +61,8 @@ def _best_start(shooting: Shooting, fitted: list[int]) -> Shooting:
         for start in (best, shooting) if shooting.segments.steps <= SHORTEST else (best,):
             if other := _other_delay(start, [each for each in free if each != index], index):
                 best = better(best, other)
+    if best.point[model.indices(DELAY, LAG)].any():  # so the commands before each log matter
+        best = better(best, replace(best, model=replace(model, was_running=not model.was_running)))
     return reweighted(best)
 
 

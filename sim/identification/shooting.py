@@ -80,6 +80,14 @@ class Shooting:
         errors -= turns * np.rint(errors / np.where(turns, turns, np.inf))
         return np.where(np.isnan(errors) & np.isfinite(self.segments.targets), np.inf, errors)
 
+    def by_row(self) -> F64Array:
+        """Return the predictions `[row, observation]`, with an angle in the turn of the log's."""
+        segments, errors = self.segments, self.errors()
+        predictions = np.where(np.isfinite(errors), segments.targets + errors, self.simulate())
+        table = np.full(self.data.observations.shape, np.nan)
+        table[segments.rows[segments.is_inside]] = predictions[segments.is_inside]
+        return table
+
     def trajectory(self, states: F64Array | None = None) -> F64Array:
         """Return the state after each step, as `[segment, step, number]`."""
         variants = self.model.variants(self.point[None], self.data)

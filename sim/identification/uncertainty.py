@@ -12,7 +12,6 @@ from edgeevo.sim.identification.shooting import Shooting
 BLOCKS = 20  # of the logs, which the jackknife leaves out in turn
 VISIBLE_MISFIT = 1.15  # white errors give 1, within a few hundredths
 UNIDENTIFIABLE = 0.5  # a deviation of a logarithm, at which its interval spans a factor of 7
-NORMAL_95 = 1.96
 
 
 class Uncertainty(NamedTuple):
