@@ -37,7 +37,7 @@ INPUTS = 5  # of a loop: its error, an integral for each direction, its rate and
 LINEAR_STEP = 0.25  # of half an actuator's range, for a unit of feed-forward or of offset
 SHORTEST_FILTER = 0.15  # periods: such a filter keeps a thousandth of its last value
 
-SAMPLE = 256  # random points for one loop; each further loop doubles them, up to three times
+SAMPLE = 256  # random points for one loop; there are 4 times as many for two, and 16 for more
 POPULATION = 16
 MOST_EPISODES = 64  # for each member of a generation
 # Each round's first step size, its generations for each loop, and its share of MOST_EPISODES. As
@@ -190,9 +190,9 @@ def search(space: PidSpace, seed: int) -> Generator[Trial, F64Array, F64Array]:
     means: list[F64Array] = []
     for number, (step_size, generations, effort) in enumerate(ROUNDS):
         key = derive_seed(seed, Purpose.SEARCH, number)
-        points = space.sample(key, SAMPLE << min(loops - 1, 3))
+        points = space.sample(key, SAMPLE * 4 ** min(loops - 1, 2))
         if means:
-            points = space.with_one_term_of(means[-1], points[: SAMPLE // 2])
+            points = space.with_one_term_of(means[-1], points[: SAMPLE // 2 * loops])
         scores = yield trial(points, effort / 8)
         points = points[np.argsort(-scores, kind="stable")[:POPULATION]]
         scores = yield trial(points, 2 * effort)

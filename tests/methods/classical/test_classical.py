@@ -6,6 +6,7 @@ from support.commands import facts, refusal
 
 import edgeevo as ee
 from edgeevo.cli import main
+from edgeevo.workflows.hil import _check_specifications
 
 
 @pytest.fixture(scope="module")
@@ -56,8 +57,8 @@ def test_a_board_test_fails_on_a_missed_specification(tuned):
         assert checks["actions"] and checks["specifications"] == passes
 
 
-def test_late_replies_that_spoil_the_response_fail_although_the_host_meets_it(tuned):
-    pytest.importorskip("unicorn")
-    task, never_in_time = tuned.task.with_specifications(steady_error=2), ee.RealTime(1e-3, 1e-6)
-    result = ee.run_in_the_loop(tuned.champion, task, episodes=1, real_time=never_in_time)
-    assert not result.specifications.passed and "on the host, but" in result.specifications.message
+def test_a_board_that_loses_episodes_fails_although_the_host_meets_the_limit(tuned):
+    task = tuned.task.with_specifications(steady_error=2)
+    for success, passes in (1.0, True), (0.5, False):
+        on_board = ee.Score(0.0, (0.0, 0.0), episodes=4, steps=480, success=success)
+        assert _check_specifications(tuned.champion, task, on_board, seed=0).passed == passes
