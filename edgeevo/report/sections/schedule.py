@@ -63,5 +63,5 @@ def _usage(schedule: Schedule, edges: F64Array) -> F64Array:
 
 def _oldest_wait(schedule: Schedule, times: F64Array) -> F64Array:
     now = times[:, None]
-    waited: F64Array = np.where(now < schedule.start, now - schedule.arrival, 0)
-    return waited.max(axis=1, initial=0)
+    oldest: F64Array = np.where(now < schedule.start, now - schedule.arrival, 0).max(1, initial=0)
+    return oldest
