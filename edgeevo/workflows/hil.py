@@ -42,7 +42,10 @@ _DEFAULT_STEPS = 8000  # under a second on the virtual STM32F4, half a minute at
 _DEFAULT_SECONDS = 20  # in real time
 _HOST_EPISODES = 256
 _ENOUGH_SUCCESSES = 8  # a 50% controller has so many in a row once in 256 tests
-_FLASH_HINT = "Use `edgeevo flash POLICY --board BOARD --port PORT` with the same --precision."
+_FLASH_HINT = (
+    "Use `edgeevo flash POLICY --board BOARD --port PORT` with the same --precision. For "
+    "MicroPython, export with it, copy the module, and start the agent again."
+)
 
 
 @dataclass(frozen=True)
@@ -129,7 +132,7 @@ class LoopResult:
         remedy = (
             "Check that the firmware was built from the exported C, unedited, and without fast "
             "math or -ffp-contract=fast."
-            if self.exact
+            if self.exact and self.board != "micropython"
             else "Rounding cannot explain that. Check that it runs the exported model, unchanged."
         )
         raise CheckError(

@@ -237,7 +237,9 @@ class StepCode:
     def _command(self, index: int, real: Actuator, fixed: FixedActuator | None, node: int) -> str:
         if fixed:
             scaled = f"{fixed.centre} + ({fixed.gain} * node[{node}] >> {fixed.shift})"
-            return f"_clamp({scaled}, {fixed.low}, {fixed.high})"
+            # No command comes near a bound that is not a small integer.
+            ends = max(fixed.low, -LARGEST_SMALL_INT), min(fixed.high, LARGEST_SMALL_INT)
+            return f"_clamp({scaled}, {ends[0]}, {ends[1]})"
         low = self._exact(f"_ACTION{index}_LOW", real.low)
         high = self._exact(f"_ACTION{index}_HIGH", real.high)
         scaled = f"{literal(real.centre)} + {literal(real.gain)} * node[{node}]"
