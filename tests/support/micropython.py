@@ -7,7 +7,6 @@ import os
 import re
 import select
 import subprocess
-import tty
 
 import numpy as np
 
@@ -103,6 +102,8 @@ def narrow(x):
 @contextlib.contextmanager
 def agent_on_a_port(folder, name="policy"):
     """Start the agent with a pseudo-terminal for its console. Yield the port and the process."""
+    import tty  # which Windows lacks
+
     need(MICROPYTHON)
     board, host = os.openpty()
     tty.setraw(host)
