@@ -1,5 +1,6 @@
 """Adaptation through the virtual rig, to a slider on a slope that its task does not have."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -92,6 +93,15 @@ def test_no_new_policy_plays_if_none_succeeds_on_the_fit(files, tmp_path):
     adapted = adapt(files, tmp_path, "steep", total_episodes=2)
     assert not adapted.confirmed
     assert players(tmp_path) == [ee.load_policy(files / "start.json").digest.hex()] * 2
+
+
+def test_nothing_is_trained_on_a_fit_that_does_not_follow_the_rig(files, tmp_path, monkeypatch):
+    def poor_fit(task, logs, **options):
+        return dataclasses.replace(ee.identify(task, logs, **options), rmse={"position": 9.0})
+
+    monkeypatch.setattr(rounds, "identify", poor_fit)
+    adapted = adapt(files, tmp_path, total_episodes=2)
+    assert (adapted.confirmed, adapted.fitted, len(set(players(tmp_path)))) == (False, None, 1)
 
 
 def test_an_interrupted_run_resumes_and_counts_every_episode(files, tmp_path, monkeypatch):

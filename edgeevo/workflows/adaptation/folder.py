@@ -33,7 +33,7 @@ class Round(msgspec.Struct, frozen=True):
     Attributes:
         episode: The episode, with its `policy` and its `score`.
         misfit: The error of the fit to all episodes so far, as a multiple of the sensors' noise.
-            It is None while the episodes are too short to fit.
+            It is None if the episodes are too short to fit, or the fit does not follow them.
         best: The best of the policies that the rig has played.
         success: The share of episodes in which that succeeds, across the fit's uncertainty.
         confirmed: Whether that share is enough, and the rig's scores agree with the simulation's.

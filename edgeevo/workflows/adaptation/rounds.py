@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from edgeevo.core.jit.rng import derive_seed
 from edgeevo.core.limits import SEED
 from edgeevo.core.policy import Policy
@@ -14,6 +16,7 @@ from edgeevo.methods.neat.learner import Neat
 from edgeevo.methods.registry import METHODS
 from edgeevo.sim.evaluators.threads import Lanes
 from edgeevo.sim.identification.api import FEWEST_ROWS, identify
+from edgeevo.sim.identification.result import Fit
 from edgeevo.sim.loading import load_task
 from edgeevo.sim.logs import Log, read_log
 from edgeevo.sim.task import Task
@@ -57,10 +60,11 @@ class Adapter:
         """Return the round of the latest episode. The `last` one trains no policy."""
         folder, episodes = self.folder, self.folder.progress.episodes
         number = len(episodes)
-        logs = self._logs(number)
-        if sum(len(log.actions) for log in logs) < 2 * FEWEST_ROWS:
-            return Round(episodes[-1], misfit=None, best=0, success=0, confirmed=False, next=0)
-        fitted, misfit = self._fit(logs, number)
+        fit = self._fit(number)
+        if not fit:
+            best = folder.progress.rounds[-1].best if number > 1 else 0
+            return Round(episodes[-1], None, best, success=0, confirmed=False, next=best)
+        fitted = self.fitted_task(number, fit)
         expected = {
             each: Prediction.of(folder.policy(each), fitted, self.host)
             for each in sorted({episode.policy for episode in episodes})
@@ -76,23 +80,27 @@ class Adapter:
             policy = self._trained(folder.policy(best), fitted, wider, to_beat, number)
             if policy:
                 folder.save_policy(following := number, policy)
-        return Round(episodes[-1], misfit, best, expected[best].success, confirmed, following)
+        return Round(episodes[-1], fit.misfit, best, expected[best].success, confirmed, following)
 
-    def fitted_task(self, number: int) -> Task:
-        """Return an earlier round's fitted task."""
-        file = self.folder.fitted(number)
-        return load_task(str(file)) if file.exists() else self._fit(self._logs(number), number)[0]
+    def fitted_task(self, number: int, fit: Fit | None = None) -> Task:
+        """Return a round's fitted task, from its file if it has one, which policies then name."""
+        if self.task.source:
+            return load_task(str(self.folder.fitted(number)))
+        fit = fit or self._fit(number)
+        assert fit
+        return fit.task
 
     def admits(self, policy: Policy, fitted: Task) -> bool:
         """Return whether a policy may go to the rig."""
         return Prediction.of(policy, fitted, self.host).success >= self.min_success
 
-    def _logs(self, count: int) -> list[Log]:
-        episodes = self.folder.progress.episodes[:count]
-        return [read_log(self.folder.episodes / each.file, self.task) for each in episodes]
-
-    def _fit(self, logs: Sequence[Log], number: int) -> tuple[Task, float]:
-        """Return the fitted task and its misfit. It is saved, unless its plant is in no file."""
+    def _fit(self, number: int) -> Fit | None:
+        """Fit the task to so many episodes, or return None if they give no fit to rely on."""
+        episodes = self.folder.progress.episodes[:number]
+        logs = [read_log(self.folder.episodes / each.file, self.task) for each in episodes]
+        if sum(len(log.actions) for log in logs) < 2 * FEWEST_ROWS:
+            self.report("The episodes are too short to fit")
+            return None
         self.report("Fitting the simulation")
         threads, declared = self.host.threads, self.task.declared
         fit = identify(self.task, logs, threads=threads)
@@ -101,11 +109,13 @@ class Adapter:
         if own < self.task.substeps:
             coarse = identify(self.task.with_imperfections(substeps=own), logs, threads=threads)
             fit = coarse if coarse.misfit <= _AS_GOOD * fit.misfit else fit
-        if not self.task.source:
-            return fit.task, fit.misfit
-        fit.save(self.folder.fitted(number))
-        fit.save(self.folder.path / FITTED_FILE)
-        return self.fitted_task(number), fit.misfit  # loaded, so that its policies name the file
+        if lost := _worse_than_a_constant(fit, logs):
+            self.report(f"The fit does not follow {lost[0]!r}, so nothing is trained on it")
+            return None
+        if self.task.source:
+            fit.save(self.folder.fitted(number))
+            fit.save(self.folder.path / FITTED_FILE)
+        return fit
 
     def _rank(self, expected: Prediction, scores: Sequence[float]) -> tuple[bool, float]:
         """Return whether a policy is confirmed, and its likely score on the rig.
@@ -134,6 +144,13 @@ class Adapter:
             if to_beat and to_beat.success >= _RELIABLE:
                 break
         return found
+
+
+def _worse_than_a_constant(fit: Fit, logs: Sequence[Log]) -> list[str]:
+    """Return the observations whose error in the fit is far larger than their own deviation."""
+    spreads = np.nanstd(np.concatenate([log.observations for log in logs]), axis=0)
+    pairs = zip((signal.name for signal in fit.signals), spreads, strict=True)
+    return [name for name, spread in pairs if spread and fit.rmse.get(name, 0) > 2 * spread]
 
 
 def _scores(episodes: Sequence[Episode], policy: int) -> list[float]:
