@@ -55,6 +55,12 @@ def are_predicted(shooting: Shooting) -> Bools:
     return moves & np.isfinite(shooting.data.observations).any(axis=0)  # type: ignore[no-any-return]
 
 
+def are_lost(shooting: Shooting) -> Bools:
+    """Return which observations the simulations follow far worse than a constant would."""
+    sizes, spreads = error_sizes(shooting.errors()), _floors(shooting.data) / FINEST
+    return are_predicted(shooting) & (sizes > 2 * spreads)
+
+
 def error_sizes(errors: F64Array) -> F64Array:
     """Return the RMS error of each observation, in which outliers count for little."""
     return np.array([*map(_robust_rms, _columns(errors))])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.sim.identification.model import DELAY, IMPERFECTIONS, LAG, PARAMETER
-from edgeevo.sim.identification.noise import misfit, reweighted
+from edgeevo.sim.identification.noise import are_lost, misfit, reweighted
 from edgeevo.sim.identification.shooting import Shooting
 from edgeevo.sim.identification.states import SHORTEST, growth, resegmented, with_continuity
 from edgeevo.sim.identification.uncertainty import VISIBLE_MISFIT, uncertainty
@@ -39,7 +39,11 @@ def lengthen(shooting: Shooting, allowed: list[int], horizon: int, is_stated: bo
         if grown**2 > MOST_GROWTH and not is_stated:
             break
         steps = min(horizon, steps * (4 if grown**4 < MOST_GROWTH else 2))
-        shooting = _best_start(reweighted(with_continuity(resegmented(shooting, steps))), fitted)
+        longer = _best_start(reweighted(with_continuity(resegmented(shooting, steps))), fitted)
+        # In a chain of integrators, such as a drone's, errors grow much but no eigenvalue shows it.
+        if (are_lost(longer) & ~are_lost(shooting)).any() and not is_stated:
+            break
+        shooting = longer
     return shooting
 
 

@@ -1,7 +1,7 @@
 """One round of adaptation: fit the simulation, choose the best policy, and try to better it."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,11 +25,13 @@ from edgeevo.workflows.adaptation.folder import FITTED_FILE, AdaptationFolder, E
 from edgeevo.workflows.adaptation.prediction import Prediction
 
 CONFIRMATIONS = 3  # episodes of the best policy, after which the rounds end if none gains
-PATIENCE = 4  # rounds without a new best policy, after which they end in any case
+PATIENCE = 3  # rounds without a new best policy, after which they end in any case
 
 _MARGIN = 0.03  # the least share by which training varies each fitted parameter
 _MOST_MARGIN = 0.2
 _AS_GOOD = 1.05  # the ratio of two misfits that are alike
+_SEARCHES = 3  # at most, in one round
+_PROMISING = 0.3  # a success from which a search starts
 _RELIABLE = 0.98  # a success that another search is not started for
 
 
@@ -131,15 +133,29 @@ class Adapter:
     ) -> Policy | None:
         """Return a policy that may go to the rig and is expected to gain, if a search finds one."""
         played = {self.folder.policy(each.policy).digest for each in self.folder.progress.episodes}
-        links, found = self.rig.most_links(present.wiring), None
-        for attempt, method in enumerate(_searches(present)):
+        method, found, refined = _method_of(present), None, set()
+        lead, its = present, Prediction.of(present, wider, self.host)
+        for attempt in range(_SEARCHES):
+            # A search from a policy that seldom succeeds tends to stay in that policy's basin.
+            search, is_promising = method, its.success >= _PROMISING
+            if (
+                is_promising
+                and lead.digest not in refined
+                and isinstance(method, WarmStartSettings)
+            ):
+                search = method.starting_from(lead)
+                refined.add(lead.digest)
             self.report(f"Training on the fit by {method.name}")
             seed = derive_seed(self.seed, number, attempt) % SEED
-            policy = train(wider, method.limited_to(links), seed=seed, on=self.host).champion
-            if policy.digest in played or not self.rig.has_room_for(policy):
+            policy = train(wider, search, seed=seed, on=self.host).champion
+            if not self.rig.has_room_for(policy):
+                method = method.limited_to(self.rig.most_links(policy.wiring))
                 continue
             expected = Prediction.of(policy, wider, self.host)
-            if (not to_beat or expected.beats(to_beat)) and self.admits(policy, fitted):
+            if expected.beats(its):
+                lead, its = policy, expected
+            gains = policy.digest not in played and (not to_beat or expected.beats(to_beat))
+            if gains and self.admits(policy, fitted):
                 found, to_beat = policy, expected
             if to_beat and to_beat.success >= _RELIABLE:
                 break
@@ -157,13 +173,10 @@ def _scores(episodes: Sequence[Episode], policy: int) -> list[float]:
     return [each.score for each in episodes if each.policy == policy]
 
 
-def _searches(present: Policy) -> Iterator[Method]:
-    """Yield the searches to try in turn: from the present policy, and then afresh."""
-    own = METHODS.get(present.origin.method, Neat)()
-    own = Neat() if own.learns_between_steps else own
-    if isinstance(own, WarmStartSettings):
-        yield own.starting_from(present)
-    yield from (own, own)
+def _method_of(policy: Policy) -> Method:
+    """Return the method that trained a policy, with its defaults, or else NEAT."""
+    own = METHODS.get(policy.origin.method, Neat)()
+    return Neat() if own.learns_between_steps else own
 
 
 def _with_margin(fitted: Task, margin: float) -> Task:
