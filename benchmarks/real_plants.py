@@ -1,6 +1,7 @@
 """Equations and first guesses for four real plants with public logs, and where those logs are."""
 
 import math
+import warnings
 
 import edgeevo as ee
 from benchmarks.harness import ROOT
@@ -88,7 +89,8 @@ def tclab_log():
 def tanks_log(part):
     """Return the log "Est" or "Val"."""
     columns = {"level": f"y{part}", "pump": f"u{part}"}
-    return ee.read_log(DATA / "cascaded-tanks/dataBenchmark.csv", TANKS, columns)
+    with warnings.catch_warnings(action="ignore"):  # that the file has no times
+        return ee.read_log(DATA / "cascaded-tanks/dataBenchmark.csv", TANKS, columns)
 
 
 def emps_log(name):

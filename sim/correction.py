@@ -5,11 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from edgeevo.core.arrays import F64Array
 from edgeevo.core.errors import InputError
 from edgeevo.core.serialization import Record
+from edgeevo.sim.backends.functions import ExtendedStep
 from edgeevo.sim.backends.interpreter import first_state
 from edgeevo.sim.plants.inspection import can_substep
 from edgeevo.sim.task import Task
@@ -43,10 +45,9 @@ class Correction(Record, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True, eq=False)
-class CorrectedStep:
+class CorrectedStep(ExtendedStep):
     """A plant's `step` with a Correction. It is traced with the plant, into the same kernel."""
 
-    step: Callable[..., Any]
     weights: Callable[[Any], tuple[F64Array, F64Array]]  # `hidden` and `output`, given `p`
     reads: tuple[int, ...]
     centres: F64Array
@@ -76,6 +77,7 @@ def corrected_step(task: Task, correction: Correction, weights: Any = None) -> C
     hidden, output = np.array(correction.hidden), np.array(correction.output)
     return CorrectedStep(
         task.step,
+        msgspec.json.encode(correction),
         weights or (lambda p: (hidden, output)),
         tuple(correction.reads),
         (low + high) / 2,

@@ -4,6 +4,8 @@ import time
 from dataclasses import replace
 
 import numpy as np
+import scipy.optimize  # noqa: F401 - so that no time includes the import
+from scipy import signal
 
 import edgeevo as ee
 from benchmarks import real_plants as real
@@ -25,9 +27,13 @@ def free_run_error(fit, log, known):
 
 
 def tclab(correction):
-    fit = ee.identify(real.TCLAB, real.tclab_log(), fixed=["offset"], correction=correction)
+    fit = ee.identify(real.TCLAB, real.tclab_log(), correction=correction)
     error, named = fit.rmse["T1"], fit.unidentifiable
-    return f"{error:.3f} °C; unidentifiable: {named}", error <= 0.25 and len(named) == 1, fit
+    return (
+        f"{error:.3f} °C; {fit.imperfections}; unidentifiable: {named}",
+        error <= 0.25 and len(named) == 1,
+        fit,
+    )
 
 
 def furuta(correction):
@@ -151,8 +157,6 @@ def identify_scaling(bench):
 
     The target is that neither grows faster than the log.
     """
-    from scipy import signal
-
     true, rows_before = {"Ua": 0.05, "Ub": 0.05, "CH": 7.0, "CS": 1.0}, None
     a = np.array([[1 - 0.05, 0.05], [0.05 / 7, 1 - 0.1 / 7]])
     transfer = signal.ss2tf(a, [[0], [0.032 / 7]], [[1, 0]], [[0]])

@@ -24,7 +24,7 @@ from edgeevo.sim.backends.base import (
     compile_kernels,
 )
 from edgeevo.sim.backends.caches import clear_task_caches, sweep_cache
-from edgeevo.sim.backends.functions import PlantFunctions, example_action
+from edgeevo.sim.backends.functions import ExtendedStep, PlantFunctions, example_action
 from edgeevo.sim.backends.python_kernels import PythonEpisodes, episodes_are_separate
 from edgeevo.sim.backends.traced_kernels import traced_kernels
 from edgeevo.sim.backends.traced_plant import TracedPlant, trace_plant
@@ -92,6 +92,9 @@ class FunctionBackend(Backend):
 
     def plant_hash(self) -> str:
         functions = self._functions
+        if isinstance(step := functions.step, ExtendedStep):
+            own = FunctionBackend(functions._replace(step=step.step))
+            return fingerprint(own.plant_hash(), step.data)
         settings = functions.frames.limit, functions.hold, *functions.reward_terms
         return self._compilation.stored_hash(settings)
 

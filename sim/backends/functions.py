@@ -1,6 +1,7 @@
 """A plant of plain functions, with what is needed to call them."""
 
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,14 @@ class Frames(NamedTuple):
     skip: int
     limit: int  # in an episode
     dt: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class ExtendedStep:
+    """A user's `step` inside code of ours, which a release may change and so no digest covers."""
+
+    step: Callable[..., tuple[Any, ...]]
+    data: bytes  # all that says what our code adds
 
 
 class PlantFunctions(NamedTuple):

@@ -25,7 +25,7 @@ from edgeevo.sim.identification.model import (
     imperfection_unknowns,
     parameter_unknowns,
 )
-from edgeevo.sim.identification.noise import misfit
+from edgeevo.sim.identification.noise import VISIBLE_MISFIT, misfit
 from edgeevo.sim.identification.result import Fit
 from edgeevo.sim.identification.search import Solution, converged, lengthen, select_imperfections
 from edgeevo.sim.identification.segments import Data
@@ -33,7 +33,6 @@ from edgeevo.sim.identification.shooting import Shooting
 from edgeevo.sim.identification.simulator import Simulator
 from edgeevo.sim.identification.states import first_estimate, states_for
 from edgeevo.sim.identification.summary import Outcome, summarise
-from edgeevo.sim.identification.uncertainty import VISIBLE_MISFIT
 from edgeevo.sim.logs import Log
 from edgeevo.sim.plants.inspection import checked_signals
 from edgeevo.sim.task import Task
@@ -114,7 +113,7 @@ def _refitted(outcome: Outcome, data: Data) -> Outcome:
     """Return the fit of all the data, from that of a sample. A correction keeps its weights."""
     found, free = outcome.final
     free = [index for index in free if index not in found.model.indices(WEIGHT)]
-    final = Solution(converged(states_for(found, data, found.point, outcome.horizon), free), free)
+    final = Solution(converged(states_for(found, data, outcome.horizon), free), free)
     return outcome._replace(
         final=final, uncorrected=outcome.uncorrected if outcome.layout else final
     )
@@ -124,8 +123,8 @@ def require_identifiable(task: Task) -> None:
     """Refuse a task whose plant cannot be started from a chosen state."""
     if not task.backend.exposes_state:
         raise InputError(
-            "A Gymnasium environment keeps its state to itself, so it cannot be started from a "
-            "row of a log. Write its equations as a Task, with what is unknown as parameters."
+            "A Gymnasium environment or a job trace keeps its state to itself, so it cannot start "
+            "from a row of a log. Write its equations as a Task, with the unknowns as parameters."
         )
 
 

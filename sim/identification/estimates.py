@@ -61,6 +61,7 @@ def estimates(solution: Solution, uncorrected: Solution) -> Estimates:
 
     covariance = plain if solution is uncorrected else uncertainty(fitted, free).covariance
     deviations, spreads = np.zeros((2, len(fitted.point)))
+    deviations[parameters] = np.sqrt(plain.diagonal()[own])  # if the correction has held them
     deviations[free] = np.sqrt(covariance.diagonal())
     others = np.flatnonzero(~np.isin(free, model.indices(WEIGHT)))
     given_weights = np.linalg.inv(np.linalg.inv(covariance)[np.ix_(others, others)])

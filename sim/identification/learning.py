@@ -6,22 +6,31 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from edgeevo.core.arrays import Bools, F64Array
+from edgeevo.core.arrays import Bools, F64Array, Ints
 from edgeevo.sim.correction import Correction, corrected_step
 from edgeevo.sim.identification.model import OFFSET, PARAMETER, WEIGHT, Model, Unknown
-from edgeevo.sim.identification.noise import are_predicted, error_sizes, reweighted
+from edgeevo.sim.identification.noise import (
+    LARGE_MISFIT,
+    are_predicted,
+    error_sizes,
+    misfit,
+    reweighted,
+)
 from edgeevo.sim.identification.search import Solution, differentiable, select_imperfections
 from edgeevo.sim.identification.segments import Data
 from edgeevo.sim.identification.shooting import Shooting
 from edgeevo.sim.identification.simulator import Simulator
 from edgeevo.sim.identification.states import better_states
+from edgeevo.sim.identification.uncertainty import uncertainty
 from edgeevo.sim.spaces import Continuous
 from edgeevo.sim.tracing.forms import flatten
 
-UNITS = 8  # that are trained. Each input that changes sign also gets a fixed one, for dry friction.
-PARAMETER_FREEDOM = 2.0  # against a weight's. With much more, they drift to cancel the network.
+STATE_UNITS, COMMAND_UNITS = 6, 2  # that are trained; the latter for each actuator
+SEVERAL = -1  # in place of the one number that a unit reads
+# A parameter's freedom, against a weight's, is such a multiple of its deviation.
+RESTRAINED, RELEASED, MOST_FREEDOM = 3.0, 200.0, 2.0
 UNIT_SCALE = 10.0  # of their weights against the outputs', which are far smaller than 1
-STEEPNESS = 50.0  # of those fixed units
+STEEPNESS = 50.0  # of the fixed units
 SAMPLES = 2000  # of the state, from which the network's inputs and outputs are chosen
 WEIGHT_SIZES = 1.0, 3.0, 10.0, 30.0  # at which a weight's penalty equals all the errors' cost
 REQUIRED_GAIN = 0.8  # of the held-out error. On drifting noise alone, chance often gives 0.85.
@@ -57,7 +66,7 @@ def learn_correction(
 ) -> tuple[Solution, Correction, F64Array] | None:
     """Return the fit with a correction, its layout and its held-out errors, if those beat `errors`.
 
-    The parameters are fitted along with the weights, whose penalty is relaxed while that helps.
+    The penalty on the weights is relaxed while that helps. The parameters are fitted with them.
     """
     whole, counted = solution.shooting, are_predicted(solution.shooting)
     if not (design := whole.model.simulator.is_traced and _design(whole)):
@@ -65,41 +74,59 @@ def learn_correction(
     layout, model = design
     if not model.simulator.is_traced:  # with the network, it has become too large
         return None
+    weights, parameters = model.indices(WEIGHT), model.indices(PARAMETER)
     # The network's biases could cancel a false offset, so no further sensor may have one.
-    allowed = [n for n in allowed if whole.point[n] or n not in model.indices(OFFSET)]
-    weights = model.indices(WEIGHT)
+    allowed = [n for n in allowed if whole.point[n] or n not in model.indices(OFFSET)] + weights
     point = np.concatenate([whole.point, model.guess[weights]])
-    trained = replace(without_held_out(whole), model=model, point=point)
-    free = differentiable(trained, allowed) + weights
+    doubts = np.zeros(len(point))
+    doubts[solution.free] = np.sqrt(uncertainty(*solution).covariance.diagonal())
+
+    def penalised(shooting: Shooting, size: float, *, is_released: bool = False) -> Shooting:
+        unit = size / math.sqrt(np.isfinite(whole.segments.targets).sum())
+        unknowns = [
+            replace(each, deviation=unit) if each.kind == WEIGHT else each
+            for each in model.unknowns
+        ]
+        for index in parameters:
+            unknowns[index] = _held_near(
+                unknowns[index], point[index], doubts[index], unit, is_released
+            )
+        return replace(shooting, model=replace(model, unknowns=unknowns))
 
     def score(held_out: F64Array) -> float:
         return float(np.exp(np.log(error_sizes(held_out)[counted] + 1e-300).mean()))
 
-    best, best_errors = None, errors
+    trained, best = replace(without_held_out(whole), point=point), None
     for size in WEIGHT_SIZES:
-        deviation = size / math.sqrt(np.isfinite(trained.segments.targets).sum())
-        trained = reweighted(replace(trained, model=_penalised(model, point, deviation)).fit(free))
+        trained = reweighted(penalised(trained, size).fit(differentiable(whole, allowed)))
         tried = held_out_errors(trained, whole)
-        if score(tried) < (FURTHER_GAIN if best else REQUIRED_GAIN) * score(best_errors):
-            best, best_errors = trained, tried
+        if score(tried) < (FURTHER_GAIN if best else REQUIRED_GAIN) * score(errors):
+            best, errors = (trained, size), tried
         elif best:
             break
     if not best:
         return None
-    final, free = select_imperfections(_on_all_rows(best, whole), allowed + weights)
-    # The intervals must not count the penalty on the parameters as knowledge of them.
+    final = reweighted(_on_all_rows(best[0], whole))
+    is_released = misfit(final) < LARGE_MISFIT
+    final = penalised(final, best[1], is_released=True) if is_released else final
+    final, free = select_imperfections(final, allowed)
+    # An interval must not count the penalty on a parameter as knowledge of it.
     unknowns = [*whole.model.unknowns, *(final.model.unknowns[index] for index in weights)]
-    final = replace(final, model=replace(model, unknowns=unknowns))
-    return Solution(final, free), layout, best_errors
+    free = [index for index in free if is_released or index not in parameters]
+    return Solution(replace(final, model=replace(model, unknowns=unknowns)), free), layout, errors
 
 
-def _penalised(model: Model, centre: F64Array, deviation: float) -> Model:
-    """Return the model with a prior that keeps the weights and the parameters near `centre`."""
-    unknowns = list(model.unknowns)
-    for index in model.indices(WEIGHT, PARAMETER):
-        share = PARAMETER_FREEDOM if unknowns[index].kind == PARAMETER else 1.0
-        unknowns[index] = replace(unknowns[index], guess=centre[index], deviation=share * deviation)
-    return replace(model, unknowns=unknowns)
+def _held_near(
+    parameter: Unknown, centre: float, doubt: float, unit: float, is_released: bool
+) -> Unknown:
+    """Penalise a parameter's distance from its fit without a correction, of deviation `doubt`.
+
+    It would drift far from its physical value to lower a misfit a little. So it must stay within
+    that deviation, unless it is released because little but noise is left.
+    """
+    freedom = min((RELEASED if is_released else RESTRAINED) * doubt, MOST_FREEDOM)
+    bounds = parameter.bounds if is_released else (centre - doubt, centre + doubt)
+    return replace(parameter, guess=centre, deviation=freedom * unit, bounds=bounds)
 
 
 def with_weights(layout: Correction, shooting: Shooting) -> Correction:
@@ -130,16 +157,11 @@ def _design(shooting: Shooting) -> tuple[Correction, Model] | None:
         return None
     low, high = points[:, reads].min(axis=0), points[:, reads].max(axis=0)
     low, high = low - 0.05 * (high - low), high + 0.05 * (high - low)
-    inputs, signed = len(reads) + 2 * len(angles), np.flatnonzero((low < 0) & (high > 0))
-
-    hidden = np.zeros((UNITS + len(signed), inputs + 1))
-    hidden[:UNITS] = np.random.default_rng(0).normal(0, 1.5 / inputs**0.5, (UNITS, inputs + 1))
-    for unit, index in enumerate(signed, UNITS):
-        hidden[unit, [index, -1]] = STEEPNESS * np.array([1, ((high + low) / (high - low))[index]])
+    inputs = np.array([*reads, *angles, *angles])
+    hidden, is_trained, units = _hidden_layer(inputs, states, low, high)
     # An actuator's output reads all. A state's reads the trained units, and its own value and sign.
-    sources = np.array([*reads, *angles, *angles, *[-1] * UNITS, *np.take(reads, signed), -1])
-    targets = np.array(writes)[:, None]
-    is_linked = (targets >= states) | (sources == targets) | (sources < 0)
+    sources, targets = np.array([*inputs, *units, SEVERAL]), np.array(writes)[:, None]
+    is_linked = (targets >= states) | (sources == targets) | (sources == SEVERAL)
     sizes = np.hstack([changes / task.frame_skip, commands]).std(axis=0)[targets]
     output = np.zeros(is_linked.shape)
 
@@ -155,7 +177,6 @@ def _design(shooting: Shooting) -> tuple[Correction, Model] | None:
     )
     step = corrected_step(task, layout, lambda p: (p.correction_hidden, p.correction_output))
     simulator = Simulator(task, step, {"correction_hidden": hidden, "correction_output": output})
-    is_trained = np.indices(hidden.shape)[0] < UNITS
     scales = np.concatenate([UNIT_SCALE * is_trained.ravel(), (sizes * is_linked).ravel()])
     first, values = len(model.simulator.parameters), simulator.parameters
     weights = [
@@ -164,6 +185,27 @@ def _design(shooting: Shooting) -> tuple[Correction, Model] | None:
         if scale
     ]
     return layout, replace(model, simulator=simulator, unknowns=[*model.unknowns, *weights])
+
+
+def _hidden_layer(
+    inputs: Ints, states: int, low: F64Array, high: F64Array
+) -> tuple[F64Array, Bools, list[int]]:
+    """Return the first weights, which of them are trained, and the place that each unit reads.
+
+    No unit reads both the state and a command. From the two it could learn the controller of a
+    closed-loop log, and predict well with a wrong plant.
+    """
+    groups = [inputs < states] * STATE_UNITS if (inputs < states).any() else []
+    groups += [inputs == place for place in inputs[inputs >= states]] * COMMAND_UNITS
+    is_trained = np.column_stack([groups, np.ones(len(groups), bool)])
+    spreads = 1.5 / np.sqrt(np.sum(groups, axis=1, keepdims=True))
+    trained = is_trained * spreads * np.random.default_rng(0).normal(size=is_trained.shape)
+    # An input that changes sign also gets a fixed and steep unit, for dry friction.
+    signed = np.flatnonzero((low < 0) & (high > 0))
+    steep = STEEPNESS * np.eye(len(inputs) + 1)[signed]
+    steep[:, -1] = STEEPNESS * ((high + low) / (high - low))[signed]
+    is_trained = np.vstack([is_trained, np.zeros(steep.shape, bool)])
+    return np.vstack([trained, steep]), is_trained, [SEVERAL] * len(groups) + [*inputs[signed]]
 
 
 def _probe(shooting: Shooting) -> tuple[F64Array, F64Array, F64Array, Bools, Bools]:

@@ -8,6 +8,8 @@ from edgeevo.core.arrays import Bools, F64Array
 from edgeevo.sim.identification.segments import Data
 from edgeevo.sim.identification.shooting import OUTLIER, Shooting
 
+VISIBLE_MISFIT = 1.15  # white errors give 1, within a few hundredths
+LARGE_MISFIT = 2.0
 FINEST = 1e-4  # of a signal's deviation: no reading is trusted further
 
 

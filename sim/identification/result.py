@@ -12,6 +12,7 @@ from edgeevo.core.errors import InputError
 from edgeevo.sim.correction import Correction
 from edgeevo.sim.fitted_file import write_fitted
 from edgeevo.sim.identification.model import DELAY
+from edgeevo.sim.identification.noise import LARGE_MISFIT
 from edgeevo.sim.identification.segments import Data, Segments
 from edgeevo.sim.identification.shooting import Shooting
 from edgeevo.sim.identification.states import states_for
@@ -19,8 +20,6 @@ from edgeevo.sim.imperfections import Range
 from edgeevo.sim.logs import Log
 from edgeevo.sim.spaces import Signal
 from edgeevo.sim.task import Task
-
-LARGE_MISFIT = 2.0
 
 
 class Comparison(NamedTuple):
@@ -115,7 +114,7 @@ class Fit:
         data, fitted = Data.of([log]), self._shooting
         opening = Data.of([Log(log.observations[:known], log.actions[:known])])
         with np.errstate(all="ignore"):
-            start = states_for(fitted, opening, fitted.point, known)
+            start = states_for(fitted, opening, known)
             return replace(start, data=data, segments=Segments.of(data, data.longest)).by_row()
 
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgeevo.sim.identification.model import DELAY, IMPERFECTIONS, LAG, PARAMETER
-from edgeevo.sim.identification.noise import are_lost, misfit, reweighted
+from edgeevo.sim.identification.model import DELAY, IMPERFECTIONS, LAG, PARAMETER, WEIGHT
+from edgeevo.sim.identification.noise import VISIBLE_MISFIT, are_lost, misfit, reweighted
 from edgeevo.sim.identification.shooting import Shooting
 from edgeevo.sim.identification.states import SHORTEST, growth, resegmented, with_continuity
-from edgeevo.sim.identification.uncertainty import VISIBLE_MISFIT, uncertainty
+from edgeevo.sim.identification.uncertainty import uncertainty
 from edgeevo.sim.imperfections import MAX_DELAY
 from edgeevo.sim.spaces import Continuous
 
@@ -67,6 +67,13 @@ def _best_start(shooting: Shooting, fitted: list[int]) -> Shooting:
                 best = better(best, other)
     if best.point[model.indices(DELAY, LAG)].any():  # so the commands before each log matter
         best = better(best, replace(best, model=replace(model, was_running=not model.was_running)))
+    # With little excitation, a wrong delay and gain can fit as well as the right ones.
+    delays, point = model.indices(DELAY), shooting.point.copy()
+    if (best.point[delays] != model.guess[delays]).any():
+        point[delays] = model.guess[delays]
+        plain = replace(shooting, point=point, model=replace(model, was_running=False))
+        plain = plain.fit([index for index in free if index not in delays])
+        best = best if _is_clearly_less(best.cost(), plain.cost()) else plain
     return reweighted(best)
 
 
@@ -94,6 +101,8 @@ def converged(shooting: Shooting, free: list[int]) -> Shooting:
 def _tightly(shooting: Shooting, free: list[int]) -> Shooting:
     """Errors that are not white are worth far fewer readings, so they allow an earlier stop."""
     count = np.isfinite(shooting.segments.targets).sum()
+    if shooting.model.indices(WEIGHT):  # a network would go on to fit more than was validated
+        return shooting.fit(free)
     return shooting.fit(free, min(1e-3, 0.05 * misfit(shooting) ** 2 / count), evaluations=40)
 
 

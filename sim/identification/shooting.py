@@ -273,9 +273,9 @@ class _Problem:
     def solve(self, tolerance: float, evaluations: int) -> Shooting:
         from scipy.optimize import least_squares
 
-        start = np.clip(
-            self._best.point[self._free], self._bounds[0] + 1e-3, self._bounds[1] - 1e-3
-        )
+        low, high = self._bounds
+        margin = np.minimum(1e-3, (high - low) / 100)
+        start = np.clip(self._best.point[self._free], low + margin, high - margin)
         least_squares(
             self._errors,
             start - self._origin,

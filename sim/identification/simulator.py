@@ -68,11 +68,11 @@ class Simulator:
         self.parameters = np.array(flatten(functions.p), float)
         self.is_float, self.is_traced = _are_floats(self._state), bool(backend.traced)
         self.precision = 1e-3 if backend.name == "numba" else 1e-6
-        self._step = None
+        self._step, self._are_float_parameters = 0, _are_floats(functions.p)
         if backend.traced:
-            self._step = compile_smooth_step(backend.traced)
+            self._step = address_of(compile_smooth_step(backend.traced))
         elif not backend.calls_python:
-            self._step = backend.compile().step
+            self._step = address_of(backend.compile().step)
 
     def observations(self, runs: Runs) -> F64Array:
         """Return the observations after each step, as `[segment, variant, step, observation]`."""
@@ -88,15 +88,15 @@ class Simulator:
     def _run(self, runs: Runs, wanted: Ints) -> F64Array:
         """Record some of the numbers of the state, which the observations follow."""
         recorded = np.empty((*runs.states.shape[:2], runs.steps, len(wanted)))
-        if self._step is None:
+        if not self._step:
             self._run_in_python(runs, wanted, recorded)
             return recorded
         plant = _Plant(
-            address_of(self._step),
+            self._step,
             self._functions.frames.skip,
             self._sensors,
             not self.is_traced,
-            _words(runs.parameters, _are_floats(self._functions.p)),
+            _words(runs.parameters, self._are_float_parameters),
             _words(runs.states, self.is_float),
         )
         _run_in_lanes(plant, runs.commands, runs.series, runs.first_rows, wanted, recorded)

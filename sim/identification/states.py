@@ -37,17 +37,25 @@ def first_estimate(
     measured = np.isfinite(data.observations).sum() / len(data.actions)
     steps = max(SHORTEST, int(3 * len(scales) / measured))
     shooting = resegmented(shooting, min(steps, horizon))
-    return with_continuity(better_states(shooting, _from_nearest(shooting, starts)))
+    return with_continuity(better_states(shooting, _on_first_readings(shooting, starts)))
 
 
-def states_for(like: Shooting, data: Data, point: F64Array, horizon: int) -> Shooting:
-    """Return the model of `like` on other data, with only the states fitted."""
-    shooting = first_estimate(like.model, data, point, horizon, like.map)
+def states_for(like: Shooting, data: Data, horizon: int, *, is_fitted: bool = True) -> Shooting:
+    """Return the plant of `like` on other data, with only the states fitted.
+
+    A fit knows the sizes of its errors. For a guess they are measured as the segments grow.
+    """
+    shooting = first_estimate(like.model, data, like.point, horizon, like.map)
     steps = shooting.segments.steps
-    while steps < min(horizon, data.longest):
+    while True:
+        shooting = (
+            replace(shooting, deviations=like.deviations) if is_fitted else reweighted(shooting)
+        )
+        shooting = shooting.fit_states().shooting
+        if steps >= min(horizon, data.longest):
+            return shooting.fit_states().shooting
         steps = min(horizon, 4 * steps)
-        shooting = resegmented(reweighted(shooting), steps).fit_states().shooting
-    return reweighted(shooting).fit_states().shooting
+        shooting = resegmented(shooting, steps)
 
 
 def resegmented(shooting: Shooting, horizon: int) -> Shooting:
@@ -102,8 +110,12 @@ def _state_table(shooting: Shooting) -> F64Array:
     return table
 
 
-def _from_nearest(shooting: Shooting, starts: F64Array) -> Shooting:
-    """Start each segment from the one of these states whose first steps are nearest to the log."""
+def _on_first_readings(shooting: Shooting, starts: F64Array) -> Shooting:
+    """Start each segment from the nearest of these states, and move that onto its first readings.
+
+    Only what the readings show directly is moved. A speed would otherwise help a position to
+    cover a long distance, and the fit might not recover from that.
+    """
     opening = shooting.segments.opening(1)
     first = replace(shooting, segments=opening.take(np.zeros(len(starts), int)), states=starts)
     seen = first.simulate()[:, 0]
@@ -112,7 +124,14 @@ def _from_nearest(shooting: Shooting, starts: F64Array) -> Shooting:
     for index, each in enumerate(seen):
         distance = np.nansum(abs(opening.targets[:, 0] - each) / shooting.deviations, axis=1)
         nearest[distance < least], least = index, np.minimum(least, distance)
-    return replace(shooting, states=starts[nearest])
+    first = replace(shooting, segments=opening, states=starts[nearest])
+    distances = np.nan_to_num(abs(first.errors()), posinf=0).mean(axis=(0, 1))
+    first = replace(first, deviations=np.maximum(first.deviations, 1e-3 * distances))
+    rows = first.linearise(first.perturbed([]), slice(None), first.states).rows
+    effects = abs(rows[:, 1:, : len(distances)]).mean(axis=0)
+    is_shown = (effects > 0.5 * effects.max(axis=0, initial=0)).any(axis=1)
+    first = replace(first, state_scales=first.state_scales * np.where(is_shown, 100, 1e-3))
+    return replace(shooting, states=first.fit_states().shooting.states)
 
 
 def better_states(shooting: Shooting, other: Shooting) -> Shooting:

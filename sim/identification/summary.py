@@ -37,13 +37,13 @@ def summarise(
     """Return the Fit of these logs."""
     start, uncorrected, final, layout, held_out, horizon = outcome
     fitted, model = final.shooting, final.shooting.model
-    before = states_for(start, fitted.data, start.model.guess, horizon)
+    before = states_for(start, fitted.data, horizon, is_fitted=False)
     comparisons = _compare(logs, False, fitted, before)
     initial = before.errors()[learning.held_out_rows(fitted.data)[before.segments.rows]]
     if validate:
         data = Data.of(validate)
-        after = states_for(fitted, data, fitted.point, horizon)
-        before = states_for(start, data, start.model.guess, horizon)
+        after = states_for(fitted, data, horizon)
+        before = states_for(start, data, horizon, is_fitted=False)
         comparisons += _compare(validate, True, after, before)
         held_out, initial = after.errors(), before.errors()
 

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.core.arrays import F64Array
-from edgeevo.sim.identification.noise import misfit
+from edgeevo.sim.identification.noise import VISIBLE_MISFIT, misfit
 from edgeevo.sim.identification.shooting import Shooting
 
 BLOCKS = 20  # of the logs, which the jackknife leaves out in turn
-VISIBLE_MISFIT = 1.15  # white errors give 1, within a few hundredths
 UNIDENTIFIABLE = 0.5  # a deviation of a logarithm, at which its interval spans a factor of 7
 
 

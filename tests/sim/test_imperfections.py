@@ -37,6 +37,12 @@ def test_each_actuator_has_its_own_dead_zone_lag_and_delay():
     assert reached(3, delay={"valve": 2, "heater": 1}).tolist() == [[0, 0], [0, 1000], [1, 1000]]
 
 
+def test_an_offset_shifts_every_reading_and_a_bias_scatters_about_it():
+    assert reached(offset={"observation 1": -5}).tolist() == [1, 995]
+    first = reached(episodes=64, offset={"observation 0": 2}, bias={"observation 0": 0.5})[:, 0]
+    assert 2.5 <= first.min() < 2.6 and 3.4 < first.max() <= 3.5
+
+
 def test_named_actuators_draw_for_themselves_and_the_rest_share_a_draw():
     def lost(dead_zone):
         return ([1, 1000] - reached(episodes=64, dead_zone=dead_zone)).T

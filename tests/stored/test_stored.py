@@ -40,6 +40,16 @@ def test_a_stored_policy_is_written_again_in_its_own_version(name, version, tmp_
     assert written == json.loads((HERE / name).read_text()) and written["version"] == version
 
 
+def test_a_stored_fitted_task_gives_its_policy_the_score_that_it_did():
+    task, policy = (
+        ee.load_task(HERE / "fitted-1/fitted.toml"),
+        ee.load_policy(HERE / "fitted-1/policy.json"),
+    )
+    recorded = json.loads((HERE / "fitted-1/recorded.json").read_text())
+    assert task.parameters == recorded["parameters"]
+    assert ee.evaluate(policy, task, episodes=16).mean == pytest.approx(recorded["score"])
+
+
 @pytest.mark.parametrize("folder", RUNS, ids=lambda run: f"{run.parent.name}/{run.name}")
 def test_a_stored_run_scores_as_it_did_and_resumes(folder, tmp_path):
     recorded, policy = json.loads((folder / "summary.json").read_text()), ee.load_policy(folder)

@@ -225,8 +225,8 @@ class PlantDigest(Digest):
             self.visit(frozenset(value), place)
         elif isinstance(value, np.ndarray | collections.deque):
             self.visit(tuple(value), place)
-        held = dict(getattr(value, "__dict__", {}))
-        held |= {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
+        held, slots = dict(getattr(value, "__dict__", {})), getattr(value, "__slots__", ()) or ()
+        held |= {name: getattr(value, name, None) for name in slots}
         if _is_foreign(type(value)) and not isinstance(value, types.SimpleNamespace):
             # Only a library object's data counts. The rest may differ from process to process.
             data = np.ndarray, float, tuple, list, types.FunctionType
