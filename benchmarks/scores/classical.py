@@ -81,7 +81,7 @@ def specifications(bench):
     The target is that the first champion misses the limit, and the second meets it in 95%. Scores
     and successes are those of the task without the limit.
     """
-    limits = {name: most for name, most in (("heater", 5), ("dc_motor", 1)) if name in plants()}
+    limits = {name: most for name, most in (("heater", 2), ("dc_motor", 1)) if name in plants()}
     bench.table("Plant", "Overshoot", "Seed", "Trained with it", "Meets", "Score", "Success", "Met")
     for name in bench.rows(limits, tiny=["dc_motor"]):
         free, count = load(name), bench.size(1000, 10)

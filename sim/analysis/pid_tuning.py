@@ -43,6 +43,7 @@ MOST_EPISODES = 64  # for each member of a generation
 # Each round's first step size, its generations for each loop, and its share of MOST_EPISODES. As
 # the points draw together, it takes more episodes to tell them apart.
 ROUNDS = (0.5, 20, 0.25), (0.25, 24, 0.75)
+ROUNDS_WITH_LIMITS = (0.5, 60, 0.25), (0.15, 40, 0.75)  # few gains may meet the specifications
 
 
 class Trial(NamedTuple):
@@ -188,7 +189,8 @@ def search(space: PidSpace, seed: int) -> Generator[Trial, F64Array, F64Array]:
         return Trial(points, seeds(key, math.ceil(effort * most) if task.is_random else 1))
 
     means: list[F64Array] = []
-    for number, (step_size, generations, effort) in enumerate(ROUNDS):
+    rounds = ROUNDS_WITH_LIMITS if task.specifications.are_required else ROUNDS
+    for number, (step_size, generations, effort) in enumerate(rounds):
         key = derive_seed(seed, Purpose.SEARCH, number)
         points = space.sample(key, SAMPLE * 4 ** min(loops - 1, 2))
         if means:
