@@ -32,6 +32,7 @@ from .methods.td.q_learning import QLearning as QLearning
 from .methods.td.q_learning import Sarsa as Sarsa
 from .report.fit_page import write_fit_page as write_fit_page
 from .sim.analysis.baselines import baselines as baselines
+from .sim.analysis.diagnosis.api import diagnose as diagnose
 from .sim.analysis.lqr import lqr as lqr
 from .sim.analysis.pid_tuning import pid as pid
 from .sim.analysis.step_response import step_info as step_info

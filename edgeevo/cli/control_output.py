@@ -1,8 +1,11 @@
-"""The JSON keys and summary rows on a PID's gains, on baselines and on specifications."""
+"""The JSON keys and summary rows on a PID's gains, baselines, specifications and failures."""
+
+from dataclasses import asdict
 
 from edgeevo.cli.output import Rows
 from edgeevo.core.policy import Policy
-from edgeevo.sim.analysis.baselines import Baselines, classical_baselines
+from edgeevo.sim.analysis.baselines import GOOD_SUCCESS, Baselines, classical_baselines
+from edgeevo.sim.analysis.diagnosis.api import Diagnosis, diagnose
 from edgeevo.sim.analysis.pid import gains_of, mixing_matrix
 from edgeevo.sim.analysis.step_response import StepInfo, step_info
 from edgeevo.sim.evaluators.processes import evaluator_for
@@ -19,17 +22,37 @@ def describe_run(run: Run, threads: int | None) -> tuple[Facts, Rows]:
     """
     policy, task, episodes = run.champion, run.task, run.score.episodes
     if run.total_episodes:
-        return {}, []
+        return {}, _next_step(run, Diagnosis())
     seed = policy.origin.seed or 0
     parts = [describe_gains(policy, task)] if policy.origin.method == "pid" else []
     with evaluator_for(task, threads) as on:
         scores = classical_baselines(task, policy, episodes=episodes, seed=seed, on=on)
+        diagnosis = diagnose(policy, task, score=run.score, seed=seed, on=on)
     scores.pop(policy.origin.method.upper(), None)  # it is that controller itself
     parts.append(describe_baselines(scores))
     if task.specifications.are_required:
         parts.append(describe_steps(step_info(policy, task, episodes=episodes, seed=seed)))
+    parts.append(describe_diagnosis(run, diagnosis))
     facts = {key: value for own, _ in parts for key, value in own.items()}
     return facts, [row for _, rows in parts for row in rows]
+
+
+def describe_diagnosis(run: Run, diagnosis: Diagnosis) -> tuple[Facts, Rows]:
+    """Say how a run has failed and why, or else what to try next."""
+    rows = [("Failed", diagnosis.failure)] if diagnosis.failure else []
+    rows += [("Why", text) for text in diagnosis.causes.values()]
+    return {"diagnosis": asdict(diagnosis)}, rows + _next_step(run, diagnosis)
+
+
+def _next_step(run: Run, diagnosis: Diagnosis) -> Rows:
+    if diagnosis.causes.keys() - {"ignored_input"}:  # a sound policy may ignore an input too
+        return []
+    if run.score.success is not None and run.score.success < GOOD_SUCCESS:
+        return [("Next", f"`edgeevo evaluate {run.folder} --stress` may show why it fails")]
+    longer = (
+        f"`edgeevo resume {run.folder} --generations {4 * run.generations}` searches for longer"
+    )
+    return [("Next", longer)] if diagnosis.failure else []
 
 
 def describe_baselines(scores: Baselines) -> tuple[Facts, Rows]:

@@ -28,8 +28,6 @@ from edgeevo.training.run import Run
 from edgeevo.training.run_folder import CHECKPOINT, RunFolder, size_file
 from edgeevo.training.trainer import Callback
 
-GOOD_SUCCESS = 0.9  # below this share of successes, the summary suggests a stress test
-
 
 @dataclass(frozen=True, kw_only=True)
 class TrainCommandOptions(TrainingOptions):
@@ -172,6 +170,4 @@ def run_rows(run: Run) -> Rows:
         file = run.folder / size_file(small)
         scores = f"{small.score:.5g} in validation (champion: {run.history[-1]['champion']:.5g})"
         rows.append(("Smaller", f"{small.links} links score {scores}: {file}"))
-    if run.score.success is not None and run.score.success < GOOD_SUCCESS:
-        rows.append(("Next", f"`edgeevo evaluate {run.folder} --stress` may show why it fails"))
     return rows

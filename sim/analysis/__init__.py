@@ -2,6 +2,7 @@
 
 - `task_checker`: what `edgeevo check` reports about a task.
 - `trainable`: the faults of a task that training refuses.
+- `diagnosis`: whether a trained policy has failed, and why.
 - `stress`: the stress test, which sweeps the `perturbations` until a policy fails.
 - `finer_physics`: whether a policy exploits the error of a coarse integration step.
 - `baselines`: the scores of a task's own controllers, of a PID and of LQR, and a policy's lead.
