@@ -11,7 +11,7 @@ import edgeevo as ee
 from benchmarks.harness import benchmark
 from benchmarks.measuring import peak_megabytes, timed
 from edgeevo.core.model.network import Node
-from edgeevo.methods.base import PLANT_LINKS
+from edgeevo.methods.scoring import PLANT_LINKS
 from edgeevo.sim.wiring.input_scaling import wiring_for
 
 

@@ -23,9 +23,8 @@ from edgeevo.sim.origin import own_task
 from edgeevo.training import api
 from edgeevo.training.budget import Budget
 from edgeevo.training.hardware_settings import require_whole_episodes
-from edgeevo.training.pareto import nearly_as_good
 from edgeevo.training.run import Run
-from edgeevo.training.run_folder import CHECKPOINT, RunFolder, size_file
+from edgeevo.training.run_folder import CHECKPOINT, RunFolder
 from edgeevo.training.trainer import Callback
 
 
@@ -165,9 +164,4 @@ def run_rows(run: Run) -> Rows:
         ("Network", f"{network.inputs} inputs, {network.hidden} hidden, {network.links} links"),
         ("Training", f"{effort}; stopped by: {run.stopped_by}"),
     ]
-    assert run.folder
-    if run.sizes and (small := nearly_as_good(run.sizes)).links < network.links:
-        file = run.folder / size_file(small)
-        scores = f"{small.score:.5g} in validation (champion: {run.history[-1]['champion']:.5g})"
-        rows.append(("Smaller", f"{small.links} links score {scores}: {file}"))
     return rows

@@ -9,5 +9,7 @@ validates and saves. `base` defines both classes, `registry` lists the built-in 
 - `td`: Q-learning, Sarsa and NEAT+Q, which learn action values by temporal differences.
 - `gradient`: DQN and REINFORCE, which train a multilayer perceptron by backpropagation.
 - `classical`: PID and LQR, which are also the baselines.
-- `common`: what several families share.
+- `pretraining`: first policies from gradients, a PID or an LQR, which evolution goes on from.
+- `pruning`: making a trained network smaller, and tuning its weights.
+- `common`: what several families share. `scoring` says how episodes make a score.
 """

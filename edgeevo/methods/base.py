@@ -1,12 +1,13 @@
 """What the training loop asks of a method. It knows methods through these two classes alone."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
-from edgeevo.core.arrays import F64Array, Seeds
+from edgeevo.core.arrays import F64Array
 from edgeevo.core.errors import InputError
 from edgeevo.core.inference.packing import Networks
 from edgeevo.core.model.network import Network
@@ -15,11 +16,7 @@ from edgeevo.core.policy import Policy
 from edgeevo.sim.evaluators.base import Evaluator
 from edgeevo.sim.task import Task
 
-PLANT_LINKS = 60  # what a typical plant's step costs, in links
-
 Arrays = Mapping[str, NDArray[Any]]
-Scorer = Callable[[Networks, Seeds], F64Array]
-"""Gives each network's score on the same episodes."""
 
 
 class Generation(NamedTuple):
@@ -32,6 +29,21 @@ class Generation(NamedTuple):
     effort: int = 0
     """What learning cost besides, counted in steps of the same plant."""
 
+    @classmethod
+    def join(cls, parts: "Sequence[Generation]") -> "Generation":
+        """Return several stretches of training as one."""
+        returns, steps, effort = zip(*parts, strict=True)
+        return cls(np.concatenate(returns), sum(steps), sum(effort))
+
+
+class Leader(NamedTuple):
+    """The best network of a search so far, as validation found it."""
+
+    network: Network
+    success: float
+    scale: float
+    """What training has gained, against which a loss of score is large or small."""
+
 
 class Learner(ABC):
     """The state of a method's search. Four methods are required, and the rest are optional."""
@@ -43,7 +55,7 @@ class Learner(ABC):
     keeps_sizes = False
     """Whether its networks differ in size, so that a run keeps the best of each size."""
     pruning = 0.0
-    """The effort to spend on `smaller_networks`, as a share of the search's."""
+    """The effort to spend on pruning its champion, as a share of the search's."""
     wants_probes = False
     """Whether short fresh searches should race this one. That needs the two methods on probes."""
     ends_by_itself = False
@@ -74,8 +86,8 @@ class Learner(ABC):
     def restart(self) -> None:  # noqa: B027 - optional
         """Start a new search, on a plateau that `refine` does not help with."""
 
-    def mark_best(self) -> None:  # noqa: B027 - optional
-        """Be told that the present candidates are the best of this search so far."""
+    def mark_best(self, leader: Leader) -> None:  # noqa: B027 - optional
+        """Be told that a candidate is the best of this search so far."""
 
     def start_probe(self) -> None:
         """Set the search aside, and start a new one."""
@@ -84,12 +96,6 @@ class Learner(ABC):
     def end_probe(self, keep: bool) -> None:
         """Keep the new search, or go back to the one that was set aside."""
         raise NotImplementedError
-
-    def smaller_networks(
-        self, network: Network, score: Scorer, key: int, untrained: float
-    ) -> Iterator[Network]:
-        """Yield ever smaller versions of a network. `untrained` is the first generation's score."""
-        return iter(())
 
     def final_policy(self, policy: Policy) -> Policy:
         """Return one of its networks, with its wiring, in the form that is handed out."""
@@ -127,6 +133,10 @@ class Method(ABC):
     def worst_share(self) -> float:
         """Return the share of the episodes, the worst, whose mean it ranks networks by."""
         return 1.0
+
+    def is_plain(self) -> bool:
+        """Return whether its champion is simply the best, however large or restless that is."""
+        return True
 
     def for_whole_episodes(self) -> Self:
         """Return the settings for an evaluator that can only play whole episodes."""

@@ -8,6 +8,7 @@ from edgeevo.methods.base import Method
 
 # Whiteson and Stone, JMLR 7 (2006). Lines marked "assumed" are not stated there.
 _WHITESON_STONE = {
+    "plain": True,
     "population": 100,
     "episodes": 100,
     "own_starts": True,
@@ -45,6 +46,7 @@ _WHITESON_STONE = {
 
 # For pole balancing. The plant is symmetric, so a bias can only push it off balance.
 _POLE_BALANCING = {
+    "plain": True,
     "biases": False,
     "scale_by_bounds": True,
     "output_activation": "tanh",
@@ -75,6 +77,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     # These are tuned for the fewest evaluations on the task of the same name.
     "xor": {
+        "plain": True,
         "population": 23,
         "species": 2,
         "survival": 0.06,

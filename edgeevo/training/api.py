@@ -193,7 +193,8 @@ def _method_of(run: Checkpoint, given: type[Method] | None) -> Method:
     if kind.name != run.origin.method:
         raise InputError(f"This run's method is {run.origin.method}, not {kind.name}.")
     try:
-        stored = msgspec.convert(run.settings, kind, strict=False)  # training took 1e3 for an int
+        settings = {"plain": True} | run.settings  # as every method was before checkpoint format 3
+        stored = msgspec.convert(settings, kind, strict=False)  # training took 1e3 for an int
     except msgspec.ValidationError as error:
         raise InputError(f"The run's settings do not suit {kind.name}: {error}.") from None
     return replace(stored)  # msgspec skips `__init__`, which sets the fields that a run lacks

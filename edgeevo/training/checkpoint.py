@@ -22,7 +22,7 @@ from edgeevo.training.history import RunHistory, SpeciesCount
 from edgeevo.training.state import Tally, TrainState
 from edgeevo.training.validation import Front, Validated, added_to_front
 
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,12 @@ class _StoredNetwork(Record, frozen=True):
     nodes: tuple[Node, ...]
     returns: list[float]
     success: float
+    penalised: list[float] | None = None
 
     @classmethod
     def of(cls, each: Validated) -> "_StoredNetwork":
-        return cls(each.network.nodes(), each.returns.tolist(), each.success)
+        penalised = None if each.penalised is None else each.penalised.tolist()
+        return cls(each.network.nodes(), each.returns.tolist(), each.success, penalised)
 
 
 class _Heading(Record, frozen=True):
@@ -126,7 +128,8 @@ def load_checkpoint(path: Path, *, learner: bool = True) -> Checkpoint:
     def validated(stored: _StoredNetwork) -> Validated:
         wiring, worst = heading.wiring, heading.method.get("worst", 1.0)
         network = Network.from_nodes(wiring.inputs, wiring.action.outputs, stored.nodes)
-        return Validated(network, np.array(stored.returns), stored.success, worst)
+        penalised = None if stored.penalised is None else np.array(stored.penalised)
+        return Validated(network, np.array(stored.returns), stored.success, worst, penalised)
 
     champion, leader = (validated(x) if x else None for x in (heading.champion, heading.leader))
     front = tuple(map(validated, heading.front))

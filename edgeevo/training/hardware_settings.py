@@ -10,6 +10,7 @@ import warnings
 from edgeevo.core.errors import InputError
 from edgeevo.core.model.wiring import Wiring
 from edgeevo.methods.base import Learner, Method
+from edgeevo.methods.pretraining.api import start_learner
 from edgeevo.methods.registry import METHODS
 from edgeevo.sim.episodes import Episodes
 from edgeevo.sim.evaluators.base import EpisodeRequest, Evaluator
@@ -57,10 +58,12 @@ def learner_on(
             "workers only validate its policies. To use them fully, spread seeds with compare.",
             stacklevel=1,
         )
-    learner = method.learner(task, seed, wiring)
+    learner = start_learner(method, task, seed, wiring, evaluator)
     limited = method.limited_to(evaluator.most_links(with_room_for_limits(learner.wiring, task)))
     return (
-        (method, learner) if limited is method else (limited, limited.learner(task, seed, wiring))
+        (method, learner)
+        if limited is method
+        else (limited, start_learner(limited, task, seed, wiring, evaluator))
     )
 
 

@@ -37,7 +37,7 @@ def handle_plateau(state: TrainState, learner: Learner) -> TrainState:
     if now - tally.last_gain < max(PATIENCE, earned):
         return state
     assert state.champion and state.leader
-    score, best = state.leader.score, state.champion.score
+    score, best = state.leader.merit, state.champion.merit
     before = (tally.first_score or 0) if tally.score_at_plateau is None else tally.score_at_plateau
     hopeless = is_rival and best - score > score - before  # each refinement gains less
     if not hopeless and learner.refine(tally.resolution(score)):
@@ -69,7 +69,7 @@ def _fails(state: TrainState, task: Task) -> bool:
 def _take_turns(state: TrainState, learner: Learner) -> TrainState:
     """Switch between the main search and a probe. The one whose turn begins has no leader yet."""
     assert state.leader
-    tally, score = state.tally, state.leader.score
+    tally, score = state.tally, state.leader.merit
     turn, now, last = tally.turn, tally.generations, tally.turn.score_at_large_gain
     if last is None or score > last + LARGE_GAIN * abs(last - (tally.first_score or 0)):
         turn = replace(turn, score_at_large_gain=score, last_large_gain=now)
@@ -79,7 +79,7 @@ def _take_turns(state: TrainState, learner: Learner) -> TrainState:
             learner.start_probe()
             probes_turn = Turn(now, tally.effort, now, None, score, turn.lost)
             return state._replace(leader=None).with_tally(turn=probes_turn)
-    elif score > turn.to_beat:
+    elif score > turn.to_beat or state.leader is state.champion:
         learner.end_probe(keep=True)
         return state.with_tally(
             began=turn.began,

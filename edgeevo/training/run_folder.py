@@ -133,7 +133,7 @@ class RunFolder:
             self._remove_exports()
         save_policy(champion, path)
         self._published[path] = champion.digest
-        columns = list(history.rows[-1])
+        columns = list(dict.fromkeys(name for row in history.rows for name in row))
         self._write_table(HISTORY, columns, (map(row.get, columns) for row in history.rows))
         (self.path / SUMMARY).unlink(missing_ok=True)  # it described an earlier champion
         if sizes:

@@ -36,6 +36,8 @@ class Tally(Record, frozen=True):
     seconds: float = 0.0
     first_score: float | None = None  # the mean return of the run's untrained networks
     refined: tuple[int, int] = (0, 0)  # the generation and effort at which physics became finer
+    change_penalty: float = 0.0  # that networks are ranked with, once a search works
+    working: tuple[int, int] = (0, 0)  # the generation and effort at which one first did
 
     validate_at: int = field(default=0, name="judge_at")  # effort
     validated: int = field(default=0, name="judged")  # the generation that was last validated
@@ -56,11 +58,15 @@ class Tally(Record, frozen=True):
         return over is None or score > over + self.resolution(over)
 
     def resolution(self, score: float) -> float:
-        """Return the least gain over `score` that counts.
+        """Return the least gain over `score` that counts."""
+        return GAIN * self.scale(score)
+
+    def scale(self, score: float) -> float:
+        """Return what training has gained, against which a difference is large or small.
 
         A cost that began huge would hide every later gain, so the score's own size bounds it.
         """
-        return GAIN * min(abs(score - (self.first_score or 0)), abs(score))
+        return min(abs(score - (self.first_score or 0)), abs(score))
 
 
 class TrainState(NamedTuple):

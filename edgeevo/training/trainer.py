@@ -21,17 +21,17 @@ from edgeevo.training.budget import LIMITS
 from edgeevo.training.checkpoint import Checkpoint
 from edgeevo.training.clock import Clock
 from edgeevo.training.hardware_settings import SCORING_EPISODES, EpisodeCounter
-from edgeevo.training.pareto import Size, prune
+from edgeevo.training.pareto import Size
 from edgeevo.training.returns import ReturnLog
 from edgeevo.training.run import Run
 from edgeevo.training.run_folder import RunFolder
+from edgeevo.training.smallest import SIZE_EPISODES, Shrinker
 from edgeevo.training.state import TrainState
 from edgeevo.training.stopping import reason_to_stop
 from edgeevo.training.training_step import TrainingStep
 from edgeevo.training.validation import Front, Validated, Validator, added_to_front
 
 SAVE_EVERY = 5.0  # seconds, or 20 times what the last save took
-SIZE_EPISODES = 64  # to see whether a smaller network holds with finer physics
 OUT_OF_EPISODES, CONVERGED = "total episodes", "converged"
 
 Callback = Callable[[TrainState], None]
@@ -72,8 +72,20 @@ class Trainer:
             front=checkpoint.front if learner.keeps_sizes else None,
             worst=method.worst_share(),
         )
+        self.validator.change_penalty = checkpoint.state.tally.change_penalty
+        self._is_plain = method.is_plain()
+        self._polishes = bool(learner.pruning) and not (
+            self._is_plain or learner.wiring.action.discrete
+        )
         self.step = TrainingStep(
-            task, learner, evaluator, self.validator, clock, checkpoint.history, not self.counter
+            task,
+            learner,
+            evaluator,
+            self.validator,
+            clock,
+            checkpoint.history,
+            handles_plateaus=not self.counter,
+            quiet=not self._is_plain,
         )
         self._policies: dict[Network, Policy] = {}
 
@@ -85,7 +97,7 @@ class Trainer:
 
     def accept_changed_plant(self) -> None:
         """Score the champion and the leader again, on the plant as it is now."""
-        self._keep(self._validated_again(self.checkpoint.state), snapshot=False)
+        self._keep(self.step.validated_again(self.checkpoint.state), snapshot=False)
 
     def run(self, watch: Callback | None) -> Run:
         """Search until there is a reason to stop, and finish the run. An interruption saves it."""
@@ -93,10 +105,10 @@ class Trainer:
             state, reason = self._search(watch)
             with self._host() as host:
                 state, reason, physics = self._check_physics(state, reason, host, watch)
-                if self.validator.front is not None and not self.counter:
-                    prune(state, self.step.learner, self.validator, self.seed)
                 if physics:
                     self._drop_flattered_sizes(state, physics)
+                if self.step.learner.pruning and not self.counter:
+                    state = self._shrink(state, physics, host)
             return self._finish(state, reason)
         except (KeyboardInterrupt, EdgeevoError):
             with contextlib.suppress(EdgeevoError):  # the first fault is the one to report
@@ -122,25 +134,16 @@ class Trainer:
         learner, budget = self.step.learner, self.checkpoint.budget
         if learner.ends_by_itself and not budget.limited and budget.target is None:
             return CONVERGED if learner.finished and state.champion else None
-        if reason := reason_to_stop(state, self.step.task, self.checkpoint.budget, self.validator):
+        if reason := reason_to_stop(
+            state, self.step.task, self.checkpoint.budget, self.validator, self._polishes
+        ):
             return reason
         return OUT_OF_EPISODES if self.counter and self.counter.spare(generations=1) < 0 else None
-
-    def _validated_again(self, state: TrainState) -> TrainState:
-        """Scores from another plant would never be beaten, or would be at once."""
-        if self.validator.front:
-            self.validator.front = ()
-        champion, leader = (
-            self.validator.validate(each.network)[0] if each else None
-            for each in (state.champion, state.leader)
-        )
-        state = TrainState(state.tally, champion, leader)
-        return state.with_tally(score_at_gain=None, earlier_best=None)
 
     # Finer physics
 
     def _host(self) -> contextlib.AbstractContextManager[Evaluator]:
-        """Finer physics is always simulated here, so that a board gives the same champion."""
+        """What follows the search is simulated here, so that a board gives the same champion."""
         own = self.step.evaluator
         return contextlib.nullcontext(own) if own.on_host else Lanes()
 
@@ -158,8 +161,13 @@ class Trainer:
         physics = FinerPhysics(champion, self.step.task, host, state.tally.first_score or 0.0)
         if not physics.overrates(champion.network):
             return state, reason, physics
-        may_repair = not (self.counter or self.step.learner.ends_by_itself)
-        if may_repair and (repaired := physics.repaired(champion.network)):
+        if self.counter or self.step.learner.ends_by_itself:
+            repaired = None
+        elif self._polishes:
+            repaired = self._shrinker(state, physics, host).repaired()
+        else:
+            repaired = physics.repaired(champion.network)
+        if repaired:
             return state._replace(champion=self.validator.validate(repaired)[0]), reason, physics
         return *self._go_finer(state, reason, physics.task, watch), None
 
@@ -181,7 +189,7 @@ class Trainer:
         self.origin = structs.replace(self.origin, imperfections=finer.imperfections.as_dict())
         self._policies.clear()
         if not self.counter:  # a low-budget run has no episodes to spare
-            state = self._validated_again(state)
+            state = self.step.validated_again(state)
         if spent:
             return state, reason
         now, effort = state.tally.generations, state.tally.effort
@@ -196,6 +204,22 @@ class Trainer:
                 if each is state.champion or not physics.overrates(each.network, SIZE_EPISODES)
             )
             self.validator.front = added_to_front(tuple(sound), state.champion)
+
+    def _shrinker(
+        self, state: TrainState, physics: FinerPhysics | None, host: Evaluator
+    ) -> Shrinker:
+        self.validator.evaluator = host
+        return Shrinker(state, self.step.learner, self.validator, physics, self.seed)
+
+    def _shrink(
+        self, state: TrainState, physics: FinerPhysics | None, host: Evaluator
+    ) -> TrainState:
+        """Prune the champion. Unless the method is plain, the smallest good one takes its place."""
+        shrinker = self._shrinker(state, physics, host)
+        if not self._is_plain:
+            return state._replace(champion=shrinker.smallest())
+        shrinker.prune()
+        return state
 
     # Saving and results
 
@@ -250,7 +274,10 @@ class Trainer:
         champion, seconds = self._policy(state.champion), self.clock.seconds
         # Finer physics may have replaced the champion, or changed its score, since the last row.
         *earlier, last = self.step.history.rows
-        rows = (*earlier, {**last, "champion": state.champion.score})
+        rows = (
+            *earlier,
+            {**last, "champion": state.champion.score, "champion_links": champion.network.links},
+        )
         run = Run(
             champion=champion,
             score=self._score(champion, reason),

@@ -62,9 +62,17 @@ class FinerPhysics:
         coarse, fine = self._play([network], self._starts[:episodes])
         return self._is_worse(fine, coarse)
 
+    def mends(self, network: Network, original: Network, tolerance: float = 0.3) -> bool:
+        """Return whether it does as well with either step as the original with the coarse one."""
+        wanted, played = (
+            self._play([original], self._starts)[0],
+            self._play([network], self._starts),
+        )
+        return not any(self._is_worse(each, wanted, tolerance) for each in played)
+
     def repaired(self, network: Network) -> Network | None:
         """Return the network with perturbed weights that do as well with both steps, or None."""
-        wanted, best = self._play([network], self._starts)[0], network
+        best = network
         for attempt in range(REPAIRS):
             key = derive_seed(self._key, attempt)
             variants = [best] + [
@@ -75,8 +83,7 @@ class FinerPhysics:
             scores = np.min([_means(each.returns, VARIANTS) for each in measured], axis=0)
             successes = np.min([_means(each.succeeded, VARIANTS) for each in played], axis=0)
             best = variants[int(np.lexsort((scores, successes))[-1])]
-            validated = self._play([best], self._starts)
-            if not any(self._is_worse(each, wanted, tolerance=0.3) for each in validated):
+            if self.mends(best, network):
                 return best
         return None
 

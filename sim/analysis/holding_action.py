@@ -5,8 +5,9 @@ import numpy as np
 from edgeevo.core.arrays import F64Array
 from edgeevo.core.jit.rng import Purpose, derive_seed, seeds
 from edgeevo.core.jit.simd import LANES
-from edgeevo.core.model.wiring import Commands
+from edgeevo.core.model.wiring import Commands, Wiring
 from edgeevo.sim.backends.abi import PARAMETERS
+from edgeevo.sim.backends.caches import task_cache
 from edgeevo.sim.plants.compile import compile_plant
 from edgeevo.sim.task import Task
 from edgeevo.sim.tracing.forms import flatten
@@ -16,6 +17,17 @@ ITERATIONS = 4
 PROBE = 0.01  # the step of the finite differences, as a share of half a command's range
 
 
+def holding_outputs(task: Task, wiring: Wiring) -> F64Array:
+    """Return the network's outputs that give the holding action, or zeros if that is unknown."""
+    stage = wiring.action
+    if not isinstance(stage, Commands) or not task.backend.traced:
+        return np.zeros(stage.outputs)
+    centre, gain = np.array([(each.centre, each.gain) for each in stage.actuators]).T
+    # Rounding keeps the last bits of a least-squares solution, which vary by host, out of a run.
+    return ((holding_action(task, stage) - centre) / gain).round(6) + 0.0  # type: ignore[no-any-return]
+
+
+@task_cache(8)
 def holding_action(task: Task, stage: Commands) -> F64Array:
     """Return the commands under which the state changes least in a step, by Gauss-Newton.
 

@@ -38,7 +38,7 @@ from edgeevo.core.jit.simd import (
 )
 from edgeevo.core.model.activations import RELU, SIGMOID, TANH
 from edgeevo.core.model.wiring import Wiring
-from edgeevo.sim.backends.abi import RUNNING, STATUS, PlantHandle
+from edgeevo.sim.backends.abi import RUNNING, STATUS, TOTAL_REWARD, PlantHandle
 from edgeevo.sim.episodes import Episodes
 from edgeevo.sim.evaluators.base import Evaluator
 from edgeevo.sim.gradients.period import call_backward, compile_backward
@@ -67,6 +67,20 @@ class Gradients(NamedTuple):
     input_sums: F32Array  # [episode, (of the values, of their squares), input]
 
 
+class SavedStates(NamedTuple):
+    """Moments of episodes, from which others can go on. They are valid in this process only."""
+
+    words: U64Array  # [moment, row]: the plant, with its imperfections
+    signals: F32Array  # [moment, row]: the readings and the signal path
+
+    def take(self, moments: Ints) -> "SavedStates":
+        """Return some of them."""
+        return SavedStates(self.words[moments], self.signals[moments])
+
+
+NO_STATES = SavedStates(np.zeros((0, 0), np.uint64), np.zeros((0, 0), np.float32))
+
+
 class _Job(NamedTuple):
     plant: PlantHandle
     backward: int  # an address, for `call_backward`
@@ -74,6 +88,7 @@ class _Job(NamedTuple):
     networks: Networks
     players: Indices
     seeds: Seeds
+    starts: SavedStates
     horizon: int
     decay: float
     control: Ints
@@ -113,6 +128,7 @@ def episode_gradients(
     seeds: Seeds,
     horizon: int,
     decay: float = 1.0,
+    starts: SavedStates = NO_STATES,
 ) -> Gradients:
     """Play the first `horizon` steps of the episodes that `Evaluator.play` would play.
 
@@ -120,15 +136,16 @@ def episode_gradients(
     sigmoid. The effect of an action on the reward k steps later counts `decay ** k` times, so with
     a `decay` of 1 the gradient is exact. It does not see how the weights move an episode's end.
     The horizon is shortened if its tape would take more than TAPE_BYTES.
+
+    The first episodes go on from the `starts`, and count their steps and rewards from there.
     """
     plant, count = compile_plant(task).handle, len(seeds)
     nodes, links = np.diff(networks.first_node), np.diff(networks.first_link)
-    rows = plant.rows, wiring.signal_count + wiring.state_size, wiring.inputs + int(nodes.max())
-    fitting = TAPE_BYTES // (LANES * (8 * rows[0] + 4 * rows[1] + 4 * rows[2]))
-    horizon = max(1, min(horizon, task.max_steps, fitting))
+    rows, horizon = _tape_size(task, wiring, networks, horizon)
     backward, packed, control = compile_backward(task, wiring), pack_wiring(wiring), new_control()
     address = address_of(backward)
-    job = _Job(plant, address, packed, networks, players, seeds, horizon, float(decay), control)
+    episodes = networks, players, seeds, starts
+    job = _Job(plant, address, packed, *episodes, horizon, float(decay), control)
     found = Gradients(
         Episodes.blank(count),
         np.zeros((count, (nodes + links).max()), np.float32),
@@ -142,6 +159,31 @@ def episode_gradients(
     with explaining_faults(task, wiring, networks, players, seeds, found.played):
         evaluator.run_kernel(differentiate, control, -(-count // BLOCK_EPISODES), work)
     return found
+
+
+def visited_states(
+    task: Task, wiring: Wiring, networks: Networks, seeds: Seeds, horizon: int
+) -> tuple[SavedStates, Ints]:
+    """Play up to BLOCK_EPISODES episodes with the first network, and save each step's state.
+
+    The episodes lie end to end, and their lengths are returned too.
+    """
+    players = np.zeros(len(seeds), np.int32)
+    steps = episode_gradients(Evaluator(), task, wiring, networks, players, seeds, horizon)[0].steps
+    rows, horizon = _tape_size(task, wiring, networks, horizon)
+    tape = _memory.tape(horizon + 1, *rows)  # one block in this thread has just filled it
+    lane, step = np.nonzero(np.arange(horizon) < steps[:, None])
+    return SavedStates(tape.words[step, :, lane], tape.signals[step, :, lane]), steps
+
+
+def _tape_size(
+    task: Task, wiring: Wiring, networks: Networks, horizon: int
+) -> tuple[tuple[int, int, int], int]:
+    """Return the rows of each part of the tape, and the longest horizon that fits."""
+    values = wiring.inputs + int(np.diff(networks.first_node).max())
+    rows = compile_plant(task).handle.rows, wiring.signal_count + wiring.state_size, values
+    fitting = TAPE_BYTES // (LANES * (8 * rows[0] + 4 * rows[1] + 4 * rows[2]))
+    return rows, max(1, min(horizon, task.max_steps, fitting))
 
 
 @kernel
@@ -178,6 +220,8 @@ def _play(
         load_network(block, lane, job.networks, job.players[first + lane])
         start_episode(plant, block, state, lane, job.seeds[first + lane])
         running[0, lane] = 1
+        if first + lane < len(job.starts.words):
+            _go_on_from(job.starts, first + lane, block, state, lane)
     for step in range(job.horizon + 1):
         compute_inputs(wiring, block)
         _record(block.signals, tape.signals[step], len(block.signals), running)
@@ -197,7 +241,17 @@ def _play(
             for lane in range(lanes):
                 if running[0, lane] and (is_last or state[STATUS, lane] != RUNNING):
                     store_outcome(plant, block, state, lane, into, first + lane)
-                    running[0, lane], lengths[0, lane], left = 0, step + 1, left - 1
+                    into.steps[first + lane] = lengths[0, lane] = step + 1
+                    running[0, lane], left = 0, left - 1
+
+
+@inline
+def _go_on_from(starts: SavedStates, moment: int, block: Block, state: U64Array, lane: int) -> None:
+    for row in range(len(state)):
+        state[row, lane] = starts.words[moment, row]
+    for row in range(len(block.signals)):
+        block.signals[row, lane] = starts.signals[moment, row]
+    state[TOTAL_REWARD, lane] = 0
 
 
 @inline

@@ -107,7 +107,7 @@ def test_a_board_in_lockstep_gives_the_hosts_champion(task, method, board, tmp_p
 
 
 def test_neat_keeps_within_a_boards_capacity():
-    small, method = CountingEvaluator(), ee.Neat(population=20, add_node=1, parsimony=0)
+    small, method = CountingEvaluator(), ee.Neat(population=20, add_node=1, parsimony=0, plain=True)
     ee.train(SLIDER, method, generations=10, on=small)
     assert small.links > 5
     small.links, small.most_links = 0, lambda wiring: 5
@@ -169,7 +169,7 @@ def test_the_commands_train_and_resume_on_a_virtual_rig(capsys, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ("dqn cartpole --board stm32f4", "These can: neat, neat-q, es, cma."),
+        ("dqn cartpole --board stm32f4", "These can: neat, neat-q, es, cma, pid, lqr."),
         ("neat pendulum --rig", "needs a reward of its own"),
         ("neat swing-up --rig-delay 1", "Add --rig"),
         ("neat swing-up --rig --board uno", "needs its --port"),

@@ -25,7 +25,7 @@ def files_of(folder):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     task, out = ee.load_task("mountain-car"), tmp_path_factory.mktemp("sizes")
-    return ee.train(task, ee.Neat(pruning=2), generations=60, out=out, threads=1)
+    return ee.train(task, ee.Neat(pruning=2, plain=True), generations=60, out=out, threads=1)
 
 
 def test_each_size_is_a_policy_that_scores_what_the_table_says(run):
@@ -46,7 +46,7 @@ def test_each_size_is_a_policy_that_scores_what_the_table_says(run):
 
 def test_pruning_finds_much_smaller_policies_and_leaves_the_search_alone(run):
     task = ee.load_task("mountain-car")
-    unpruned = ee.train(task, ee.Neat(pruning=0), generations=60, threads=1)
+    unpruned = ee.train(task, ee.Neat(pruning=0, plain=True), generations=60, threads=1)
     assert unpruned.champion.digest == run.champion.digest
     assert np.array_equal(unpruned.returns, run.returns)
     small = run.smallest(success=1)
@@ -68,7 +68,7 @@ def test_the_smallest_that_is_good_enough_is_named(run, capsys):
 
 
 def test_sizes_and_species_survive_resuming(run, tmp_path):
-    ee.train(ee.load_task("mountain-car"), ee.Neat(pruning=2), generations=25, out=tmp_path)
+    ee.train(ee.load_task("mountain-car"), ee.Neat(pruning=2, plain=True), generations=25, out=tmp_path)
     ee.resume(tmp_path, generations=60)
     assert files_of(tmp_path) == files_of(run.folder)
 

@@ -17,6 +17,7 @@ class Scripted(ee.Learner):
     """A learner and its validator in one. Each search climbs quickly to its height, then creeps."""
 
     wants_probes = True
+    quiet_task = property(lambda self: self.task)
 
     def __init__(self, heights, success=None):
         self.task = ee.load_task("mountain-car" if success is not None else "pendulum")

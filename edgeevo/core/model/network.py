@@ -142,8 +142,7 @@ class Network:
 
     def pruned(self) -> "Network":
         """Return the same function without zero weights and nodes that reach no output."""
-        alive = self._reaching_an_output()
-        kept = alive[self.target] & (self.weight != 0)
+        alive, kept = self.needed()
         row = np.cumsum(np.concatenate([np.ones(self.inputs, bool), alive, alive])) - 1
         return Network(
             self.inputs,
@@ -154,6 +153,11 @@ class Network:
             row[self.source[kept]].astype(np.int32),
             self.weight[kept],
         )
+
+    def needed(self) -> tuple[Bools, Bools]:
+        """Return which of the nodes, and which of the links, `pruned` keeps."""
+        alive = self._reaching_an_output()
+        return alive, alive[self.target] & (self.weight != 0)
 
     def _reaching_an_output(self) -> Bools:
         """Return whether each node reaches an output. Each link is followed only once."""

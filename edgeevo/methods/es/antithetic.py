@@ -14,7 +14,7 @@ from edgeevo.core.arrays import F32Array, F64Array, Ints, Seeds
 from edgeevo.core.jit.decorators import kernel
 from edgeevo.core.jit.rng import open_stream, seeds_at
 from edgeevo.core.model.wiring import Wiring
-from edgeevo.methods.es.observation_normaliser import InputMoments, Normalisation
+from edgeevo.methods.common.observation_normaliser import InputMoments, Normalisation
 from edgeevo.methods.es.parameterisation import WeightSpace
 from edgeevo.sim.episodes import Episodes
 from edgeevo.sim.evaluators.base import Evaluator
@@ -28,8 +28,7 @@ RANK_DEVIATION = 6**-0.5  # the standard deviation of the difference of two rand
 class PairResults(NamedTuple):
     """The results that a worker sends back."""
 
-    returns: F64Array  # [episode], by pair, then side, then start
-    steps: Ints  # [episode]
+    played: Episodes  # by pair, then side, then start
     moments: list[InputMoments]  # one per recorded pair, so that sums do not depend on the workers
 
 
@@ -68,8 +67,9 @@ class MirroredPairs:
             moments = [InputMoments.of(self.wiring, each) for each in seen]
         if recorded < len(pairs):
             played.append(self._play(evaluator, task, pairs[recorded:], points[2 * recorded :]))
-        returns = np.concatenate([each.returns for each in played])
-        return PairResults(returns, np.concatenate([each.steps for each in played]), moments)
+        return PairResults(
+            Episodes.join([each._replace(transitions=None) for each in played]), moments
+        )
 
     def points(self, pairs: Ints) -> F32Array:
         """Return the members of these pairs, as `[2 * pair, parameter]`."""

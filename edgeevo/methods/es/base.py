@@ -2,23 +2,27 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from edgeevo.core import limits
-from edgeevo.core.arrays import F32Array, F64Array, Ints
+from edgeevo.core.arrays import F32Array, F64Array
 from edgeevo.core.errors import InputError
 from edgeevo.core.inference.packing import Networks
 from edgeevo.core.jit.rng import Purpose, derive_seed, seeds, uniforms
 from edgeevo.core.limits import require_within
+from edgeevo.core.model.network import Network
 from edgeevo.core.model.wiring import Wiring
 from edgeevo.core.policy import Policy
 from edgeevo.methods.base import Arrays, Generation, Learner, Method
-from edgeevo.methods.common.cvar import FitnessSettings, mean_of_worst
+from edgeevo.methods.common.fitness import FitnessSettings
 from edgeevo.methods.common.mlp import Activation, MlpLayout, checked_layers
 from edgeevo.methods.common.warm_start import WarmStartSettings, decode_policy, encode_policy
 from edgeevo.methods.es.parameterisation import WeightSpace
+from edgeevo.methods.scoring import mean_of_worst
+from edgeevo.sim.analysis.holding_action import holding_outputs
+from edgeevo.sim.episodes import Episodes
 from edgeevo.sim.evaluators.base import Evaluator
 from edgeevo.sim.task import Task
 from edgeevo.sim.wiring.input_scaling import wiring_for
@@ -57,6 +61,18 @@ class FixedTopology(FitnessSettings, WarmStartSettings, Method):
         """Return how many episodes a generation of a low-budget run plays."""
         return (self.population or 0) * (self.episodes or 1)
 
+    def pretrains(self) -> bool:
+        """Return whether its searches may begin with a policy that was found in another way."""
+        return not self.plain and self.from_ is None
+
+    def allows(self, linear: Network) -> bool:
+        """Return whether a search may begin with this linear network."""
+        return self.hidden in (None, (0,))
+
+    def refining(self, start: Policy) -> Self:
+        """Return the settings that go on from a pre-trained policy."""
+        return self.changed(hidden=None, activation=None).starting_from(start)
+
     def layout(self, wiring: Wiring) -> MlpLayout:
         """Return the layer sizes of a new network."""
         hidden = self.default_hidden if self.hidden is None else tuple(filter(None, self.hidden))
@@ -70,9 +86,11 @@ class FixedTopology(FitnessSettings, WarmStartSettings, Method):
         """Return the search space of a new network."""
         return WeightSpace.dense(self.layout(wiring))
 
-    def fitness(self, returns: F64Array, steps: Ints, population: int) -> F64Array:
+    def fitness(self, played: Episodes, population: int) -> F64Array:
         """Return each member's fitness, from episodes that are listed member by member."""
-        earned = returns - self.alive_bonus * steps
+        earned = self.with_success(
+            played.returns - self.alive_bonus * played.steps, played.succeeded
+        )
         return mean_of_worst(earned.reshape(population, -1), self.worst)
 
 
@@ -94,6 +112,10 @@ class FixedTopologyLearner(Learner):
     def _begin(self, start: Policy | None) -> None:
         self.start = start
         self.space = WeightSpace.around(start.network) if start else self._method.space(self.wiring)
+        if not start and not self._method.plain:
+            self.space.origin.bias[-self.wiring.action.outputs :] = holding_outputs(
+                self.task, self.wiring
+            )
         self._stored_start = encode_policy(start)
         self.restart()
 
@@ -126,7 +148,7 @@ class FixedTopologyLearner(Learner):
         players = np.arange(count, dtype=np.int32).repeat(episodes)
         played = evaluator.play(self.task, self.wiring, networks, players, np.tile(starts, count))
         self.generation += 1
-        fitness = self._method.fitness(played.returns, played.steps, count)
+        fitness = self._method.fitness(played, count)
         return fitness, Generation(played.returns, int(played.steps.sum()))
 
     def candidates(self, most: int) -> Networks:

@@ -54,7 +54,7 @@ class Cma(FixedTopology):
     def for_few_episodes(self) -> Self:
         """Return the settings with 10 members of one episode each, where none were given."""
         reduced = {} if self.from_ is None else {"noise": 0.14}
-        return self.with_defaults(population=10, episodes=1, **reduced)
+        return self.with_defaults(population=10, episodes=1, **reduced).changed(plain=True)
 
     def learner(self, task: Task, seed: int, wiring: Wiring | None = None) -> "CmaLearner":
         """Start CMA-ES on a task."""

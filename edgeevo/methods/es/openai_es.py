@@ -17,13 +17,14 @@ from edgeevo.core.inference.packing import Networks
 from edgeevo.core.jit.rng import Purpose, derive_seed
 from edgeevo.core.limits import require_within
 from edgeevo.core.model.wiring import Commands, Wiring
-from edgeevo.methods.base import Arrays, Generation
+from edgeevo.methods.base import Arrays, Generation, Leader
 from edgeevo.methods.common.adam import Adam, adam_step
 from edgeevo.methods.common.mlp import MlpLayout
+from edgeevo.methods.common.observation_normaliser import InputMoments
 from edgeevo.methods.es.antithetic import MirroredPairs
 from edgeevo.methods.es.base import EXPENSIVE_PLANT, FixedTopology, FixedTopologyLearner
-from edgeevo.methods.es.observation_normaliser import InputMoments
 from edgeevo.methods.es.parameterisation import WeightSpace
+from edgeevo.sim.episodes import Episodes
 from edgeevo.sim.evaluators.base import Evaluator
 from edgeevo.sim.task import Task
 
@@ -114,6 +115,10 @@ class Es(FixedTopology):
         given["episodes"] = self.initial_episodes(task, config.episodes)
         return config._replace(**given)
 
+    def pretrains(self) -> bool:
+        """Return whether its searches may begin with a policy that was found in another way."""
+        return super().pretrains() and not self.binary
+
     def layout(self, wiring: Wiring) -> MlpLayout:
         """Return the layer sizes of a new network, which has sign units if it is binary."""
         layout = super().layout(wiring)
@@ -136,7 +141,7 @@ class Es(FixedTopology):
     def for_few_episodes(self) -> Self:
         """Return the settings with 8 members of one episode each, where none were given."""
         reduced = {} if self.from_ is None else {"noise": 0.1, "rate": 0.05}
-        return self.with_defaults(population=8, episodes=1, **reduced)
+        return self.with_defaults(population=8, episodes=1, **reduced).changed(plain=True)
 
     def learner(self, task: Task, seed: int, wiring: Wiring | None = None) -> "EsLearner":
         """Start ES on a task."""
@@ -182,9 +187,8 @@ class EsLearner(FixedTopologyLearner):
     def advance(self, evaluator: Evaluator) -> Generation:
         population, pairs = self.config.population, self._pairs()
         results = evaluator.map(pairs, self.task, population // 2)
-        returns = np.concatenate([result.returns for result in results])
-        steps = np.concatenate([result.steps for result in results])
-        fitness = self.settings.fitness(returns, steps, population)
+        played = Episodes.join([result.played for result in results])
+        fitness = self.settings.fitness(played, population)
 
         rate = self.config.rate * self.scale
         self.centre = self.centre * np.float32(1 - rate * self.config.weight_decay)
@@ -196,8 +200,8 @@ class EsLearner(FixedTopologyLearner):
 
         self.trend = np.append(self.trend, fitness.mean())[-TREND:]
         self.generation, self.age = self.generation + 1, self.age + 1
-        effort = int(len(returns) * MEMBER_EFFORT / self.task.step_cost)
-        return Generation(returns, int(steps.sum()), effort)
+        effort = int(len(played.returns) * MEMBER_EFFORT / self.task.step_cost)
+        return Generation(played.returns, int(played.steps.sum()), effort)
 
     def _pairs(self) -> MirroredPairs:
         settings = self.settings
@@ -222,7 +226,7 @@ class EsLearner(FixedTopologyLearner):
         points = np.stack([self.centre, self.average][:most])
         return self.space.networks(points, self.moments.normalisation())
 
-    def mark_best(self) -> None:
+    def mark_best(self, leader: Leader) -> None:
         self.best = self.average
 
     def refine(self, resolution: float) -> bool:

@@ -14,7 +14,7 @@ from edgeevo.core.jit.decorators import kernel
 from edgeevo.core.limits import LARGEST
 from edgeevo.core.model.network import Network
 from edgeevo.methods.common.mlp import MlpLayout
-from edgeevo.methods.es.observation_normaliser import Normalisation
+from edgeevo.methods.common.observation_normaliser import Normalisation
 
 
 class WeightSpace(NamedTuple):

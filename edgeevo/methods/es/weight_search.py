@@ -53,6 +53,8 @@ class WeightSearch(FixedTopology):
 
     population: int = 64
     """The number of networks in a generation."""
+    plain: bool = True
+    """Start from random weights, and rank by the return alone. If not, as ES does by default."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -73,7 +75,7 @@ class WeightSearch(FixedTopology):
 
     def for_few_episodes(self) -> Self:
         """Return the settings with one episode per member, unless a number was given."""
-        return self.with_defaults(episodes=1)
+        return self.with_defaults(episodes=1).changed(plain=True)
 
     def learner(self, task: Task, seed: int, wiring: Wiring | None = None) -> "_AskTellLearner":
         """Start the optimiser on a task."""

@@ -8,5 +8,5 @@ one minibatch of LANES states at a time.
 - `base`: the settings and the learner that they share.
 - `backprop`: the forward and backward passes.
 - `bptt`: backpropagation through time, which needs none of these. It differentiates the plant, by
-  `edgeevo.sim.gradients`.
+  `edgeevo.sim.gradients`. `start_states` chooses where its short stretches begin.
 """

@@ -15,11 +15,12 @@ from edgeevo.core.jit.rng import Purpose, derive_seed
 from edgeevo.core.jit.simd import LANES
 from edgeevo.core.limits import LARGEST, require_within
 from edgeevo.core.model.wiring import Wiring
-from edgeevo.methods.base import PLANT_LINKS, Arrays, Generation, Learner, Method
+from edgeevo.methods.base import Arrays, Generation, Learner, Method
 from edgeevo.methods.common.adam import Adam
 from edgeevo.methods.common.mlp import Activation, MlpLayout, checked_layers
 from edgeevo.methods.gradient.buffer import REWARD
 from edgeevo.methods.gradient.collector import Collector
+from edgeevo.methods.scoring import PLANT_LINKS
 from edgeevo.sim.task import Task
 
 RESCALE_RATIO = 8  # the reward scale is updated once rewards exceed it by this factor

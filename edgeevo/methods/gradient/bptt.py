@@ -10,11 +10,12 @@ A generation is one update, from the start of a few episodes. What would need tu
 - The largest of the episodes' gradients are clipped, since one that tumbles has a huge one.
 - Adam's step, divided by the root of a node's fan-in, moves each node's sum by a like amount,
   whatever the units of the reward are. It shrinks while each gradient opposes those before it.
+- A second search starts from saved states, for a goal that no early part of an episode reaches.
 """
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from edgeevo.core.inference.packing import Networks, pack_networks
 from edgeevo.core.jit.rng import Purpose, derive_seed, seeds, uniforms
 from edgeevo.core.limits import GENES, LARGEST, require_within
 from edgeevo.core.model.network import Network, Node
-from edgeevo.core.model.wiring import Commands, Wiring
+from edgeevo.core.model.wiring import Wiring
 from edgeevo.core.policy import Policy
 from edgeevo.methods.base import Arrays, Generation, Learner, Method
 from edgeevo.methods.common.mlp import MlpLayout, checked_layers
@@ -34,9 +35,10 @@ from edgeevo.methods.common.warm_start import (
     decode_policy,
     encode_policy,
 )
-from edgeevo.sim.analysis.holding_action import holding_action
+from edgeevo.methods.gradient.start_states import start_states
+from edgeevo.sim.analysis.holding_action import holding_outputs
 from edgeevo.sim.evaluators.base import Evaluator
-from edgeevo.sim.gradients.kernel import episode_gradients
+from edgeevo.sim.gradients.kernel import NO_STATES, SavedStates, episode_gradients
 from edgeevo.sim.gradients.period import why_no_gradient
 from edgeevo.sim.task import Task
 from edgeevo.sim.wiring.input_scaling import wiring_for
@@ -55,6 +57,11 @@ UNCLIPPED = 0.75  # the share of the episodes whose gradients are left as they a
 LONGEST_HORIZON, SHORTEST_HORIZON = 2000, 10  # steps
 FIRST_SHARE, GROWTH = 1 / 16, 1 / 1000  # of the longest horizon: at first, and for each update
 MOST_DOUBLINGS = 2  # of the episodes, on plateaus
+BRIEF_SHARE = 3  # a few updates of a trained network play one such part of each episode
+
+# From saved states: the part of an episode that a stretch is, the time constants of the decay in a
+# stretch, the updates between two recordings, and the share that still begins at the task's start.
+STRETCH_SHARE, STRETCH_DECAYS, SAVE_EVERY, FROM_START = 8, 4, 20, 1 / 8
 
 INITIAL_GAIN = 0.5  # the deviation of a new hidden node's sum
 FIRST_OUTPUT = 0.9  # the most, since tanh has no slope at a command's bound
@@ -82,15 +89,17 @@ class Bptt(WarmStartSettings, Method):
     """The steps to play of each episode. By default it grows from a 16th of an episode to all."""
     learning_rate: float | None = None
     """The largest step size, for inputs of unit deviation. By default 0.5, or 0.05 with --from."""
-    decay: float = 1.0
-    """An action's effect on a reward counts this much less for each step between them."""
+    decay: float | None = None
+    """An action's effect on a reward counts this much less for each step between. By default 1."""
+    saved_states: bool | None = None
+    """Play short stretches from states that it has visited. By default, in every second search."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.hidden is not None:
             object.__setattr__(self, "hidden", checked_layers(self.hidden, "tanh") or (0,))
         require_within("episodes", self.episodes, 1, 4096)
-        require_within("decay", self.decay, 0, 1)
+        require_within("decay", self.decay or 0, 0, 1)
         if self.horizon is not None:
             require_within("horizon", self.horizon, 1, 100_000)
         if self.learning_rate is not None:
@@ -103,6 +112,11 @@ class Bptt(WarmStartSettings, Method):
 
     def learner(self, task: Task, seed: int, wiring: Wiring | None = None) -> Learner:
         return BpttLearner(self, task, seed, wiring)
+
+    def refining(self, start: Policy, task: Task) -> Self:
+        """Return the settings that tune a trained policy in a few updates."""
+        brief = min(max(task.max_steps // BRIEF_SHARE, SHORTEST_HORIZON), LONGEST_HORIZON)
+        return self.changed(hidden=None, horizon=brief).starting_from(start)
 
 
 class _Search(NamedTuple):
@@ -117,6 +131,8 @@ class _Search(NamedTuple):
     pace: float = 1.0
     share: float = FIRST_SHARE  # of the longest horizon
     doublings: int = 0  # of the episodes
+    number: int = 0  # of the searches before this one
+    saving: F64Array = np.zeros(0)  # the parameters that visited the saved states
 
 
 class BpttLearner(Learner):
@@ -145,17 +161,25 @@ class BpttLearner(Learner):
         require_within(f"With {size:,} parameters, episodes", self._method.episodes, 1, most)
         self._node = np.concatenate([np.arange(network.size), network.target])  # of a parameter
         fan_in = np.bincount(network.target, minlength=network.size).clip(1)
-        self._fan_in = fan_in[self._node]
-        self.restart()
+        self._fan_in, self._saved = fan_in[self._node], NO_STATES
+        self._begin_search(0)
 
     def restart(self) -> None:
+        self._begin_search(self._search.number + 1)
+
+    def _begin_search(self, number: int) -> None:
         first = np.concatenate([self._network.bias, self._network.weight], dtype=np.float64)
         zeros, moments = np.zeros_like(first), np.zeros((2, self.wiring.inputs))
         share = 1.0 if self._start else FIRST_SHARE
-        self._search = _Search(first, first, zeros, zeros, moments, share=share)
+        self._search = _Search(first, first, zeros, zeros, moments, share=share, number=number)
 
     def advance(self, evaluator: Evaluator) -> Generation:
-        search, count = self._search, self._episodes
+        starts, saving_steps = self._starts() if self._uses_saved_states else (NO_STATES, 0)
+        search, count, decay = self._search, self._episodes, self._method.decay
+        if decay is None:
+            decay = (
+                1 - STRETCH_DECAYS / max(self._horizon, SHORTEST_HORIZON) * self._uses_saved_states
+            )
         found = episode_gradients(
             evaluator,
             self.task,
@@ -164,7 +188,8 @@ class BpttLearner(Learner):
             np.zeros(count, np.int32),
             seeds(derive_seed(self._seed, Purpose.TRAINING, self._generation), count),
             self._horizon,
-            self._method.decay,
+            decay,
+            starts,
         )
         steps, weight = int(found.played.steps.sum()), 1 / min(MEMORY, search.updates + 1)
         moments = _moments(found.input_sums, steps)
@@ -183,7 +208,32 @@ class BpttLearner(Learner):
             share=min(1.0, search.share + GROWTH),
         )
         self._generation += 1
+        steps += saving_steps
         return Generation(found.played.returns, steps, BACKWARD_COST * steps)
+
+    @property
+    def _uses_saved_states(self) -> bool:
+        """A saved state lacks a network's own memory, so recurrent ones do without."""
+        given = self._method.saved_states
+        wanted = self._search.number % 2 == 1 if given is None else given
+        return wanted and not len(self._network.remembered)
+
+    def _starts(self) -> tuple[SavedStates, int]:
+        """Return the states that this update starts from, and the steps played to find them.
+
+        They are not in a snapshot, so a resumed run finds the same ones again.
+        """
+        age, steps = self._search.updates % SAVE_EVERY, 0
+        if not age:
+            self._search = self._search._replace(saving=self._search.parameters)
+        count = self._method.episodes - int(FROM_START * self._method.episodes)
+        if not age or self._saved is NO_STATES:
+            key = derive_seed(self._seed, Purpose.SELECTION, self._generation - age)
+            networks, wanted = self._networks(self._search.saving), count * SAVE_EVERY
+            self._saved, steps = start_states(
+                self.task, self.wiring, networks, key, self._horizon, wanted
+            )
+        return self._saved.take(age * count + np.arange(count)), 0 if age else steps
 
     @property
     def _episodes(self) -> int:
@@ -191,7 +241,8 @@ class BpttLearner(Learner):
 
     @property
     def _horizon(self) -> int:
-        grown = int(self._search.share * min(self.task.max_steps, LONGEST_HORIZON))
+        share = 1 / STRETCH_SHARE if self._uses_saved_states else self._search.share
+        grown = int(share * min(self.task.max_steps, LONGEST_HORIZON))
         return min(self._method.horizon or max(grown, SHORTEST_HORIZON), self.task.max_steps)
 
     def _link_scales(self, moments: F64Array) -> tuple[F64Array, F64Array]:
@@ -249,7 +300,7 @@ class BpttLearner(Learner):
     def refine(self, resolution: float) -> bool:
         """Lengthen the horizon, and once it is whole, play more episodes for each update."""
         search = self._search
-        if search.share < 1 and not self._method.horizon:
+        if search.share < 1 and not (self._method.horizon or self._uses_saved_states):
             self._search = search._replace(share=min(1.0, 2 * search.share))
         elif search.doublings < MOST_DOUBLINGS:
             self._search = search._replace(doublings=search.doublings + 1)
@@ -269,13 +320,14 @@ class BpttLearner(Learner):
     def restore(self, snapshot: Arrays) -> None:
         self._begin(decode_policy(snapshot["start"]))
         self._generation = int(snapshot["generation"])
-        stored = (np.asarray(snapshot[name]) for name in _Search._fields)
-        self._search = _Search._make(each if each.ndim else each.item() for each in stored)
+        # A checkpoint of format 2 lacks the last fields.
+        stored = (np.asarray(snapshot[name]) for name in _Search._fields if name in snapshot)
+        values: list[Any] = [each if each.ndim else each.item() for each in stored]
+        self._search = _Search(*values)
 
 
 def _new_network(method: Bptt, task: Task, wiring: Wiring) -> Network:
     """Return a network whose weights are all zero, and that gives the holding action."""
-    assert isinstance(wiring.action, Commands)
     hidden = HIDDEN if method.hidden is None else tuple(filter(None, method.hidden))
     layout = MlpLayout(wiring.inputs, hidden, wiring.action.outputs)
     nodes = list(layout.network(np.zeros(layout.size, np.float32)).nodes())
@@ -284,8 +336,7 @@ def _new_network(method: Bptt, task: Task, wiring: Wiring) -> Network:
         sources = (*range(layout.inputs), *range(first, first + width))
         nodes[:width] = [Node("tanh", 0.0, sources, (0.0,) * len(sources))] * width
     network = Network.from_nodes(layout.inputs, layout.outputs, nodes)
-    centre, gain = np.array([(each.centre, each.gain) for each in wiring.action.actuators]).T
-    outputs = (holding_action(task, wiring.action) - centre) / gain
+    outputs = holding_outputs(task, wiring)
     network.bias[network.hidden :] += np.arctanh(outputs.clip(-FIRST_OUTPUT, FIRST_OUTPUT))
     return dataclasses.replace(network, activations=("tanh",) * network.size)
 

@@ -11,5 +11,4 @@ topology time to tune its weights.
 - `population`: the whole cycle as `ask` and `tell`, with its hyperparameters in `settings`.
 - `learner`: NEAT as a method that trains on a Task, with its seeds from `episode_seeds`.
 - `online`: on-line evolution, which gives more episodes to the better networks.
-- `pruning`: making the champion smaller after the search.
 """

@@ -1,7 +1,7 @@
 """NEAT as a method that searches for a policy on a Task."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -15,8 +15,8 @@ from edgeevo.core.limits import require_within
 from edgeevo.core.model.network import Network
 from edgeevo.core.model.wiring import Wiring
 from edgeevo.core.policy import Policy
-from edgeevo.methods.base import Arrays, Generation, Learner, Method, Scorer
-from edgeevo.methods.common.cvar import FitnessSettings, mean_of_worst
+from edgeevo.methods.base import Arrays, Generation, Learner, Method
+from edgeevo.methods.common.fitness import FitnessSettings
 from edgeevo.methods.common.warm_start import WarmStartSettings, decode_policy, encode_policy
 from edgeevo.methods.neat.episode_seeds import EpisodeSeeds
 from edgeevo.methods.neat.online.scheduler import (
@@ -28,14 +28,17 @@ from edgeevo.methods.neat.online.scheduler import (
 )
 from edgeevo.methods.neat.online.settings import OnlineSettings
 from edgeevo.methods.neat.population import Population
-from edgeevo.methods.neat.pruning import Pruner
 from edgeevo.methods.neat.settings import Breeding
+from edgeevo.methods.scoring import Scorer, mean_of_worst
+from edgeevo.sim.analysis.holding_action import holding_outputs
 from edgeevo.sim.evaluators.base import Evaluator
 from edgeevo.sim.task import Task
 from edgeevo.sim.wiring.input_scaling import wiring_by_bounds, wiring_for
 
 FEWEST_EPISODES, FEWEST_ONLINE, MOST_EPISODES = 2, 8, 32
 WARM_START_POWER = 0.27  # a low-budget warm start's mutation power, over the mean absolute weight
+REFINING_POWER, REFINING_RANGE = 0.5, 64.0  # the same after pre-training, and its `power_range`
+LEARN_EVERY = 16  # generations
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,15 +79,29 @@ class Neat(FitnessSettings, OnlineSettings, Breeding, WarmStartSettings, Method)
         wiring = start.wiring if start else wiring or self.wiring_for(task)
         return NeatLearner(self, task, seed, wiring, start)
 
+    def pretrains(self) -> bool:
+        """Return whether its searches may begin with a policy that was found in another way."""
+        is_usual = self.biases and self.output_activation == "identity" and not self.is_online
+        return is_usual and not self.plain and self.from_ is None
+
+    def allows(self, linear: Network) -> bool:
+        """Return whether a search may begin with this linear network."""
+        return linear.links <= self.max_links
+
+    def refining(self, start: Policy) -> Self:
+        """Return the settings that go on from a pre-trained policy, in steps that suit it."""
+        step = _step_for(start.network, REFINING_POWER)
+        steps = {"weight_power": step, "initial_spread": step, "power_range": REFINING_RANGE}
+        return self.changed(replace_weight=0.0, **steps).starting_from(start)
+
     def for_few_episodes(self) -> Self:
         """Return the settings with a small on-line population, where none were given."""
         method = self.with_defaults(population=8, episodes=2, selection="softmax", survival=0.25)
+        method = method.changed(plain=True)
         if not (start := self.start()):
             return method
         # Small steps suit a policy that nearly works: most large ones only waste an episode.
-        weights = np.abs(start.network.weight)
-        step = round(WARM_START_POWER * float(weights.mean()), 6) if len(weights) else 1.0
-        step = min(max(step, 1e-6), 1e6)
+        step = _step_for(start.network, WARM_START_POWER)
         return method.with_defaults(
             weight_power=step, initial_spread=step, power_range=4.0, replace_weight=0.0
         )
@@ -107,10 +124,27 @@ class Neat(FitnessSettings, OnlineSettings, Breeding, WarmStartSettings, Method)
         return wiring_by_bounds(task) if self.scale_by_bounds else wiring_for(task)
 
 
+def first_size(wiring: Wiring) -> int:
+    """Return the most links of a new search's networks, which is twice a linear policy's."""
+    return 2 * wiring.inputs * wiring.action.outputs
+
+
+def _step_for(network: Network, share: float) -> float:
+    """Return a mutation power that is this share of the network's mean absolute weight."""
+    step = round(share * float(np.abs(network.weight).mean()), 6) if network.links else 1.0
+    return min(max(step, 1e-6), 1e6)
+
+
 class NeatLearner(Learner):
-    """A Population whose fitness is the return of episodes on a task."""
+    """A Population whose fitness is the return of episodes on a task.
+
+    Unless it is plain, a new search keeps its networks small until its first plateaus. They then
+    play faster, and their mutations have fewer weights to disturb.
+    """
 
     keeps_sizes = True
+    lifetime_learning: Callable[[Policy, Scorer, int, int], Network] | None = None
+    """Gives a network better weights. If it is set, offspring inherit them from the fittest."""
 
     def __init__(
         self, settings: Neat, task: Task, seed: int, wiring: Wiring, start: Policy | None = None
@@ -127,29 +161,71 @@ class NeatLearner(Learner):
         self._all_failed = False  # the task defines success, and the last episodes had none
         self._key = np.uint64(derive_seed(seed, Purpose.TRAINING))
         self._selection_key = derive_seed(seed, Purpose.SELECTION)
+        if not (settings.plain or start) and settings.biases:
+            self.population.centre_on(holding_outputs(task, wiring))
         self._begin(start)
+
+    def keep_small(self, small: bool) -> None:
+        """Set or lift the limit on the size of a new search's networks."""
+        links = max(first_size(self.wiring), self.start.network.links if self.start else 0)
+        self._is_small = small and links < self.settings.max_links
+        self.population.limit_links(links if small else self.settings.max_links)
+
+    @property
+    def _starts_small(self) -> bool:
+        return not (self.settings.plain or self.settings.is_online or self.start)
 
     def _begin(self, start: Policy | None) -> None:
         self.start, self._stored_start = start, encode_policy(start)
+        self.keep_small(self._starts_small)
         if start:
             self.population.descend_from(start.network)
 
     def advance(self, evaluator: Evaluator) -> Generation:
         networks, episode_seeds = self.population.networks, self.episode_seeds()
+        batches = []
 
         def supply(counts: Ints) -> EpisodeResults:
             players, _, starts = episode_seeds.take(counts)
             played = evaluator.play(self.task, self.wiring, networks, players, starts)
+            batches.append(played)
             successes = np.count_nonzero(played.succeeded)
             self._all_failed = self.task.defines_success and not successes
             return EpisodeResults(played.returns, played.steps, np.zeros(len(players), np.bool_))
 
         outcome = self.play(supply, evaluator)
-        fitness, worst = outcome.fitness, self.settings.worst
-        if worst < 1:
-            fitness = mean_of_worst(outcome.returns.reshape(self.episodes, -1).T, worst)
+        fitness, settings = outcome.fitness, self.settings
+        if settings.selection == "equal":
+            (played,) = batches
+            earned = settings.with_success(played.returns, played.succeeded)
+            if settings.worst < 1 or earned is not played.returns:
+                fitness = mean_of_worst(earned.reshape(settings.population, -1), settings.worst)
+        generation = Generation(outcome.returns, outcome.steps)
+        if self.lifetime_learning and self.population.generation % LEARN_EVERY == (
+            0 if self.start else LEARN_EVERY - 1
+        ):
+            return self._learn(fitness, generation, evaluator)
         self.population.tell(fitness)
-        return Generation(outcome.returns, outcome.steps)
+        return generation
+
+    def _learn(self, fitness: F64Array, played: Generation, evaluator: Evaluator) -> Generation:
+        """Let the fittest network learn before it breeds."""
+        assert self.lifetime_learning
+        networks, best = self.population.networks, int(np.fmax(fitness, -np.inf).argmax())
+        key = derive_seed(self._selection_key, self.population.generation)
+        # A failed episode must count for more than any difference in this generation's returns.
+        scale = float(np.ptp(played.returns))
+        score = Scorer(self.task, evaluator, self.settings.worst, scale, math.inf)
+        born = networks.network(best)
+        network = self.lifetime_learning(Policy(self.wiring, born), score, key, 2 * self.episodes)
+        learned = networks._replace(bias=networks.bias.copy(), weight=networks.weight.copy())
+        nodes, links = map(np.flatnonzero, born.needed())  # which is all that a Policy keeps
+        if network.links == len(links):  # unless a weight has become exactly zero
+            learned.bias[networks.first_node[best] + nodes] = network.bias
+            learned.weight[networks.first_link[best] + links] = network.weight
+        fitness[best] = np.nextafter(fitness[best], np.inf)  # so that it is the one that is kept
+        self.population.tell(fitness, learned, inherit=True)
+        return played._replace(steps=played.steps + score.steps, effort=score.effort)
 
     def episode_seeds(self) -> EpisodeSeeds:
         """Return the source of this generation's seeds."""
@@ -182,12 +258,17 @@ class NeatLearner(Learner):
         return self.population.fittest(most)
 
     def refine(self, resolution: float) -> bool:
-        """Play four times the episodes if noise hides gains, but not while every network fails."""
-        if self.settings.episodes or not 1 < self.episodes < MOST_EPISODES or self._all_failed:
+        """Play four times the episodes if noise hides gains. After that, let the networks grow."""
+        # While every network fails, more episodes would only tell more exactly how badly.
+        may_play_more = (
+            not (self.settings.episodes or self._all_failed) and 1 < self.episodes < MOST_EPISODES
+        )
+        if may_play_more and self._ranking_noise() / self.episodes**0.5 >= resolution:
+            self.episodes *= 4
+        elif self._is_small:
+            self.keep_small(False)
+        else:
             return False
-        if self._ranking_noise() / self.episodes**0.5 < resolution:
-            return False
-        self.episodes *= 4
         return True
 
     def _ranking_noise(self) -> float:
@@ -203,6 +284,7 @@ class NeatLearner(Learner):
         """Start a new population. On-line evolution by default does not, as that loses reward."""
         restarts = self.settings.restarts
         if restarts or (restarts is None and not self.settings.is_online):
+            self.keep_small(self._starts_small)
             self.population.restart()
             self.episodes, self._noise = self._fewest, math.nan
 
@@ -219,16 +301,12 @@ class NeatLearner(Learner):
         species = self.population.species
         return dict(zip(species.number.tolist(), np.bincount(species.of).tolist(), strict=True))
 
-    def smaller_networks(
-        self, network: Network, score: Scorer, key: int, untrained: float
-    ) -> Iterator[Network]:
-        return Pruner(score, self.settings, key, untrained, self.task.is_random).shrink(network)
-
     def snapshot(self) -> dict[str, Any]:
         own = {"episodes": self.episodes, "noise": self._noise, "start": self._stored_start}
-        return {**self.population.snapshot(), **own}
+        return {**self.population.snapshot(), **own, "small": self._is_small}
 
     def restore(self, snapshot: Arrays) -> None:
         self._begin(decode_policy(snapshot["start"]))
+        self.keep_small(bool(snapshot.get("small", False)))
         self.population.restore(snapshot)
         self.episodes, self._noise = int(snapshot["episodes"]), float(snapshot["noise"])

@@ -18,7 +18,7 @@ from edgeevo.core.model.network import Network
 from edgeevo.core.model.wiring import Actuator, Commands, Label, Scaled, Wiring
 from edgeevo.core.policy import Policy
 from edgeevo.methods.base import Arrays
-from edgeevo.methods.neat.genomes import Genomes, express
+from edgeevo.methods.neat.genomes import BIAS, SOURCE, Genomes, express
 from edgeevo.methods.neat.reproduction import Matings, initial_genomes, reproduce
 from edgeevo.methods.neat.scratch import scratch_for
 from edgeevo.methods.neat.selection import SelectionConfig, rank_fitness, select
@@ -77,6 +77,16 @@ class Population:
         self.generation = 0
         self._species_made = 0
         self._ancestor: Genomes | None = None
+        self._resting = np.zeros(outputs, np.float32)
+        self.restart()
+
+    def limit_links(self, links: int) -> None:
+        """Let no network grow past this many links from now on, or past `max_links`."""
+        self._mutation = self._mutation._replace(max_links=int(min(links, self.settings.max_links)))
+
+    def centre_on(self, outputs: ArrayLike) -> None:
+        """Start again, now and at each restart, with biases that are drawn about these values."""
+        self._resting = np.asarray(outputs, np.float32)
         self.restart()
 
     def descend_from(self, network: Network) -> None:
@@ -106,7 +116,11 @@ class Population:
     def _initial_genomes(self) -> Genomes:
         if not self._ancestor:
             key = derive_seed(int(self._key), self.generation)
-            return initial_genomes(self.settings.population, self._mutation, key)
+            genomes = initial_genomes(self.settings.population, self._mutation, key)
+            genomes.weight[genomes.marking & SOURCE == BIAS] += np.tile(
+                self._resting, self.settings.population
+            )
+            return genomes
         # The ancestor is the only parent and the one elite of one species. The rest are mutants.
         zero, tied = np.zeros(1, np.int64), np.zeros(1)
         one_species, config = Species(zero, zero, tied, zero), self._selection._replace(elites=1)

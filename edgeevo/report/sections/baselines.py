@@ -11,7 +11,7 @@ from edgeevo.core.model.actions import outputs_for_safe_action
 from edgeevo.core.model.network import Network, Node
 from edgeevo.core.model.wiring import Scaled, Wiring
 from edgeevo.core.policy import Policy
-from edgeevo.methods.base import PLANT_LINKS
+from edgeevo.methods.scoring import PLANT_LINKS
 from edgeevo.report.svg_charts import Chart, Scale
 from edgeevo.sim.analysis.baselines import PairedDifference, baseline_returns, score_from_returns
 from edgeevo.sim.evaluation import Score

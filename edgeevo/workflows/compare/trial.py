@@ -17,6 +17,7 @@ import numpy as np
 from edgeevo.core.inference.packing import Networks
 from edgeevo.core.policy import Policy
 from edgeevo.methods.base import Method
+from edgeevo.methods.pretraining.api import start_learner
 from edgeevo.sim.analysis.finer_physics import FinerPhysics
 from edgeevo.sim.evaluation import Score, episode_count, evaluate
 from edgeevo.sim.evaluators.threads import Lanes
@@ -66,7 +67,7 @@ def run_trial(task: Task, method: Method, seed: int, budget: Budget, test: Task)
         _warm_up(task, method, evaluator)
         origin = origin_of(task, method.name, seed)
         clock = Clock(now=time.thread_time)
-        learner = method.learner(task, seed)
+        learner = start_learner(method, task, seed, on=evaluator)
         validator = Validator(task, learner.wiring, seed, evaluator, worst=method.worst_share())
         step, curve = TrainingStep(task, learner, evaluator, validator, clock), []
         for state, candidates in _milestones(_generations(step), task, budget):

@@ -12,8 +12,8 @@ from edgeevo.core.jit.rng import Purpose, Stream, derive_seed, seeds
 from edgeevo.core.model.network import Node
 from edgeevo.core.model.wiring import Axis, Grid, Label, Scaled, Wiring
 from edgeevo.methods.common.mlp import MlpLayout
+from edgeevo.methods.common.observation_normaliser import InputMoments, Normalisation
 from edgeevo.methods.es.antithetic import MirroredPairs, centred_ranks
-from edgeevo.methods.es.observation_normaliser import InputMoments, Normalisation
 from edgeevo.methods.es.openai_es import EXPLORATORY, STANDARD
 from edgeevo.methods.es.parameterisation import WeightSpace
 from edgeevo.sim.evaluators.base import Evaluator
@@ -120,7 +120,7 @@ def test_a_restarted_search_refines_where_it_did_best():
         learner.advance(lanes)
         learner.restart()
         learner.advance(lanes)
-        learner.mark_best()
+        learner.mark_best(None)
         best = learner.average.copy()
         learner.advance(lanes)
     assert (learner.centre != best).any()
@@ -334,7 +334,7 @@ def test_resuming_is_exact_across_probes_plateaus_and_restarts(method, tmp_path,
     monkeypatch.setattr(training_step, "TRAINING_PER_VALIDATION", 0)
     monkeypatch.setattr(state, "GAIN", 0.5)
     monkeypatch.setattr(restarts, "EVEN_AFTER", 1)
-    task = ee.load_task("pendulum")
+    task, method = ee.load_task("pendulum"), method.changed(plain=True)
     straight = ee.train(task, method, generations=61, threads=2)
     assert straight.history[-1]["restarts"]
     ee.train(task, method, generations=1, out=tmp_path, threads=1)

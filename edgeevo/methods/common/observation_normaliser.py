@@ -46,14 +46,11 @@ class InputMoments(NamedTuple):
     @classmethod
     def of(cls, wiring: Wiring, signals: F32Array) -> Self:
         """Return the moments of the inputs that follow from the raw `signals[step, signal]`."""
-        columns = np.zeros((5, wiring.inputs))
-        columns[0] = len(signals)
-        for feature, first in zip(wiring.features, wiring.first_inputs, strict=False):
-            if isinstance(feature, Scaled):
-                raw = signals[:, feature.observation].astype(np.float64)
-                seen = (raw.clip(feature.low, feature.high) - feature.centre) * feature.gain
-                columns[1:, first] = seen.sum(), (seen * seen).sum(), seen.min(), seen.max()
-        return cls(*columns)
+        seen = scaled_inputs(wiring, signals)
+        sums = seen.sum(axis=0), (seen * seen).sum(axis=0)
+        return cls(
+            np.full(wiring.inputs, float(len(seen))), *sums, seen.min(axis=0), seen.max(axis=0)
+        )
 
     def joined(self, other: "InputMoments") -> "InputMoments":
         """Return the moments of both sets of steps together."""
@@ -65,7 +62,7 @@ class InputMoments(NamedTuple):
             np.maximum(self.most, other.most),
         )
 
-    def normalisation(self) -> Normalisation:
+    def normalisation(self, smallest: float = SMALLEST_DEVIATION) -> Normalisation:
         """Return the normalisation that gives each input a mean of 0 and a deviation near 1."""
         if not self.steps[0]:
             return Normalisation.none(len(self.steps))
@@ -74,5 +71,15 @@ class InputMoments(NamedTuple):
         furthest = np.maximum(self.most - mean, mean - self.least)
         unit = np.max([deviation, furthest / LARGEST_INPUT, RESOLUTION * abs(mean)], axis=0)
         # Nothing is known of the scale of an input that never moved.
-        unit = np.where(self.most > self.least, np.maximum(unit, SMALLEST_DEVIATION), 1.0)
+        unit = np.where(self.most > self.least, np.maximum(unit, smallest), 1.0)
         return Normalisation(mean.astype(np.float32), (1 / unit).astype(np.float32))
+
+
+def scaled_inputs(wiring: Wiring, signals: F32Array) -> F64Array:
+    """Return the network's inputs as `[step, input]`, with zeros for the one-hot ones."""
+    inputs = np.zeros((wiring.inputs, len(signals)))  # so that a sum runs along a row
+    for feature, first in zip(wiring.features, wiring.first_inputs, strict=False):
+        if isinstance(feature, Scaled):
+            raw = signals[:, feature.observation].astype(np.float64)
+            inputs[first] = (raw.clip(feature.low, feature.high) - feature.centre) * feature.gain
+    return inputs.T

@@ -1,11 +1,11 @@
-"""A network's fitness: the mean of its episodes, or of the worst (conditional value at risk)."""
+"""A network's fitness: the mean of its episodes, or of the worst, with a bonus for success."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from edgeevo.core.arrays import F64Array
+from edgeevo.core.arrays import Bools, F64Array
 from edgeevo.core.limits import EPISODES, require_within
 from edgeevo.methods.common.settings import Settings
 from edgeevo.sim.task import Task
@@ -19,6 +19,8 @@ class FitnessSettings(Settings):
     """Episodes per network and generation. By default a few, and more on a plateau."""
     worst: float = 1.0
     """Rank networks by the mean of this share of their episodes, the worst ones (CVaR)."""
+    plain: bool = False
+    """Use the method as published: from random weights, and for the return alone."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -27,6 +29,16 @@ class FitnessSettings(Settings):
     def worst_share(self) -> float:
         """Return the share of the episodes, the worst, whose mean ranks a network."""
         return self.worst
+
+    def is_plain(self) -> bool:
+        """Return whether its champion is simply the best, however large or restless that is."""
+        return self.plain
+
+    def with_success(self, returns: F64Array, succeeded: Bools) -> F64Array:
+        """Return a generation's returns, with each that succeeded above all that did not."""
+        if self.plain or not succeeded.any() or succeeded.all():
+            return returns
+        return returns + np.ptp(returns) * succeeded
 
     def initial_episodes(self, task: Task, default: int) -> int:
         """Return the episodes per network at first. A deterministic task needs only one."""
@@ -37,12 +49,3 @@ class FitnessSettings(Settings):
         if self.episodes is not None:
             name = "episodes" if self.worst == 1 else f"With --worst {self.worst:g}, episodes"
             require_within(name, self.episodes, math.ceil(1 / self.worst), EPISODES // population)
-
-
-def mean_of_worst(returns: F64Array, share: float) -> F64Array:
-    """Return the CVaR over the last axis. An episode on the edge of the share counts in part."""
-    if share == 1:
-        return returns.mean(axis=-1)  # type: ignore[no-any-return]
-    counted = share * returns.shape[-1]
-    weights = np.clip(counted - np.arange(returns.shape[-1]), 0, 1) / counted
-    return (np.sort(returns, axis=-1) * weights).sum(axis=-1)  # type: ignore[no-any-return]
