@@ -78,4 +78,6 @@ class Scorer:
     def spend(self, task: Task, steps: int, links: float, effort: int = 0) -> None:
         """Count the work that was done with networks of this size."""
         self.steps, self.effort = self.steps + steps, self.effort + effort
-        self.left -= (steps * (1 + task.substeps / self.task.substeps) / 2 + effort) * step_work(task, links)
+        self.left -= (steps * (1 + task.substeps / self.task.substeps) / 2 + effort) * step_work(
+            task, links
+        )

@@ -68,7 +68,9 @@ def test_the_smallest_that_is_good_enough_is_named(run, capsys):
 
 
 def test_sizes_and_species_survive_resuming(run, tmp_path):
-    ee.train(ee.load_task("mountain-car"), ee.Neat(pruning=2, plain=True), generations=25, out=tmp_path)
+    ee.train(
+        ee.load_task("mountain-car"), ee.Neat(pruning=2, plain=True), generations=25, out=tmp_path
+    )
     ee.resume(tmp_path, generations=60)
     assert files_of(tmp_path) == files_of(run.folder)
 
