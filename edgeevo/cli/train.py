@@ -159,9 +159,8 @@ def run_rows(run: Run) -> Rows:
     effort = f"{run.generations:,} generations, {run.env_steps:,} steps, {run.seconds:.1f} s"
     if run.total_episodes:
         effort += f", {run.total_episodes:,} episodes in all"
-    rows = [
+    return [
         ("Score", str(run.score)),
         ("Network", f"{network.inputs} inputs, {network.hidden} hidden, {network.links} links"),
         ("Training", f"{effort}; stopped by: {run.stopped_by}"),
     ]
-    return rows

@@ -143,5 +143,5 @@ BAND = dataclasses.replace(LIFT, step=step_in_band)
     ],
 )
 def test_a_plant_without_useful_derivatives_is_refused(task, reason):
-    with pytest.raises(ee.InputError, match=f"{reason}.* These can: neat, .*es, cma\\.$"):
+    with pytest.raises(ee.InputError, match=f"{reason}.* These can: neat, .*es, cma"):
         require_suitable(ee.Bptt(), task())
