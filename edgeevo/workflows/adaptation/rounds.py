@@ -77,7 +77,9 @@ class Adapter:
         surprises = sum(not expected[each.policy].allows(each.score) for each in episodes)
         wider = _with_margin(fitted, min(_MARGIN * 2**surprises, _MOST_MARGIN))
         to_beat = Prediction.of(folder.policy(best), wider, self.host) if confirmed else None
-        settled = best and to_beat and to_beat.success >= _RELIABLE
+        # The policy that the run started from was not trained for this plant, so it gets a rival.
+        unbeaten = any(x.confirmed and x.best == x.next == best for x in folder.progress.rounds)
+        settled = to_beat and (unbeaten or (best and to_beat.success >= _RELIABLE))
         if not (last or settled):
             policy = self._trained(folder.policy(best), fitted, wider, to_beat, number)
             if policy:
