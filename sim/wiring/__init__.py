@@ -4,5 +4,6 @@
 - `filter_design` gives it the biquads of notches and second-order filters.
 - `random_rollouts` plays random actions, to see the typical size of each observation.
 - `input_scaling` scales the inputs to about -1 to 1 from that.
+- `reward_band` scales an input by a narrow band of high reward instead, for ES and CMA-ES.
 - `sensor_limits` sets the readings that a trained policy takes for a failed sensor.
 """

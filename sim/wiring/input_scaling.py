@@ -112,6 +112,14 @@ def untrained_networks(wiring: Wiring, count: int, seed: int = 0) -> Networks:
     return pack_networks([Network.from_nodes(inputs, outputs, nodes) for nodes in layers])
 
 
+def scaled_about(index: int, low: float, high: float, centre: float, half_range: float) -> Scaled:
+    """Return the feature that is -1 and 1 at `half_range` from `centre`, and cannot overflow."""
+    centre, half_range = min(max(centre, -1e37), 1e37), max(half_range, 1 / LARGEST)
+    low = max(low, centre - MAX_SCALED_INPUT * half_range, -1e37)
+    high = min(high, centre + MAX_SCALED_INPUT * half_range, 1e37)
+    return Scaled(index, min(low, high), max(low, high), centre, 1 / half_range)
+
+
 def _feature(index: int, signal: Signal, mean: float, deviation: float) -> Feature:
     if signal.bins:
         return Grid(
@@ -129,10 +137,7 @@ def _feature(index: int, signal: Signal, mean: float, deviation: float) -> Featu
         half_range = _two_digits(2 * deviation, deviation)
     else:
         centre, half_range = mean, abs(mean) or 1.0
-    centre, half_range = min(max(centre, -1e37), 1e37), max(half_range, 1 / LARGEST)
-    low = max(signal.low, centre - MAX_SCALED_INPUT * half_range, -1e37)
-    high = min(signal.high, centre + MAX_SCALED_INPUT * half_range, 1e37)
-    return Scaled(index, min(low, high), max(low, high), centre, 1 / half_range)
+    return scaled_about(index, signal.low, signal.high, centre, half_range)
 
 
 def _two_digits(value: float, scale: float) -> float:

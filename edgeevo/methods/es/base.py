@@ -26,6 +26,7 @@ from edgeevo.sim.episodes import Episodes
 from edgeevo.sim.evaluators.base import Evaluator
 from edgeevo.sim.task import Task
 from edgeevo.sim.wiring.input_scaling import wiring_for
+from edgeevo.sim.wiring.reward_band import wiring_by_band
 
 INITIAL_RANGE = 4.0  # a new network's coordinates are uniform within plus or minus this
 OUTPUT_GAIN = 0.025  # a new network hardly prefers an action, so that noise tries them all
@@ -80,7 +81,7 @@ class FixedTopology(FitnessSettings, WarmStartSettings, Method):
 
     def wiring(self, task: Task) -> Wiring:
         """Return the inputs and the action stage of a new network."""
-        return wiring_for(task)
+        return wiring_for(task) if self.plain else wiring_by_band(task)
 
     def space(self, wiring: Wiring) -> WeightSpace:
         """Return the search space of a new network."""

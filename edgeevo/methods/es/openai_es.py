@@ -27,6 +27,7 @@ from edgeevo.methods.es.parameterisation import WeightSpace
 from edgeevo.sim.episodes import Episodes
 from edgeevo.sim.evaluators.base import Evaluator
 from edgeevo.sim.task import Task
+from edgeevo.sim.wiring.reward_band import is_scaled_by_band
 
 RECORDED_PAIRS = 2  # pairs whose observations update the running normalisation
 RECORD_EVERY = 8  # they do so in each of the first generations, and then at this interval
@@ -154,6 +155,10 @@ class EsLearner(FixedTopologyLearner):
     def __init__(self, settings: Es, task: Task, seed: int, wiring: Wiring | None) -> None:
         self.settings, self.config = settings, settings.config(task)
         super().__init__(settings, task, seed, wiring)
+        self.normalises = not (settings.raw_inputs or settings.binary or settings.from_ is not None)
+        if self.normalises and not settings.plain:
+            # Most members drift away from a narrow band, so their statistics would undo its scale.
+            self.normalises = not is_scaled_by_band(self.wiring, task)
 
     def restart(self) -> None:
         self.require_population_fits(self.config.population)
@@ -204,8 +209,6 @@ class EsLearner(FixedTopologyLearner):
         return Generation(played.returns, int(played.steps.sum()), effort)
 
     def _pairs(self) -> MirroredPairs:
-        settings = self.settings
-        normalises = not (settings.raw_inputs or settings.binary or self.start)
         due = self.age < RECORD_EVERY or self.age % RECORD_EVERY == 0
         return MirroredPairs(
             self.wiring,
@@ -217,7 +220,7 @@ class EsLearner(FixedTopologyLearner):
             self.noise_key(),
             derive_seed(self.seed, Purpose.TRAINING, self.generation),
             self.episodes,
-            recorded=RECORDED_PAIRS if normalises and due else 0,
+            recorded=RECORDED_PAIRS if self.normalises and due else 0,
             ranked=self.ranked,
             top_heavy=self.config.top_heavy,
         )
@@ -262,6 +265,7 @@ class EsLearner(FixedTopologyLearner):
             "average": self.average,
             "best": self.best,
             "moments": np.array(self.moments),
+            "normalises": self.normalises,
             "trend": self.trend,
             "refinements": self.refinements,
             "age": self.age,
@@ -273,6 +277,7 @@ class EsLearner(FixedTopologyLearner):
         self.centre, self.average = state["centre"], state["average"]
         self.moments, self.trend = InputMoments(*state["moments"]), state["trend"]
         self.refinements, self.age = int(state["refinements"]), int(state["age"])
-        # Checkpoints of earlier versions have neither of these.
+        # Checkpoints of earlier versions have none of these.
+        self.normalises = bool(state.get("normalises", self.normalises))
         self.restart_scale = int(state.get("widening", 1))
         self.best = state.get("best", self.average)

@@ -41,7 +41,7 @@ RELAY = dataclasses.replace(LEVER, action=ee.Discrete(3, start=-1, name="force")
 
 def diagnosis_of(task):
     with ee.Lanes(threads=1) as on:
-        run = ee.train(task, ee.Cma(hidden=(0,)), generations=15, on=on)
+        run = ee.train(task, ee.Cma(hidden=(0,), plain=True), generations=15, on=on)
         return ee.diagnose(run.champion, run.task, on=on)
 
 
@@ -78,7 +78,7 @@ def test_ending_early_and_the_remedy_that_it_gives():
 
 
 def test_a_command_that_costs_too_much_to_move():
-    task = LEVER.with_parameters(pull=0.0, effort=1e5)
+    task = dataclasses.replace(LEVER, success=None).with_parameters(pull=0.0, effort=1e5)
     causes = diagnosis_of(task).causes
     assert list(causes) == ["still_command"] and "cost of effort" in causes["still_command"]
     causes = ee.diagnose(linear(task, 0.0, bias=9.0), task.with_parameters(fallen=99.0)).causes
