@@ -2,6 +2,7 @@
 
 import gymnasium
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 
 import edgeevo as ee
 from benchmarks.harness import benchmark
@@ -51,7 +52,7 @@ def reward_band(bench):
     """
     bench.table("Environment", "Method", "Seed", "Plain", "Default", "Met")
     for kind in (Compressor, Reactor):
-        task = ee.from_gymnasium(kind).with_parameters(max_episode_steps=bench.size(STEPS, 10))
+        task = ee.from_gymnasium(lambda kind=kind: TimeLimit(kind(), bench.size(STEPS, 10)))
         for method in (ee.Es, ee.Cma):
             for seed in bench.seeds(3):
                 plain, default = (

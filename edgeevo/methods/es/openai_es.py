@@ -265,7 +265,7 @@ class EsLearner(FixedTopologyLearner):
             "average": self.average,
             "best": self.best,
             "moments": np.array(self.moments),
-            "normalises": self.normalises,
+            "normalises": int(self.normalises),
             "trend": self.trend,
             "refinements": self.refinements,
             "age": self.age,
