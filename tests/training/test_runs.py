@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import oven
 from support.commands import EDGEEVO, facts, facts_from_new_process, refusal
 
 import edgeevo as ee
@@ -104,6 +105,7 @@ def quick(method):
         "dqn": ["cartpole", "--hidden=8", "--update-every=8"],
         "cma": ["cartpole", "--hidden=2"],
         "bptt": ["lane-keeping", "--episodes=100", "--horizon=200"],
+        "pid": [f"{oven.__file__}:task"],
     }.get(method, ["cartpole"])
 
 
@@ -119,7 +121,9 @@ def test_one_seed_gives_one_policy_file_whatever_the_threads_and_global_generato
         flags = "--generations=4", "--seed", seed, "--threads", threads, "--out", out
         facts(capsys, "train", method, *quick(method), *flags)
         files.append(json.loads((out / "policy.json").read_text()))
-    assert files[0] == files[1] and files[0]["nodes"] != files[2]["nodes"]
+    assert files[0] == files[1]
+    is_designed = method == "lqr"  # from the plant alone, with no search
+    assert (files[0]["nodes"] == files[2]["nodes"]) == is_designed
 
 
 def test_five_generations_and_five_more_in_a_new_process_are_ten(tmp_path, capsys):
