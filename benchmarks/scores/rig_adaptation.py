@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import sys
 import tempfile
 import warnings
 
@@ -65,8 +66,7 @@ def rig_adaptation(bench):
 
     @functools.cache
     def champion(name, seed):
-        method = ee.Bptt() if name == "quadrotor" else ee.Neat()
-        return ee.train(ee.load_task(name), method, seed=seed, threads=1, **bench.budget()).champion
+        return ee.train(ee.load_task(name), seed=seed, threads=1, **bench.budget()).champion
 
     bench.table("Rig", "Seeds that reach it", "Met", "Before", "After", "Episodes", "Seconds")
     for case in bench.rows(CASES, tiny=["heavy"]):
@@ -76,7 +76,7 @@ def rig_adaptation(bench):
             task = dataclasses.replace(task, max_steps=3, hold=1)
         runs = [
             one_run(champion(name, seed), task, differ(task), episodes, seed)
-            for seed in bench.seeds(10 if share else 5)
+            for seed in bench.seeds(10 if share else 3)
         ]
         before, after, played, seconds = np.transpose(runs)
         reached = np.count_nonzero(after >= wanted)
@@ -92,4 +92,5 @@ def one_run(start, task, plant, episodes, seed):
         adapted, seconds = timed(ee.adapt, start, task, out=out, **options, clock=cpu_with_children)
     with warnings.catch_warnings(action="ignore"):  # that the plant is not the one trained on
         before, after = (score_of(each, plant).success for each in (start, adapted.policy))
+    print(f"seed {seed}: {before:.1%} to {after:.1%}", file=sys.stderr)  # a row takes minutes
     return before, after, adapted.rig_episodes, seconds

@@ -45,7 +45,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The policy was not trained on")
 @pytest.fixture(autouse=True)
 def short_searches(monkeypatch):
     def train(task, method, **options):
-        return ee.train(task, method.changed(population=64), generations=15, **options)
+        return ee.train(task, method.changed(population=64, plain=True), generations=15, **options)
 
     need_board("stm32f4")
     monkeypatch.setattr(rounds, "train", train)

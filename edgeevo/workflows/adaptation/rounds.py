@@ -29,8 +29,9 @@ PATIENCE = 3  # rounds without a new best policy, after which they end in any ca
 
 _MARGIN = 0.03  # the least share by which training varies each fitted parameter
 _MOST_MARGIN = 0.2
-_AS_GOOD = 1.05  # the ratio of two misfits that are alike
-_SEARCHES = 3  # at most, in one round
+_CLEARLY_WORSE = 1.3  # a ratio of two misfits
+_AGREEING = 0.7  # the share of a policy's episodes that must score as predicted, to confirm it
+_SEARCHES = 3  # at most in one round, and two once a policy may go to the rig
 _PROMISING = 0.3  # a success from which a search starts
 _RELIABLE = 0.98  # a success that another search is not started for
 
@@ -107,12 +108,13 @@ class Adapter:
             return None
         self.report("Fitting the simulation")
         threads, declared = self.host.threads, self.task.declared
-        fit = identify(self.task, logs, threads=threads)
         # Training adds sub-steps as a precaution. They are slow, and the logs show if they help.
         own = declared.imperfections.get("substeps", 1) if declared else self.task.substeps
-        if own < self.task.substeps:
-            coarse = identify(self.task.with_imperfections(substeps=own), logs, threads=threads)
-            fit = coarse if coarse.misfit <= _AS_GOOD * fit.misfit else fit
+        coarse = self.task.with_imperfections(substeps=min(own, self.task.substeps))
+        fit = identify(coarse, logs, threads=threads)
+        if coarse.substeps < self.task.substeps and fit.misfit > _CLEARLY_WORSE:
+            fine = identify(self.task, logs, threads=threads)
+            fit = fine if fit.misfit > _CLEARLY_WORSE * fine.misfit else fit
         if lost := _worse_than_a_constant(fit, logs):
             self.report(f"The fit does not follow {lost[0]!r}, so nothing is trained on it")
             return None
@@ -121,14 +123,16 @@ class Adapter:
             fit.save(self.folder.path / FITTED_FILE)
         return fit
 
-    def _rank(self, expected: Prediction, scores: Sequence[float]) -> tuple[bool, float]:
-        """Return whether a policy is confirmed, and its likely score on the rig.
+    def _rank(self, expected: Prediction, scores: Sequence[float]) -> tuple[bool, bool, float]:
+        """Return whether a policy is confirmed, whether it is reliable too, and its likely score.
 
-        One episode says little, so the simulation's mean counts as one more.
+        A few episodes say little, since their starts differ. So the simulation's mean is taken
+        unless the rig contradicts it, and then it counts as one episode more.
         """
-        agrees = sum(map(expected.allows, scores)) >= 0.7 * len(scores)
-        likely = (expected.score + sum(scores)) / (1 + len(scores))
-        return expected.success >= self.min_success and agrees, likely
+        agrees = sum(map(expected.allows, scores)) >= _AGREEING * len(scores)
+        likely = expected.score if agrees else (expected.score + sum(scores)) / (1 + len(scores))
+        confirmed = agrees and expected.success >= self.min_success
+        return confirmed, confirmed and expected.success >= _RELIABLE, likely
 
     def _trained(
         self, present: Policy, fitted: Task, wider: Task, to_beat: Prediction | None, number: int
@@ -159,7 +163,7 @@ class Adapter:
             gains = policy.digest not in played and (not to_beat or expected.beats(to_beat))
             if gains and self.admits(policy, fitted):
                 found, to_beat = policy, expected
-            if to_beat and to_beat.success >= _RELIABLE:
+            if to_beat and (attempt or to_beat.success >= _RELIABLE):
                 break
         return found
 
