@@ -50,6 +50,7 @@ nav:
       - guide/models.md
       - guide/signal-path.md
       - guide/sim-to-real.md
+      - guide/identification.md
       - guide/training.md
       - guide/evaluation.md
       - guide/specifications.md
@@ -65,6 +66,7 @@ nav:
       - reference/tasks.md
       - reference/policies.md
       - reference/imperfections.md
+      - reference/identification.md
       - reference/training.md
       - reference/methods.md
       - reference/exports.md

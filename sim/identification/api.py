@@ -25,9 +25,15 @@ from edgeevo.sim.identification.model import (
     imperfection_unknowns,
     parameter_unknowns,
 )
-from edgeevo.sim.identification.noise import VISIBLE_MISFIT, misfit
+from edgeevo.sim.identification.noise import VISIBLE_MISFIT, are_predicted, misfit, overall_error
 from edgeevo.sim.identification.result import Fit
-from edgeevo.sim.identification.search import Solution, converged, lengthen, select_imperfections
+from edgeevo.sim.identification.search import (
+    Solution,
+    converged,
+    lengthen,
+    second_attempt,
+    select_imperfections,
+)
 from edgeevo.sim.identification.segments import Data
 from edgeevo.sim.identification.shooting import Shooting
 from edgeevo.sim.identification.simulator import Simulator
@@ -69,8 +75,9 @@ def identify(
         logs: The commands and observations to fit.
         free: The parameters to fit. By default, all that affect the observations.
         fixed: Parameters to leave as they are, and any of "delay", "lag", "dead_zone", "offset".
-        validate: Logs on which to report the error. They have no effect on the fit. Without them,
-            the error is reported on a fifth of the rows, for a fit to the other rows.
+        validate: Logs on which to report the error. They are not fitted, but a correction that
+            does not help on them is dropped. Without them, the error is reported on a fifth of the
+            rows, for a fit to the other rows.
         horizon: The length of each simulation, in seconds, or in steps if the task has no `dt`. By
             default it is an episode, at most 1,024 steps, and less if the plant is unstable.
         correction: Whether to try a learned correction, if the equations leave more than noise.
@@ -90,7 +97,10 @@ def identify(
         mapper = _mapper(pool) if threads > 1 else map
         start = _scaled(first_estimate(model, _sample(data, steps), model.guess, steps, mapper))
         found = lengthen(start, allowed, steps, is_stated=horizon is not None)
-        outcome = _with_held_out(start, select_imperfections(found, allowed), allowed, correction)
+        solution = second_attempt(select_imperfections(found, allowed), allowed)
+        outcome = _with_held_out(start, solution, allowed, correction)
+        if validate and outcome.layout and not _correction_helps(outcome, Data.of(validate)):
+            outcome = outcome._replace(final=solution, layout=None)
         if len(start.data.actions) < len(data.actions):
             outcome = _refitted(outcome, data)
         return summarise(outcome, logs, validate, fixed)
@@ -107,6 +117,13 @@ def _with_held_out(
     if is_worth_trying and (learned := learning.learn_correction(solution, allowed, errors)):
         return Outcome(start, solution, *learned, horizon)
     return Outcome(start, solution, solution, None, errors, horizon)
+
+
+def _correction_helps(outcome: Outcome, data: Data) -> bool:
+    fits = outcome.final.shooting, outcome.uncorrected.shooting
+    with_it, without = (states_for(each, data, outcome.horizon) for each in fits)
+    counted = are_predicted(without)
+    return overall_error(with_it.errors(), counted) < overall_error(without.errors(), counted)
 
 
 def _refitted(outcome: Outcome, data: Data) -> Outcome:

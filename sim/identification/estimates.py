@@ -66,7 +66,7 @@ def estimates(solution: Solution, uncorrected: Solution) -> Estimates:
     others = np.flatnonzero(~np.isin(free, model.indices(WEIGHT)))
     given_weights = np.linalg.inv(np.linalg.inv(covariance)[np.ix_(others, others)])
     spreads[np.take(free, others)] = np.sqrt(abs(given_weights.diagonal()))
-    spreads[parameters] = _spreads(np.linalg.inv(plain)[among])
+    spreads[parameters] = _spreads(np.linalg.inv(plain)[among].astype(float))
 
     def estimate(index: int) -> Estimate:
         ranges = (_range(fitted, index, NORMAL_95 * each[index]) for each in (deviations, spreads))

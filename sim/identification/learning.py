@@ -12,8 +12,8 @@ from edgeevo.sim.identification.model import OFFSET, PARAMETER, WEIGHT, Model, U
 from edgeevo.sim.identification.noise import (
     LARGE_MISFIT,
     are_predicted,
-    error_sizes,
     misfit,
+    overall_error,
     reweighted,
 )
 from edgeevo.sim.identification.search import Solution, differentiable, select_imperfections
@@ -93,14 +93,13 @@ def learn_correction(
             )
         return replace(shooting, model=replace(model, unknowns=unknowns))
 
-    def score(held_out: F64Array) -> float:
-        return float(np.exp(np.log(error_sizes(held_out)[counted] + 1e-300).mean()))
-
     trained, best = replace(without_held_out(whole), point=point), None
     for size in WEIGHT_SIZES:
         trained = reweighted(penalised(trained, size).fit(differentiable(whole, allowed)))
         tried = held_out_errors(trained, whole)
-        if score(tried) < (FURTHER_GAIN if best else REQUIRED_GAIN) * score(errors):
+        if overall_error(tried, counted) < (
+            FURTHER_GAIN if best else REQUIRED_GAIN
+        ) * overall_error(errors, counted):
             best, errors = (trained, size), tried
         elif best:
             break
@@ -151,7 +150,9 @@ def _design(shooting: Shooting) -> tuple[Correction, Model] | None:
     actuators = states + np.flatnonzero(commands.std(axis=0) > 0)
     reads = [*np.flatnonzero(moves & is_read & ~is_angle), *actuators]
     angles = np.flatnonzero(moves & is_read & is_angle)
-    writes = [place for place in np.flatnonzero(moves) if not _integrates(place, before, changes)]
+    writes = [
+        place for place in np.flatnonzero(moves).tolist() if not _integrates(place, before, changes)
+    ]
     writes += [*actuators] if isinstance(task.action, Continuous) else []
     if not reads or not writes:
         return None

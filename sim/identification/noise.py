@@ -41,7 +41,7 @@ def sensor_noise(shooting: Shooting) -> F64Array:
     A model's errors change slowly, so second differences leave little of them.
     """
     columns = _columns(shooting.errors())
-    return np.array([_robust_rms(np.diff(each, 2)) for each in columns]) / np.sqrt(6)
+    return np.array([_robust_rms(np.diff(each, 2)) / 6**0.5 for each in columns])
 
 
 def misfit(shooting: Shooting) -> float:
@@ -68,6 +68,11 @@ def error_sizes(errors: F64Array) -> F64Array:
     return np.array([*map(_robust_rms, _columns(errors))])
 
 
+def overall_error(errors: F64Array, counted: Bools) -> float:
+    """Return the geometric mean of some observations' errors, which does not depend on units."""
+    return float(np.exp(np.log(error_sizes(errors)[counted] + 1e-300).mean()))
+
+
 def _columns(table: F64Array) -> list[F64Array]:
     return [np.clip(each[~np.isnan(each)], -1e30, 1e30) for each in np.moveaxis(table, -1, 0)]
 
@@ -79,7 +84,7 @@ def _floors(data: Data) -> F64Array:
     for pieces in zip(*logs, strict=True):
         centred = np.concatenate([each - np.median(each) for each in pieces if len(each)] or [[]])
         sizes.append(_robust_rms(centred) or abs(np.concatenate(pieces)).max(initial=0) or 1.0)
-    return FINEST * np.array(sizes)
+    return np.array([FINEST * size for size in sizes])
 
 
 def _robust_rms(values: F64Array) -> float:

@@ -96,6 +96,11 @@ class Fit:
                 f"The error is {self.misfit:,.1f} times the sensors' noise, so the model lacks "
                 "something that the plant has. The parameters may be making up for it."
             )
+        if self.corrected and not any(each.is_validation for each in self.comparisons):
+            sentences.append(
+                "The correction was tested only on rows of the same logs, and may do harm in other "
+                "kinds of motion. Test it on a different run, with --validate."
+            )
         return sentences
 
     def save(self, path: str | Path) -> None:

@@ -148,6 +148,25 @@ def select_imperfections(shooting: Shooting, allowed: list[int]) -> Solution:
     return Solution(converged(min(trials, key=lambda fit: fit.costs.sum()).shooting, kept), kept)
 
 
+def second_attempt(solution: Solution, allowed: list[int]) -> Solution:
+    """Lengthen the segments again with every imperfection free, if that leaves only noise.
+
+    Without the dead zone, say, long simulations can end in a minimum that adding it does not leave.
+    """
+    shooting, steps = solution.shooting, 4 * SHORTEST
+    free, horizon = differentiable(shooting, allowed), shooting.segments.steps
+    if horizon <= steps or misfit(shooting) <= VISIBLE_MISFIT:
+        return solution
+    while True:
+        shooting = reweighted(with_continuity(resegmented(shooting, min(steps, horizon))))
+        shooting = reweighted(shooting.fit(free))
+        if misfit(shooting) > VISIBLE_MISFIT:
+            return solution
+        if steps >= horizon:
+            return select_imperfections(shooting, allowed)
+        steps *= 4
+
+
 def _other_delay(shooting: Shooting, free: list[int], index: int) -> Shooting | None:
     """Return it with a whole delay that promises a better fit, if there is one.
 

@@ -64,7 +64,8 @@ class Segments(NamedTuple):
 
     def take(self, which: Ints | slice) -> "Segments":
         """Return some of them."""
-        return Segments(*(each[which] for each in self))  # type: ignore[index]
+        first_rows, rows, is_inside, targets = self
+        return Segments(first_rows[which], rows[which], is_inside[which], targets[which])
 
     def reading(self, data: Data) -> "Segments":
         """Return them with the observations of other data on the same rows."""

@@ -42,7 +42,7 @@ class Linearised(NamedTuple):
         by_state = self.rows[:, 1 : 1 + self.floats]
         rows = np.delete(self.rows, slice(1, 1 + self.floats), axis=1)
         hessian = by_state @ by_state.mT * (1 + 1e-12 * np.eye(self.floats))
-        moves = -np.linalg.solve(hessian, by_state @ rows.mT)
+        moves: Any = -np.linalg.solve(hessian, by_state @ rows.mT)
         rows += moves.mT @ by_state
         return rows, moves
 
@@ -179,7 +179,8 @@ class Shooting:
             return (rows @ rows.mT).sum(axis=0), moves
 
         parts = [*self.chunks(part, 1 + len(self.state_scales) + len(free))]
-        return sum(each[0] for each in parts), np.concatenate([each[1] for each in parts])
+        products: Any = sum(each[0] for each in parts)
+        return products, np.concatenate([each[1] for each in parts])
 
     def fit(self, free: Sequence[int], tolerance: float = 1e-3, evaluations: int = 25) -> Self:
         """Fit these unknowns and the states, until the cost falls by under `tolerance` of it."""
@@ -288,7 +289,8 @@ class _Problem:
         return self._best
 
     def _prior(self, shooting: Shooting) -> F64Array:
-        return (shooting.point[self._free] - self._guess) / self._deviations
+        errors: F64Array = (shooting.point[self._free] - self._guess) / self._deviations
+        return errors
 
     def _errors(self, shifted: F64Array) -> F64Array:
         best = self._best

@@ -27,7 +27,7 @@ def first_estimate(
     resets = [flatten(first_state(task.functions, seed)) for seed in range(RESETS)]
     starts = np.array(resets + [flatten(task.equilibrium)] * (task.equilibrium is not None), float)
     spreads = {each.place: each.spread for each in state_variables(task)}
-    scales = [spreads.get(n) or abs(starts[0, n]) or 1.0 for n in np.flatnonzero(is_float)]
+    scales = [spreads.get(n) or abs(starts[0, n]) or 1.0 for n in np.flatnonzero(is_float).tolist()]
     whole = Segments.of(data, data.longest)
     states = np.tile(starts[0], (len(whole.rows), 1))
     deviations = typical_changes(data)

@@ -80,7 +80,8 @@ def _noise(fitted: Shooting) -> dict[str, float]:
     resolution = np.array(sensor_errors(fitted.model.task, signals)["resolution"])
     noise = np.sqrt(np.maximum(sensor_noise(fitted) ** 2 - resolution**2 / 12, 0))
     return {
-        signals[n].name: float(f"{noise[n]:.3g}") for n in np.flatnonzero(are_predicted(fitted))
+        signals[n].name: float(f"{noise[n]:.3g}")
+        for n in np.flatnonzero(are_predicted(fitted)).tolist()
     }
 
 

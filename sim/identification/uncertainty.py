@@ -67,4 +67,4 @@ def simplest_basis(directions: F64Array) -> F64Array:
     if not len(directions):
         return directions
     pivots = np.sort(qr(directions, pivoting=True)[2][: len(directions)])
-    return np.linalg.solve(directions[:, pivots], directions)
+    return np.linalg.solve(directions[:, pivots], directions).astype(float)

@@ -63,6 +63,9 @@ def test_it_leads_from_a_new_plant_to_checked_firmware(capsys, monkeypatch, tmp_
     assert results["check beam_ode.py"]["vectorised"]
     assert results["evaluate runs/heater --baselines"]["success"] > 0.9
     assert results["evaluate runs/robust --rate 40"]["success"] > 0.9
+    fit = next(result for line, result in results.items() if line.startswith("identify"))
+    assert fit["delay"] == 4 and abs(fit["parameters"]["gain"] - 4.5) < 0.1
+    assert results["evaluate runs/fitted"]["success"] > 0.9
     slow_servo = "--with delay=3 --with lag=0.08"
     assert results[f"evaluate runs/ideal {slow_servo}"]["success"] < 0.5
     assert results[f"evaluate runs/robust {slow_servo}"]["success"] > 0.9

@@ -187,6 +187,14 @@ def test_a_correction_that_does_not_help_on_held_out_rows_is_dropped():
     assert all(low < TRUE[name] < high for name, (low, high) in fit.intervals.items())
 
 
+def test_a_correction_that_does_not_help_on_the_validation_logs_is_dropped():
+    log = play(spring(rubbing_step).with_imperfections(noise=0.002))
+    plain = fit_of(spring(), log)
+    without_friction = play(plain.task.with_imperfections(vary={}), 1)
+    assert "--validate" in fit_of(spring(), log, correction=True).cautions[-1]
+    assert not fit_of(spring(), log, correction=True, validate=without_friction).corrected
+
+
 def test_a_long_log_is_searched_in_part_and_fitted_whole_by_any_number_of_threads(monkeypatch):
     log = play(replace(NOISY, max_steps=2400))
     whole = fit_of(GUESSED, log, horizon=1.25)
