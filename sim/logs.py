@@ -1,5 +1,6 @@
 """A plant's logs, read into the task's names and units, with one row for each control period."""
 
+import contextlib
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -30,6 +31,10 @@ _JITTER = 0.1  # of a period, within which a row counts as on time
 _OVERSHOOT = 0.05  # of an actuator's range, by which a logged command may exceed it
 _TURNS = {"rad": math.tau, "deg": 360.0}
 _HOW_TO_MAP = "--column {!r}, or `columns=` in Python"
+
+
+class _EmptyLogError(InputError):
+    """A log has too few rows to show a step."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,13 +101,18 @@ def read_logs(
     paths: Iterable[str | PathLike[str]], task: Task, columns: Mapping[str, str] | None = None
 ) -> list[Log]:
     """Read several logs as `read_log` does. A folder stands for the rig episodes in it."""
-    files = []
+    logs = []
     for path in map(Path, paths):
-        episodes = saved_episodes(path) or saved_episodes(path / EPISODES_FOLDER)
-        if path.is_dir() and not episodes:
+        if not path.is_dir():
+            logs.append(read_log(path, task, columns))
+            continue
+        before = len(logs)
+        for episode in saved_episodes(path) or saved_episodes(path / EPISODES_FOLDER):
+            with contextlib.suppress(_EmptyLogError):  # the rig stopped before its first step
+                logs.append(read_log(episode, task, columns))
+        if len(logs) == before:
             raise InputError(f"The folder {path} holds no rig episodes. Name each log's file.")
-        files += episodes or [path]
-    return [read_log(file, task, columns) for file in files]
+    return logs
 
 
 def saved_episodes(folder: Path) -> list[Path]:
@@ -149,7 +159,7 @@ def _read_table(
             raise InputError(f"{lacks}. It has {listed(table.header)}. Map them with {how}.")
         warnings.warn(f"{lacks}, taken as not measured. Map a column with {how}.", stacklevel=3)
     if len(table.lines) < 2:
-        raise InputError(f"The log {path} needs two rows of numbers or more.")
+        raise _EmptyLogError(f"The log {path} needs two rows of numbers or more.")
     return table
 
 

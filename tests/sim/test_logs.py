@@ -87,6 +87,8 @@ def test_a_folder_stands_for_its_episodes_even_if_they_store_no_names(tmp_path):
         seen, received = np.full((3, 2), number / 10), [True, False, True]
         episode = {"observations": seen, "actions": [[1], [1], [2]], "received": received}
         np.savez(tmp_path / f"episodes/{number}.npz", **episode, ending="limit")
+    stuck = {name: rows[:1] for name, rows in episode.items()}
+    np.savez(tmp_path / "episodes/11.npz", **stuck, ending="stuck")
     first, second = read_logs([tmp_path], TASK)
     np.testing.assert_equal(first.observations, [[0.9, 0.9], [NAN, NAN], [0.9, 0.9]])
     assert (second.name, second.actions.ravel().tolist()) == ("10.npz", [1, 1, 2])
