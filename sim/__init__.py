@@ -13,5 +13,6 @@ board. An Evaluator plays episodes: it takes networks and seeds, and gives retur
 - `rollout` and `td` are the kernels that play episodes, and `evaluators` run those in parallel.
 - `evaluation` scores a policy, and `analysis` checks, linearises and stresses a task.
 - `logs` reads what a real plant did, in a task's names and units.
+- `identification` fits a task to logs. `correction` and `fitted_file` are parts of what it makes.
 - `loading`, `recorded`, `compatibility` and `trust` find the task of a stored policy.
 """

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,21 +90,33 @@ class Model:
         others = side * self.simulator.precision
         return np.where(on_command, math.copysign(COMMAND_PRECISION, side), others)
 
+    @cached_property
+    def _layout(self) -> list[Any]:
+        """The column of `variants`' table that each unknown fills, with its index and its scale."""
+        first, actuators = len(self.simulator.parameters), len(self.task.actuator_names)
+        starts = {kind: first + row * actuators for row, kind in enumerate(IMPERFECTIONS)}
+        rows = [
+            (starts.get(each.kind, 0) + place, index, each.scale, each.is_logarithmic)
+            for index, each in enumerate(self.unknowns)
+            for place in each.places
+        ]
+        return [np.array(column) for column in zip(*rows, strict=True)]
+
     def variants(self, points: F64Array, data: Data) -> Variants:
         """Return the plant at each row of coordinates."""
-        count, actuators = len(points), data.actions.shape[1]
-        parameters = np.tile(self.simulator.parameters, (count, 1))
-        settings, offsets = np.zeros((count, 3, actuators)), np.zeros((count, len(self.signals)))
-        tables = {PARAMETER: parameters, WEIGHT: parameters, OFFSET: offsets}
-        tables |= {kind: settings[:, row] for row, kind in enumerate(ACTUATOR_IMPERFECTIONS)}
-        for unknown, coordinates in zip(self.unknowns, points.T, strict=True):
-            tables[unknown.kind][:, unknown.places] = unknown.value(coordinates)[:, None]
+        columns, sources, scales, is_logarithmic = self._layout
+        own, actuators = self.simulator.parameters, data.actions.shape[1]
+        table = np.zeros((len(points), len(own) + 3 * actuators + len(self.signals)))
+        table[:, : len(own)], coordinates = own, points[:, sources]
+        table[:, columns] = scales * np.exp(coordinates, out=coordinates, where=is_logarithmic)
+        parameters, settings, offsets = np.split(table, [len(own), len(own) + 3 * actuators], 1)
+        settings = np.ascontiguousarray(settings).reshape(-1, 3, actuators)
         # Most variants have the actuators of the first, and so its commands.
         has_own = (settings != settings[0]).any(axis=(1, 2))
         commands = np.empty((1 + has_own.sum(), *data.actions.shape), np.float32)
         safe = np.array(flatten(self.task.action.example()), float)
-        for own, series in zip((settings[0], *settings[has_own]), commands, strict=True):
-            _actuate(data.actions, data.edges, safe, own, self.was_running, series)
+        for each, series in zip((settings[0], *settings[has_own]), commands, strict=True):
+            _actuate(data.actions, data.edges, safe, each, self.was_running, series)
         return Variants(parameters, commands, has_own * np.cumsum(has_own), offsets)
 
 
