@@ -103,7 +103,10 @@ def identify(
             outcome = outcome._replace(final=solution, layout=None)
         if len(start.data.actions) < len(data.actions):
             outcome = _refitted(outcome, data)
-        return summarise(outcome, logs, validate, fixed)
+        fit = summarise(outcome, logs, validate, fixed)
+    affecting = {name.partition("[")[0] for name in fit.parameters}
+    idle = [n for n in free or () if n in task.parameters and n not in {*affecting, *fixed}]
+    return replace(fit, unidentifiable=[*fit.unidentifiable, *({name: 1.0} for name in idle)])
 
 
 def _with_held_out(
@@ -170,6 +173,15 @@ def _model(
         _require_usable(log, len(signals), len(task.actuator_names))
     if sum(np.isfinite(log.observations).any(axis=1).sum() for log in logs) < FEWEST_ROWS:
         raise InputError(f"A fit needs at least {FEWEST_ROWS} rows with readings. Log for longer.")
+    if not any(
+        np.ptp(each[~np.isnan(each)])
+        for log in logs
+        for each in log.observations.T
+        if np.isfinite(each).any()
+    ):
+        raise InputError(
+            "No reading changes in the logs. Log the plant while its command moves it."
+        )
     for name in (*(free or ()), *fixed):
         if name not in (known := [*task.parameters, *IMPERFECTIONS]):
             raise InputError(f"The task has no parameter {name!r}. {suggest(name, known)}")

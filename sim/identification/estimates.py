@@ -107,7 +107,7 @@ def _combinations(
 ) -> list[dict[str, float]]:
     """Return the changes that the data hardly notice, as powers of a factor on each parameter."""
     unknowns = [fitted.model.unknowns[index] for index in indices]
-    is_logarithmic = [each.is_logarithmic for each in unknowns]
+    is_logarithmic = np.array([each.is_logarithmic for each in unknowns], bool)
     sizes = np.where(is_logarithmic | (fitted.point[indices] == 0), 1.0, fitted.point[indices])
     combinations = []
     for changes in simplest_basis(weak_directions(information)):

@@ -44,6 +44,17 @@ def test_what_is_fixed_stays_as_the_task_has_it():
     assert fit.task.imperfections.delay == (0, 2) and fit.task.imperfections.vary["mass"] == 0.1
 
 
+def test_a_free_parameter_without_effect_is_named_and_the_delay_is_still_fitted():
+    fit = fit_of(spring(), play(NOISY.with_imperfections(delay=2)), free=["weight"])
+    assert (fit.parameters, fit.delay) == ({}, 2)
+    assert fit.cautions == ["The logs say little about weight."]
+
+
+def test_a_log_in_which_nothing_moves_is_refused():
+    with pytest.raises(ee.InputError, match="No reading changes"):
+        fit_of(spring(), ee.Log(np.ones((50, 1)), np.zeros((50, 1))))
+
+
 def test_the_intervals_hold_the_truth_and_are_no_wider_than_the_scatter():
     errors = []
     for seed in range(10):
