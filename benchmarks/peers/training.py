@@ -54,7 +54,10 @@ def vs_neat_python(bench):
 
 
 def neat_speed(bench, name, population, episodes, generations):
-    task, method = ee.load_task(name), ee.Neat(population=population, episodes=episodes, pruning=0)
+    task, method = (
+        ee.load_task(name),
+        ee.Neat(population=population, episodes=episodes, pruning=0, plain=True),
+    )
     warm_up(task, method, generations=2)
     budget = bench.budget(generations=generations)
     runs = [timed(ee.train, task, method, seed=n, threads=1, **budget) for n in bench.seeds(5)]
@@ -125,7 +128,9 @@ def vs_evosax(bench):
 
 def es_speed(task, generations, population):
     """Return the steps a second of the generations alone, and of all of `train`."""
-    method = ee.Es(hidden=(ES_HIDDEN,), population=population, episodes=1, noise=0.25, rate=0.2)
+    method = ee.Es(
+        hidden=(ES_HIDDEN,), population=population, episodes=1, noise=0.25, rate=0.2, plain=True
+    )
     warm_up(task, method, generations=2)
     steps, seconds = timed(lambda: advance(method.learner(task, seed=0), generations))
     run, run_seconds = timed(ee.train, task, method, generations=generations, threads=1)

@@ -126,7 +126,7 @@ def jobs(folder, scale):
     """Return each job by name, at so many times the size that its name states."""
 
     def trained(task, population, generations):
-        method, out = ee.Neat(population=population, pruning=0), folder / task
+        method, out = ee.Neat(population=population, pruning=0, plain=True), folder / task
         return ee.train(ee.load_task(task), method, generations=generations, out=out, threads=1)
 
     wide = trained("cartpole", round(1000 * scale), 3)

@@ -98,7 +98,9 @@ def ancestor(task, job):
 def measure(job):
     observe = {2: observe_2, 200: observe_200}[job.inputs]
     task = ee.Task(reset, step, observe=observe, action=ee.Continuous(-1, 1), max_steps=job.steps)
-    method = ee.Neat(population=job.population, recurrent=job.recurrent, max_links=5000, pruning=0)
+    method = ee.Neat(
+        population=job.population, recurrent=job.recurrent, max_links=5000, pruning=0, plain=True
+    )
     method = method.starting_from(ancestor(task, job)) if job.hidden else method
     ee.train(task, method.changed(population=2), generations=1, total_episodes=30, threads=1)
     with tempfile.TemporaryDirectory() as out:

@@ -22,15 +22,15 @@ TASKS = {
     "`gym:CartPole-v1`": "gym:CartPole-v1",
 }
 METHODS = {
-    "NEAT": ee.Neat(),
+    "NEAT": ee.Neat(plain=True),
     "NEAT, on-line (softmax)": ee.Neat(selection="softmax"),
     "NEAT+Q": ee.NeatQ(),
     "Q-learning, tiles": ee.QLearning(),
     "Sarsa, tiles": ee.Sarsa(),
     "DQN": ee.Dqn(),
     "REINFORCE": ee.Reinforce(),
-    "ES": ee.Es(),
-    "CMA-ES": ee.Cma(),
+    "ES": ee.Es(plain=True),
+    "CMA-ES": ee.Cma(plain=True),
 }
 PUSHED_VARIABLE = {"swing-up": "spin", "pendulum": "spin", "furuta": "pendulum_spin"}
 PENDULUM_GOAL = -173
@@ -78,7 +78,7 @@ def thread_speed(bench):
     clock, so it needs an idle machine, and each figure is the best of five runs.
     """
     task = ee.load_task("cartpole")
-    method = ee.Neat(population=bench.size(1024, 32), episodes=8, pruning=0)
+    method = ee.Neat(population=bench.size(1024, 32), episodes=8, pruning=0, plain=True)
     budget, cores, speeds = bench.budget(generations=40), len(os.sched_getaffinity(0)), {}
     bench.table("Threads", "Steps a second", "Against one")
     for threads in (n for n in (1, 2, 4, 8, 16, 32) if n <= cores):
@@ -100,7 +100,7 @@ def imperfection_cost(bench):
         ideal = ee.load_task(name).ideal()
         imperfect = with_every_imperfection(ideal, PUSHED_VARIABLE[name])
         tasks = ideal, imperfect, imperfect.with_imperfections(substeps=2)
-        for method in ee.Neat(), ee.Es():
+        for method in ee.Neat(plain=True), ee.Es(plain=True):
             before, after, finer = (generation_speed(bench, task, method) for task in tasks)
             cells = (f"{speed / before:.0%}" for speed in (after, finer, 2 * finer))
             met = bench.target(min(after, 2 * finer) >= before / 2)

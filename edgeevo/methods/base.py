@@ -56,6 +56,8 @@ class Learner(ABC):
     """Whether its networks differ in size, so that a run keeps the best of each size."""
     pruning = 0.0
     """The effort to spend on pruning its champion, as a share of the search's."""
+    baseline: Network | None = None
+    """A classical controller on its wiring, which its champion must not fall below."""
     wants_probes = False
     """Whether short fresh searches should race this one. That needs the two methods on probes."""
     ends_by_itself = False

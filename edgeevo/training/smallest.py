@@ -42,7 +42,13 @@ class Shrinker:
     ) -> None:
         assert state.champion
         self._champion, self._tally = champion, tally = state.champion, state.tally
-        self._validator, self._physics, task = validator, physics, validator.quiet_task
+        self._pid: Validated | None = None
+        self._learner, self._validator, self._physics, task = (
+            learner,
+            validator,
+            physics,
+            validator.quiet_task,
+        )
         work = tally.effort * step_work(task, champion.network.links)
         self._work = learner.pruning * min(max(work, SHORT_SEARCH), LONG_SEARCH)
         self._polishing = learner.pruning * min(max(POLISHING * work, SHORT_SEARCH), LONG_SEARCH)
@@ -56,7 +62,7 @@ class Shrinker:
         """Return the champion with weights that also suit finer physics, if tuning finds any."""
         assert self._physics
         self._use_finer_physics()
-        self._scorer.left = self._polishing
+        self._scorer.left = 2 * self._polishing
         with contextlib.suppress(SpentError):
             for network in self._pruner.polished(self._champion.network):
                 if self._physics.mends(network, self._champion.network, tolerance=1.0):
@@ -76,17 +82,28 @@ class Shrinker:
             self._scorer.task = self._validator.quiet_task
             if self._scorer.finer:
                 self._use_finer_physics()
+        if self._learner.baseline:
+            self._pid = self._validator.validate(self._learner.baseline)[0]
         self.prune()
         self._validate(self._pruner.polished(self._choice().network), self._polishing)
-        return self._choice()
+        choice, front = self._choice(), self._front
+        others = (each for each in front if each.network.links != choice.network.links)
+        self._validator.front = tuple(
+            sorted((*others, choice), key=lambda each: each.network.links)
+        )
+        return choice
 
     @property
     def _front(self) -> Front:
         return self._validator.front or (self._champion,)
 
     def _choice(self) -> Validated:
-        best = self._front[-1]
-        return next(each for each in self._front if _is_as_good(each, best, self._tally))
+        """No saving in size or movement is worth a lower score than the PID's."""
+        best, pid = self._front[-1], self._pid
+        good = [each for each in self._front if _is_as_good(each, best, self._tally)]
+        if pid and _is_as_reliable(pid, best):
+            return next((each for each in good if each.score >= pid.score), pid)
+        return good[0]
 
     def _use_finer_physics(self) -> None:
         assert self._physics
@@ -110,8 +127,11 @@ class Shrinker:
 
 def _is_as_good(small: Validated, best: Validated, tally: Tally) -> bool:
     """Return whether it falls short by less than a standard error, or than the least gain."""
-    root = math.sqrt(len(best.returns))
-    if small.reliability < best.reliability - math.sqrt(best.success * (1 - best.success)) / root:
-        return False
-    noise = float((best.earned - small.earned).std()) / root
-    return small.merit >= best.merit - max(noise, tally.resolution(best.merit))
+    noise = float((best.earned - small.earned).std()) / math.sqrt(len(best.returns))
+    allowed = max(noise, tally.resolution(best.merit))
+    return _is_as_reliable(small, best) and small.merit >= best.merit - allowed
+
+
+def _is_as_reliable(small: Validated, best: Validated) -> bool:
+    noise = math.sqrt(best.success * (1 - best.success) / len(best.returns))
+    return small.reliability >= best.reliability - noise

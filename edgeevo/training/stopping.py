@@ -13,6 +13,7 @@ DEFAULT_GENERATIONS = 2000
 # times one of these, by how the champion does.
 WHILE_FAILING, ONCE_SUCCEEDING, WITHOUT_SUCCESS_TEST = 4, 0.5, 2
 BEFORE_POLISHING = 0.1  # in place of ONCE_SUCCEEDING, since polishing gains more in the same time
+RELIABLE_BEFORE_POLISHING = 0.97
 FUTILE_RESTARTS = 2  # end a run whose task does not say what success is
 
 
@@ -28,7 +29,7 @@ def reason_to_stop(
         return budget.spent(tally.steps, tally.seconds, tally.generations)
 
     since = tally.refined
-    if target is not None or (task.defines_success and _is_unreliable(state)):
+    if target is not None or (task.defines_success and _is_unreliable(state, polishes)):
         allowed: float = WHILE_FAILING
     elif task.defines_success:
         if not tally.is_gain(champion.merit, tally.earlier_best):  # the champion's search has ended
@@ -49,10 +50,12 @@ def reason_to_stop(
     return "default budget" if used >= allowed else None
 
 
-def _is_unreliable(state: TrainState) -> bool:
+def _is_unreliable(state: TrainState, polishes: bool) -> bool:
     """While the champion's search is still gaining, one failed episode counts against it."""
     tally, champion, leader = state
     assert champion
+    if polishes:
+        return champion.success < RELIABLE_BEFORE_POLISHING
     leads = leader and leader.rank == champion.rank
     gaining = leads and tally.generations < tally.last_gain + PATIENCE
-    return champion.success < (0.99 if gaining else RELIABLE)
+    return champion.success < (1 if gaining else RELIABLE)

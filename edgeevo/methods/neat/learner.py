@@ -39,6 +39,7 @@ FEWEST_EPISODES, FEWEST_ONLINE, MOST_EPISODES = 2, 8, 32
 WARM_START_POWER = 0.27  # a low-budget warm start's mutation power, over the mean absolute weight
 REFINING_POWER, REFINING_RANGE = 0.5, 64.0  # the same after pre-training, and its `power_range`
 LEARN_EVERY = 16  # generations
+MOST_WHILE_LEARNING = 8  # episodes, since learning makes better use of any more
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -217,7 +218,9 @@ class NeatLearner(Learner):
         scale = float(np.ptp(played.returns))
         score = Scorer(self.task, evaluator, self.settings.worst, scale, math.inf)
         born = networks.network(best)
-        network = self.lifetime_learning(Policy(self.wiring, born), score, key, 2 * self.episodes)
+        network = self.lifetime_learning(
+            Policy(self.wiring, born), score, key, max(self.episodes, FEWEST_EPISODES)
+        )
         learned = networks._replace(bias=networks.bias.copy(), weight=networks.weight.copy())
         nodes, links = map(np.flatnonzero, born.needed())  # which is all that a Policy keeps
         if network.links == len(links):  # unless a weight has become exactly zero
@@ -259,9 +262,10 @@ class NeatLearner(Learner):
 
     def refine(self, resolution: float) -> bool:
         """Play four times the episodes if noise hides gains. After that, let the networks grow."""
+        most = MOST_WHILE_LEARNING if self.lifetime_learning else MOST_EPISODES
         # While every network fails, more episodes would only tell more exactly how badly.
         may_play_more = (
-            not (self.settings.episodes or self._all_failed) and 1 < self.episodes < MOST_EPISODES
+            not (self.settings.episodes or self._all_failed) and 1 < self.episodes < most
         )
         if may_play_more and self._ranking_noise() / self.episodes**0.5 >= resolution:
             self.episodes *= 4

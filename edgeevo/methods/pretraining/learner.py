@@ -59,7 +59,7 @@ class PretrainedLearner(Learner):
         seed: int,
         tuned_pid: Network | None,
     ) -> None:
-        self.settings, self._stages, self._seed, self._pid = method, stages, seed, tuned_pid
+        self.settings, self._stages, self._seed, self.baseline = method, stages, seed, tuned_pid
         self.task = self._declared = own.task  # training changes the first on the way
         self.wiring, self.keeps_sizes, self.pruning = own.wiring, own.keeps_sizes, own.pruning
         self._inner, self._now = own, _Progress(seed)
@@ -109,7 +109,7 @@ class PretrainedLearner(Learner):
     def _designed(self, evaluator: Evaluator) -> Network | None:
         """Return the network of a classical controller, unless the plant has none that works."""
         if self._stage.design == "pid":
-            return self._pid
+            return self.baseline
         task = self._declared
         with contextlib.suppress(InputError):
             network = imitation(lqr(task), task, self.wiring, evaluator, self._now.seed)
@@ -162,8 +162,8 @@ class PretrainedLearner(Learner):
         return method if self._now.by_gradients >= 0 and isinstance(method, Bptt) else None
 
     def candidates(self, most: int) -> Networks:
-        if self._pid and self._now.search < 0:  # so the run's first champion is the PID
-            return pack_networks([self._pid])
+        if self.baseline and self._now.search < 0:  # so the run's first champion is the PID
+            return pack_networks([self.baseline])
         found = self._inner.candidates(most)
         if not len(self._start):
             return found

@@ -18,12 +18,13 @@ from edgeevo.core.model.network import Network
 from edgeevo.core.model.wiring import Commands
 from edgeevo.core.policy import Policy
 from edgeevo.methods.common.rescaling import Conversion, rescaled
-from edgeevo.methods.pruning.tuner import BRIEF, FINALISTS, LARGE, THOROUGH, Tuner
+from edgeevo.methods.pruning.tuner import FINALISTS, LARGE, Effort, Tuner
 from edgeevo.methods.scoring import Scorer, SpentError
 
 CANDIDATE_LINKS = 64  # the most links that one step tries to remove; it takes the smallest weights
 LEAST_CUT = 0.15  # of the links of a large network
 SCREENING_EPISODES, FINAL_EPISODES, POLISHING_EPISODES = 4, 32, 192
+BRIEF, THOROUGH = Effort(8, 2), Effort(18, 10)
 ACCEPTED_LOSS, REPAIRABLE_LOSS, LARGEST_LOSS = 0.003, 0.25, 0.5  # as shares of a good score
 
 
@@ -63,17 +64,13 @@ class Pruner:
     def learned(self, network: Network, episodes: int) -> Network:
         """Return the network with better weights, if a brief tuning finds any."""
         with contextlib.suppress(SpentError):
-            for better in self._better(
-                network, (episodes,) * len(BRIEF), FINAL_EPISODES * episodes // BRIEF[0]
-            ):
+            for better in self._better(network, Effort(8, 3, episodes), 16 * episodes):
                 network = better
         return network
 
-    def _better(
-        self, network: Network, rounds: tuple[int, ...], episodes: int
-    ) -> Iterator[Network]:
+    def _better(self, network: Network, effort: Effort, episodes: int) -> Iterator[Network]:
         policy = Policy(self._wiring, self._to_own(network))
-        for better, _ in self._tuner.better(policy, self._scorer, self._key, rounds, episodes):
+        for better, _ in self._tuner.better(policy, self._scorer, self._key, effort, episodes):
             yield self._to_given(better)
 
     def _score(self, networks: Networks, starts: Seeds) -> F64Array:

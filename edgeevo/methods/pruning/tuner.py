@@ -1,24 +1,27 @@
 """Tuning: better weights for a network that already works.
 
 Continuous commands are tuned by CMA-ES, which follows the narrow valleys of a controller's score
-far better than mutation does. A network too large for that is tuned by gradients, if its search
-found them useful. A choice has a score that is flat nearly everywhere, so it is tuned by a short
-evolution, which may also move a link.
+far better than mutation does. It goes by ranks, so it ends at the very edge of failure. ES on raw
+returns then backs away from that edge, since it feels the whole cost of each failed episode.
+
+A network too large for these is tuned by gradients, if its search found them useful. A choice has
+a score that is flat nearly everywhere, so it is tuned by a short evolution, which may move a link.
 """
 
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from edgeevo.core.inference.packing import Networks
 from edgeevo.core.jit.rng import derive_seed
 from edgeevo.core.model.network import Network
-from edgeevo.core.model.wiring import Commands
 from edgeevo.core.policy import Policy
 from edgeevo.methods.base import Learner
 from edgeevo.methods.es.cma import Cma
+from edgeevo.methods.es.openai_es import Es
 from edgeevo.methods.gradient.bptt import Bptt
 from edgeevo.methods.neat.population import Population
 from edgeevo.methods.neat.settings import Breeding
@@ -28,9 +31,15 @@ LARGE = 32  # links, above which gradients are quicker than CMA-ES
 FINALISTS = 8
 # A round is so many generations or updates, after which the results are compared.
 GENERATIONS, UPDATES = 6, 60
-# The episodes of each network in each round. With few, a search drifts to the edge of failure.
-BRIEF = (4,) * 8
-THOROUGH = (4,) * 14 + (8,) * 6 + (16,) * 4 + (32,) * 4
+ES = Es(population=64, noise=0.08, rate=0.02, weight_decay=0.0, raw_returns=True)
+
+
+class Effort(NamedTuple):
+    """The rounds of a tuning."""
+
+    rounds: int  # of CMA-ES or evolution, and four times those of gradients
+    steadying: int  # of ES
+    episodes: int = 2  # for each network of ES or evolution, and half of those for CMA-ES
 
 
 @dataclass(frozen=True)
@@ -41,40 +50,37 @@ class Tuner:
     gradients: Bptt | None = None
 
     def better(
-        self, policy: Policy, score: Scorer, key: int, rounds: tuple[int, ...], episodes: int
+        self, policy: Policy, score: Scorer, key: int, effort: Effort, episodes: int
     ) -> Iterator[tuple[Network, float]]:
         """Yield ever better networks of no more links, with their scores on `episodes` episodes."""
         if not policy.network.links:
             return
-        starts = score.seeds(key, episodes)
+        starts, own_key = score.seeds(key, episodes), derive_seed(key, policy.network.links) >> 1
         best = score(policy.wiring, policy.networks, starts)[0]
-        for finalists in self._finalists(
-            policy, score, derive_seed(key, policy.network.links), rounds
-        ):
-            scores = score(policy.wiring, finalists, starts)
-            if (top := float(scores.max())) > best:
-                best = top
-                yield finalists.network(int(scores.argmax())), top
-
-    def _finalists(
-        self, policy: Policy, score: Scorer, key: int, rounds: tuple[int, ...]
-    ) -> Iterator[Networks]:
-        network, key = policy.network, key >> 1
-        if not isinstance(policy.wiring.action, Commands) or not self.settings.biases:
-            yield from self._evolved(policy, score, key, rounds)
-        elif self.gradients and network.links > LARGE:
-            learner = self.gradients.refining(policy, score.task).learner(score.task, key)
-            for _ in rounds[::4]:
-                yield _trained(learner, score, UPDATES, network.links)
+        if policy.wiring.action.discrete or not self.settings.biases:
+            phases = [self._evolved]
+        elif self.gradients and policy.network.links > LARGE:
+            phases = [self._by_gradients]
         else:
-            method = Cma(worst=score.worst).starting_from(policy)
-            cma = method.learner(score.task, key)
-            for episodes in rounds:
-                cma.episodes = method.initial_episodes(score.task, episodes)
-                yield _trained(cma, score, GENERATIONS, network.links)
+            phases = [_by_cma, _by_es]
+        for phase in phases:
+            for finalists in phase(policy, score, own_key, effort):
+                scores = score(policy.wiring, finalists, starts)
+                if scores.max() > best:
+                    network, best = finalists.network(int(scores.argmax())), float(scores.max())
+                    policy = Policy(policy.wiring, network)
+                    yield network, best
+
+    def _by_gradients(
+        self, policy: Policy, score: Scorer, key: int, effort: Effort
+    ) -> Iterator[Networks]:
+        assert self.gradients
+        learner = self.gradients.refining(policy, score.task).learner(score.task, key)
+        for _ in range(0, effort.rounds, 4):
+            yield _trained(learner, score, UPDATES, policy.network.links)
 
     def _evolved(
-        self, policy: Policy, score: Scorer, key: int, rounds: tuple[int, ...]
+        self, policy: Policy, score: Scorer, key: int, effort: Effort
     ) -> Iterator[Networks]:
         network, numbers = policy.network, itertools.count()
         size = float(np.clip(np.abs(network.weight).mean(), 1e-6, 1e5))
@@ -95,11 +101,29 @@ class Tuner:
         )
         population = Population(network.inputs, network.outputs, settings, seed=key)
         population.descend_from(network)
-        for episodes in rounds:
+        for _round in range(effort.rounds):
             for _ in range(GENERATIONS):
-                starts = score.seeds(derive_seed(key, next(numbers)), episodes // 2)
+                starts = score.seeds(derive_seed(key, next(numbers)), effort.episodes)
                 population.tell(score(policy.wiring, population.networks, starts))
             yield population.fittest(FINALISTS)
+
+
+def _by_cma(policy: Policy, score: Scorer, key: int, effort: Effort) -> Iterator[Networks]:
+    if score.finer:  # it would swing from the edge of one task to that of the other
+        return
+    method = Cma(worst=score.worst).starting_from(policy)
+    learner = method.learner(score.task, key)
+    learner.episodes = method.initial_episodes(score.task, 2 * effort.episodes)
+    for _ in range(effort.rounds):
+        yield _trained(learner, score, GENERATIONS, policy.network.links)
+
+
+def _by_es(policy: Policy, score: Scorer, key: int, effort: Effort) -> Iterator[Networks]:
+    method = ES.changed(worst=score.worst).starting_from(policy)
+    method = method.changed(episodes=method.initial_episodes(score.task, effort.episodes))
+    learner = method.learner(score.task, key)
+    for _ in range(effort.steadying * (2 if score.finer else 1)):  # in place of CMA-ES
+        yield _trained(learner, score, 2 * GENERATIONS, policy.network.links)
 
 
 def _trained(learner: Learner, score: Scorer, generations: int, links: int) -> Networks:
