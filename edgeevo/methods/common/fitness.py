@@ -20,7 +20,7 @@ class FitnessSettings(Settings):
     worst: float = 1.0
     """Rank networks by the mean of this share of their episodes, the worst ones (CVaR)."""
     plain: bool = False
-    """Use the method as published: from random weights, and for the return alone."""
+    """Use the method as published, with no pre-training, learning or penalty on movement."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -34,11 +34,11 @@ class FitnessSettings(Settings):
         """Return whether its champion is simply the best, however large or restless that is."""
         return self.plain
 
-    def with_success(self, returns: F64Array, succeeded: Bools) -> F64Array:
-        """Return a generation's returns, with each that succeeded above all that did not."""
+    def with_success(self, returns: F64Array, succeeded: Bools, population: int) -> F64Array:
+        """Return a generation's returns, with a bonus that puts each success before any reward."""
         if self.plain or not succeeded.any() or succeeded.all():
             return returns
-        return returns + np.ptp(returns) * succeeded
+        return returns + np.ptp(returns) * (len(returns) / population) * succeeded
 
     def initial_episodes(self, task: Task, default: int) -> int:
         """Return the episodes per network at first. A deterministic task needs only one."""

@@ -90,7 +90,7 @@ class FixedTopology(FitnessSettings, WarmStartSettings, Method):
     def fitness(self, played: Episodes, population: int) -> F64Array:
         """Return each member's fitness, from episodes that are listed member by member."""
         earned = self.with_success(
-            played.returns - self.alive_bonus * played.steps, played.succeeded
+            played.returns - self.alive_bonus * played.steps, played.succeeded, population
         )
         return mean_of_worst(earned.reshape(population, -1), self.worst)
 

@@ -29,7 +29,7 @@ from edgeevo.methods.neat.online.scheduler import (
 from edgeevo.methods.neat.online.settings import OnlineSettings
 from edgeevo.methods.neat.population import Population
 from edgeevo.methods.neat.settings import Breeding
-from edgeevo.methods.scoring import Scorer, mean_of_worst
+from edgeevo.methods.scoring import Scorer, mean_of_worst, step_work
 from edgeevo.sim.analysis.holding_action import holding_outputs
 from edgeevo.sim.evaluators.base import Evaluator
 from edgeevo.sim.task import Task
@@ -38,7 +38,7 @@ from edgeevo.sim.wiring.input_scaling import wiring_by_bounds, wiring_for
 FEWEST_EPISODES, FEWEST_ONLINE, MOST_EPISODES = 2, 8, 32
 WARM_START_POWER = 0.27  # a low-budget warm start's mutation power, over the mean absolute weight
 REFINING_POWER, REFINING_RANGE = 0.5, 64.0  # the same after pre-training, and its `power_range`
-LEARN_EVERY = 16  # generations
+LEARN_EVERY, LEARNING_SHARE = 16, 2  # generations, and the most work for each of theirs
 MOST_WHILE_LEARNING = 8  # episodes, since learning makes better use of any more
 
 
@@ -137,11 +137,7 @@ def _step_for(network: Network, share: float) -> float:
 
 
 class NeatLearner(Learner):
-    """A Population whose fitness is the return of episodes on a task.
-
-    Unless it is plain, a new search keeps its networks small until its first plateaus. They then
-    play faster, and their mutations have fewer weights to disturb.
-    """
+    """A Population whose fitness is the return of episodes on a task."""
 
     keeps_sizes = True
     lifetime_learning: Callable[[Policy, Scorer, int, int], Network] | None = None
@@ -159,6 +155,7 @@ class NeatLearner(Learner):
         self._fewest = settings.initial_episodes(task, default)
         self.episodes = self._fewest
         self._noise = math.nan  # of the last generation's returns, for on-line selection
+        self._is_small = False
         self._all_failed = False  # the task defines success, and the last episodes had none
         self._key = np.uint64(derive_seed(seed, Purpose.TRAINING))
         self._selection_key = derive_seed(seed, Purpose.SELECTION)
@@ -167,18 +164,16 @@ class NeatLearner(Learner):
         self._begin(start)
 
     def keep_small(self, small: bool) -> None:
-        """Set or lift the limit on the size of a new search's networks."""
+        """Set or lift a limit on size that lasts until a plateau.
+
+        Small networks play faster, and their mutations have fewer weights to disturb.
+        """
         links = max(first_size(self.wiring), self.start.network.links if self.start else 0)
         self._is_small = small and links < self.settings.max_links
         self.population.limit_links(links if small else self.settings.max_links)
 
-    @property
-    def _starts_small(self) -> bool:
-        return not (self.settings.plain or self.settings.is_online or self.start)
-
     def _begin(self, start: Policy | None) -> None:
         self.start, self._stored_start = start, encode_policy(start)
-        self.keep_small(self._starts_small)
         if start:
             self.population.descend_from(start.network)
 
@@ -198,7 +193,7 @@ class NeatLearner(Learner):
         fitness, settings = outcome.fitness, self.settings
         if settings.selection == "equal":
             (played,) = batches
-            earned = settings.with_success(played.returns, played.succeeded)
+            earned = settings.with_success(played.returns, played.succeeded, settings.population)
             if settings.worst < 1 or earned is not played.returns:
                 fitness = mean_of_worst(earned.reshape(settings.population, -1), settings.worst)
         generation = Generation(outcome.returns, outcome.steps)
@@ -214,10 +209,11 @@ class NeatLearner(Learner):
         assert self.lifetime_learning
         networks, best = self.population.networks, int(np.fmax(fitness, -np.inf).argmax())
         key = derive_seed(self._selection_key, self.population.generation)
+        born = networks.network(best)
         # A failed episode must count for more than any difference in this generation's returns.
         scale = float(np.ptp(played.returns))
-        score = Scorer(self.task, evaluator, self.settings.worst, scale, math.inf)
-        born = networks.network(best)
+        work = LEARNING_SHARE * LEARN_EVERY * played.steps * step_work(self.task, born.links)
+        score = Scorer(self.task, evaluator, self.settings.worst, scale, work)
         network = self.lifetime_learning(
             Policy(self.wiring, born), score, key, max(self.episodes, FEWEST_EPISODES)
         )
@@ -288,7 +284,6 @@ class NeatLearner(Learner):
         """Start a new population. On-line evolution by default does not, as that loses reward."""
         restarts = self.settings.restarts
         if restarts or (restarts is None and not self.settings.is_online):
-            self.keep_small(self._starts_small)
             self.population.restart()
             self.episodes, self._noise = self._fewest, math.nan
 

@@ -62,7 +62,7 @@ class PretrainedLearner(Learner):
         self.settings, self._stages, self._seed, self.baseline = method, stages, seed, tuned_pid
         self.task = self._declared = own.task  # training changes the first on the way
         self.wiring, self.keeps_sizes, self.pruning = own.wiring, own.keeps_sizes, own.pruning
-        self._inner, self._now = own, _Progress(seed)
+        self._inner, self._now = _kept_small(own), _Progress(seed)
         self._start = self._leader = encode_policy(None)  # handed over, and to be handed over
 
     @property
@@ -139,10 +139,10 @@ class PretrainedLearner(Learner):
             assert self._stage.method
             return self._stage.method.learner(task, seed, self.wiring)
         if not (start := decode_policy(self._start)):
-            return with_lifetime_learning(self.settings.learner(task, seed, self.wiring))
-        learner = self.settings.refining(start).learner(task, seed)
-        if isinstance(learner, NeatLearner):
-            learner.keep_small(True)
+            return with_lifetime_learning(
+                _kept_small(self.settings.learner(task, seed, self.wiring))
+            )
+        learner = _kept_small(self.settings.refining(start).learner(task, seed))
         return with_lifetime_learning(
             learner, self._gradients if isinstance(self._stage.method, Bptt) else None
         )
@@ -228,3 +228,9 @@ class PretrainedLearner(Learner):
         self._start, self._leader = snapshot["stage.start"], snapshot["stage.leader"]
         self._inner = self._new_learner()
         self._inner.restore(snapshot)
+
+
+def _kept_small(learner: Learner) -> Learner:
+    if isinstance(learner, NeatLearner):
+        learner.keep_small(True)
+    return learner

@@ -8,10 +8,13 @@ import pytest
 from scipy.linalg import solve_discrete_are
 
 import edgeevo as ee
+from edgeevo.core.jit.rng import seeds
 from edgeevo.core.model.network import Network, Node
 from edgeevo.methods.registry import require_suitable
 from edgeevo.sim.analysis.holding_action import holding_action
 from edgeevo.sim.evaluators import threads
+from edgeevo.sim.evaluators.base import Evaluator
+from edgeevo.sim.gradients.kernel import episode_gradients, visited_states
 from edgeevo.training import restarts, training_step, validation
 
 
@@ -145,3 +148,25 @@ BAND = dataclasses.replace(LIFT, step=step_in_band)
 def test_a_plant_without_useful_derivatives_is_refused(task, reason):
     with pytest.raises(ee.InputError, match=f"{reason}.* These can: neat, .*es, cma"):
         require_suitable(ee.Bptt(), task())
+
+
+def test_stretches_from_saved_states_swing_the_pendulum_up():
+    task = ee.load_task("pendulum")
+    saved, whole = (
+        ee.train(task, ee.Bptt(saved_states=each, horizon=50), generations=300).score.mean
+        for each in (True, False)
+    )
+    assert saved > -180 and saved > whole + 20
+
+
+def test_an_episode_from_a_saved_state_goes_on_as_the_first_did():
+    task = dataclasses.replace(LIFT, dt=0.1).with_imperfections(delay=2, lag=0.2, noise=0.01)
+    policy, starts = ee.train(task, ee.Bptt(), generations=5).champion, seeds(0, 3)
+    job = task, policy.wiring, policy.networks
+    states, steps = visited_states(*job, starts, horizon=60)
+    episodes = np.zeros(3, np.int32), starts
+    first, whole = (episode_gradients(Evaluator(), *job, *episodes, n).played for n in (25, 60))
+    middle = states.take(np.cumsum(steps) - steps + 25)
+    rest = episode_gradients(Evaluator(), *job, *episodes, 60, starts=middle).played
+    assert (rest.steps == 35).all()
+    np.testing.assert_allclose(first.returns + rest.returns, whole.returns, rtol=1e-12)
