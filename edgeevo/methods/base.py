@@ -57,7 +57,7 @@ class Learner(ABC):
     pruning = 0.0
     """The effort to spend on pruning its champion, as a share of the search's."""
     baseline: Network | None = None
-    """A classical controller on its wiring, which its champion must not fall below."""
+    """The PID or the policy that it starts from, whose score no smaller network may fall below."""
     wants_probes = False
     """Whether short fresh searches should race this one. That needs the two methods on probes."""
     ends_by_itself = False

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from edgeevo.core.limits import require_within
+from edgeevo.sim.task import Task
 
 LIMITS = {"steps": 1, "seconds": 1e-3, "generations": 1, "total_episodes": 1}  # the least of each
 
@@ -34,6 +35,10 @@ class Budget:
     def limited(self) -> bool:
         """Whether any limit is stated. A target alone is none."""
         return any(getattr(self, name) is not None for name in LIMITS)
+
+    def target_for(self, task: Task) -> float | None:
+        """Return the score that ends training. A task's own counts only if no limit is stated."""
+        return task.target if self.target is None and not self.limited else self.target
 
     def spent(self, steps: int, seconds: float, generations: int) -> str | None:
         """Return the name of a limit that has been met. An `EpisodeCounter` keeps the total."""

@@ -13,13 +13,16 @@ from edgeevo.methods.pruning.pruner import Pruner
 from edgeevo.methods.scoring import Scorer, SpentError, step_work
 from edgeevo.sim.analysis import finer_physics
 from edgeevo.sim.analysis.finer_physics import FinerPhysics
+from edgeevo.training.budget import Budget
 from edgeevo.training.quietness import quieter
 from edgeevo.training.state import Tally, TrainState
 from edgeevo.training.validation import Front, Validated, Validator
 
 # In steps times links, about 0.1 and 4 s of one core: any search counts as between these two.
 SHORT_SEARCH, LONG_SEARCH = 0.5e9, 20e9
-POLISHING = 3  # each polishing may take so many times the work of pruning
+# With no stated budget, the search stops early, and each polishing may take so many times the work
+# of pruning. With one, pruning and both polishings share the work that `pruning` allows.
+POLISHING = 3
 # A strong penalty on movement would keep a search from the boldest ways to its goal. So it is mild
 # until those are found, and then grows by this factor.
 LATER_PENALTY = 4
@@ -38,20 +41,19 @@ class Shrinker:
         learner: Learner,
         validator: Validator,
         physics: FinerPhysics | None,
+        budget: Budget,
         seed: int,
     ) -> None:
         assert state.champion
         self._champion, self._tally = champion, tally = state.champion, state.tally
-        self._pid: Validated | None = None
-        self._learner, self._validator, self._physics, task = (
-            learner,
-            validator,
-            physics,
-            validator.quiet_task,
-        )
+        self._validator, self._physics, task = validator, physics, validator.quiet_task
+        self._first, self._target = learner.baseline, budget.target_for(task)
+        self._baseline: Validated | None = None  # the first, once it has been validated
         work = tally.effort * step_work(task, champion.network.links)
-        self._work = learner.pruning * min(max(work, SHORT_SEARCH), LONG_SEARCH)
-        self._polishing = learner.pruning * min(max(POLISHING * work, SHORT_SEARCH), LONG_SEARCH)
+        self._work, self._polishing = (
+            learner.pruning * min(max(share * work, SHORT_SEARCH), LONG_SEARCH)
+            for share in ((1 / 2, 1 / 4) if budget.limited else (1, POLISHING))
+        )
         scale, episode = tally.scale(champion.score), tally.steps / tally.episodes
         self._scorer = Scorer(task, validator.evaluator, validator.worst, scale, 0, episode)
         policy = Policy(learner.wiring, champion.network)
@@ -82,8 +84,8 @@ class Shrinker:
             self._scorer.task = self._validator.quiet_task
             if self._scorer.finer:
                 self._use_finer_physics()
-        if self._learner.baseline:
-            self._pid = self._validator.validate(self._learner.baseline)[0]
+        if self._first:
+            self._baseline = self._validator.validate(self._first)[0]
         self.prune()
         self._validate(self._pruner.polished(self._choice().network), self._polishing)
         choice, front = self._choice(), self._front
@@ -98,11 +100,13 @@ class Shrinker:
         return self._validator.front or (self._champion,)
 
     def _choice(self) -> Validated:
-        """No saving in size or movement is worth a lower score than the PID's."""
-        best, pid = self._front[-1], self._pid
+        """No saving in size or movement is worth missing the target or the baseline's score."""
+        best, baseline = self._front[-1], self._baseline
         good = [each for each in self._front if _is_as_good(each, best, self._tally)]
-        if pid and _is_as_reliable(pid, best):
-            return next((each for each in good if each.score >= pid.score), pid)
+        if self._target is not None and self._champion.score >= self._target:
+            good = [each for each in good if each.score >= self._target] or [self._champion]
+        if baseline and _is_as_reliable(baseline, best):
+            return next((each for each in good if each.score >= baseline.score), baseline)
         return good[0]
 
     def _use_finer_physics(self) -> None:

@@ -20,9 +20,12 @@ FUTILE_RESTARTS = 2  # end a run whose task does not say what success is
 def reason_to_stop(
     state: TrainState, task: Task, budget: Budget, validator: Validator, polishes: bool = False
 ) -> str | None:
-    """Return why training should stop now, as `Run.stopped_by` gives it, or None to go on."""
+    """Return why training should stop now, as `Run.stopped_by` gives it, or None to go on.
+
+    A run that `polishes` its champion afterwards can stop its search sooner.
+    """
     tally, champion = state.tally, state.champion
-    target = task.target if budget.target is None and not budget.limited else budget.target
+    target = budget.target_for(task)
     if champion and target is not None and validator.confirms(champion, target):
         return "target"
     if budget.limited or not champion:

@@ -163,7 +163,7 @@ class Trainer:
             return state, reason, physics
         if self.counter or self.step.learner.ends_by_itself:
             repaired = None
-        elif self._polishes:
+        elif self._polishes and not self.checkpoint.budget.limited:
             repaired = self._shrinker(state, physics, host).repaired()
         else:
             repaired = physics.repaired(champion.network)
@@ -209,7 +209,9 @@ class Trainer:
         self, state: TrainState, physics: FinerPhysics | None, host: Evaluator
     ) -> Shrinker:
         self.validator.evaluator = host
-        return Shrinker(state, self.step.learner, self.validator, physics, self.seed)
+        return Shrinker(
+            state, self.step.learner, self.validator, physics, self.checkpoint.budget, self.seed
+        )
 
     def _shrink(
         self, state: TrainState, physics: FinerPhysics | None, host: Evaluator

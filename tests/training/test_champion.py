@@ -82,3 +82,12 @@ def test_no_reward_makes_up_for_missing_the_goal(method, least):
     assert ee.train(lured, method, generations=80).score.success > least
     free = dataclasses.replace(lured, success=None)
     assert ee.evaluate(ee.train(free, method, generations=30).champion, free).mean > 100
+
+
+def test_a_smaller_champion_still_meets_the_target_and_the_policy_that_it_started_from():
+    task = ee.load_task("mountain-car")
+    first = ee.train(task, ee.Neat(plain=True, pruning=0), generations=60)
+    validated = first.history[-1]["champion"]
+    again = ee.train(task, ee.Neat(pruning=4).starting_from(first.champion), generations=1)
+    reached = ee.train(task, ee.Neat(pruning=4), target=-100)
+    assert again.history[-1]["champion"] >= validated and reached.history[-1]["champion"] >= -100

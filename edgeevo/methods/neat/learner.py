@@ -175,6 +175,7 @@ class NeatLearner(Learner):
     def _begin(self, start: Policy | None) -> None:
         self.start, self._stored_start = start, encode_policy(start)
         if start:
+            self.baseline = start.network
             self.population.descend_from(start.network)
 
     def advance(self, evaluator: Evaluator) -> Generation:
