@@ -7,6 +7,7 @@ A benchmark is a function marked `@benchmark` in one of four groups: `speed`, `p
 `boards`. Its docstring says what it measures and how, and it prints Markdown tables. It states each
 size twice, as `bench.size(full, tiny)`, so that CI can run the same code quickly with `--tiny`.
 
-`harness` has the options, tables and targets, `measuring` the clocks and memory, and `networks` the
-untrained policies that several benchmarks need. They run on Linux, best on an idle machine.
+`harness` has the options, tables and targets, `measuring` the clocks and memory, `baseline` the
+earlier commit that ratios are against, and `networks` the untrained policies that several
+benchmarks need. They run on Linux, best on an idle machine.
 """

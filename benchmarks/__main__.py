@@ -29,8 +29,8 @@ def argument_parser():
     add("--only", nargs="+", metavar="ROW", help="the tasks or methods to run, in a table of them")
     add("--seeds", nargs="+", type=int, metavar="SEED", help="the seeds of a score")
     add("--episodes", type=int, default=500, help="the rig's budget, in rig-recovery")
-    add("--against", default="054a4b4", metavar="COMMIT", help="the other side of main-job")
-    add("--repeats", type=int, default=3, help="the turns that each side has, in main-job")
+    add("--against", default="054a4b4", metavar="COMMIT", help="the baseline of a ratio")
+    add("--repeats", type=int, default=3, help="the turns of each side, against the baseline")
     return parser
 
 

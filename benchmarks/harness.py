@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
+CACHE = ROOT / "benchmarks" / ".peers"  # other libraries and commits, which git ignores
 
 
 class Benchmark(NamedTuple):

@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.harness import CACHE
+
 SCRIPTS = Path(__file__).parent / "scripts"
-ENVIRONMENTS = Path(__file__).parents[1] / ".peers"
 
 
 class Peer(NamedTuple):
@@ -36,7 +37,7 @@ class Peer(NamedTuple):
 
     def install(self):
         """Make its environment if that is missing or out of date, and return the Python there."""
-        folder = ENVIRONMENTS / self.module
+        folder = CACHE / self.module
         python, receipt = folder / "bin/python", folder / "requirements.txt"
         if not receipt.exists() or tuple(receipt.read_text().split()) != self.requirements:
             base = sys.executable
