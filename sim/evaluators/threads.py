@@ -67,7 +67,7 @@ class Lanes(Evaluator):
     def run(self, request: EpisodeRequest) -> Episodes:
         task, wiring, networks, players, seeds, exploration, record = request
         count = len(seeds)
-        if exploration or record:  # the TD kernel does both, here with a step size of 0
+        if exploration:  # the TD kernel explores, here with a step size of 0
             rate, epsilon = np.zeros(count, np.float32), np.full(count, request.epsilon, np.float32)
             batch = TDBatch(TDRule(), players, np.arange(count + 1), seeds, rate, epsilon)
             return self.learn(task, wiring, networks, batch, record)[0]
@@ -77,14 +77,17 @@ class Lanes(Evaluator):
         order = np.empty(count, np.int64)
         widest_first(networks.first_node, players, order)
         schedule = Schedule(order, players[order], seeds[order], size, new_control())
-        play = play_table if is_table(packed, networks) else play_blocks
-        kernel = partial(play, plant, packed, networks, schedule, played)
+        buffer = TransitionBuffer(wiring, count, task.max_steps) if record else None
+        if not buffer and is_table(packed, networks):
+            kernel = partial(play_table, plant, packed, networks, schedule, played)
+        else:
+            kernel = partial(play_blocks, plant, packed, networks, schedule, played, buffer)
         with (
             explaining_faults(task, wiring, networks, players, seeds, played),
             watchdog(task, self.time_limit, schedule.control, played),
         ):
             self.run_kernel(kernel, schedule.control, -(-count // size), work)
-        return played
+        return played._replace(transitions=buffer.transitions(played.steps)) if buffer else played
 
     def learn(
         self, task: Task, wiring: Wiring, networks: Networks, batch: TDBatch, record: bool = False

@@ -37,6 +37,15 @@ from edgeevo.sim.rollout.lanes import (
     store_outcome,
     take_block,
 )
+from edgeevo.sim.rollout.transition_buffer import (
+    NO_PAGE,
+    BufferPage,
+    TransitionBuffer,
+    enlarged,
+    is_full,
+    record_actions,
+    record_observation,
+)
 
 
 class Schedule(NamedTuple):
@@ -70,41 +79,70 @@ def widest_first(first_node: Indices, players: Indices, order: Ints) -> None:
         place[fewer] += 1
 
 
-@kernel
 def play_blocks(
-    plant: PlantHandle, wiring: PackedWiring, networks: Networks, schedule: Schedule, into: Episodes
-) -> None:
-    """Play blocks of the schedule until none is left. Any number of threads may call this."""
-    state, turns = new_plant_state(plant), np.empty((1, LANES), np.int64)
-    while True:
-        first, last = take_block(schedule.control, schedule.block_size, len(schedule.seeds))
-        if first == last:
-            return
-        block = new_block(wiring, networks, schedule.players[first:last], True)
-        _play_block(plant, wiring, networks, schedule, into, block, state, turns, first, last)
-
-
-@inline
-def _play_block(
     plant: PlantHandle,
     wiring: PackedWiring,
     networks: Networks,
     schedule: Schedule,
     into: Episodes,
+    buffer: TransitionBuffer | None = None,
+) -> None:
+    """Play blocks of the schedule until none is left. Any number of threads may call this."""
+    page = buffer.new_page() if buffer else NO_PAGE
+    page = _play_blocks(plant, wiring, networks, schedule, into, page)
+    if buffer:
+        buffer.pages.append(page)
+
+
+@kernel
+def _play_blocks(
+    plant: PlantHandle,
+    wiring: PackedWiring,
+    networks: Networks,
+    schedule: Schedule,
+    into: Episodes,
+    page: BufferPage,
+) -> BufferPage:
+    state, turns = new_plant_state(plant), np.empty((1, LANES), np.int64)
+    while True:
+        first, last = take_block(schedule.control, schedule.block_size, len(schedule.seeds))
+        if first == last:
+            return page
+        block = new_block(wiring, networks, schedule.players[first:last], True)
+        busy = min(LANES, last - first)
+        for lane in range(busy):
+            turns[0, lane] = first + lane
+            load_network(block, lane, networks, schedule.players[first + lane])
+            start_episode(plant, block, state, lane, schedule.seeds[first + lane])
+        progress = busy, first, first + busy, last
+        while progress[0] and not schedule.control[STOP]:
+            if is_full(page):
+                page = enlarged(page)
+            progress = _play_steps(
+                plant, wiring, networks, schedule, into, page, block, state, turns, progress
+            )
+
+
+@inline
+def _play_steps(
+    plant: PlantHandle,
+    wiring: PackedWiring,
+    networks: Networks,
+    schedule: Schedule,
+    into: Episodes,
+    page: BufferPage,
     block: Block,
     state: U64Array,
     turns: Ints,  # [1, lane]
-    waiting: int,
-    last: int,
-) -> None:
-    """Play the turns from `waiting` up to `last`."""
+    progress: tuple[int, int, int, int],
+) -> tuple[int, int, int, int]:
+    """Step until the block's turns are played or the page is full, and return the progress.
+
+    That is the busy lanes, the first turn that has not ended, the first that waits, and the end.
+    """
     order, players, seeds, _, control = schedule
-    busy, widest = min(LANES, last - waiting), waiting
-    for lane in range(busy):
-        load_network(block, lane, networks, players[waiting])
-        start_episode(plant, block, state, lane, seeds[waiting])
-        turns[0, lane], waiting = waiting, waiting + 1
-    while busy and not control[STOP]:
+    busy, widest, waiting, last = progress
+    while busy and not control[STOP] and not is_full(page):
         while into.steps[order[widest]]:  # it has ended
             widest += 1
         compute_inputs(wiring, block)
@@ -112,9 +150,16 @@ def _play_block(
         outputs_to_action(wiring, block)
         update_recurrent_state(block)
         update_path_state(wiring, block)
-        lane = busy
-        for _ended in range(step_plant(plant, block, state, busy)):
+        recorded = busy if len(page.place) else 0
+        for lane in range(recorded):
+            record_observation(page, block.observation, state, lane, order[turns[0, lane]])
+        ended, lane = step_plant(plant, block, state, busy), busy
+        if recorded:
+            record_actions(page, block.action, state, recorded)
+        for _ended in range(ended):
             lane = last_ended(state, lane)
+            if recorded:
+                record_observation(page, block.observation, state, lane, order[turns[0, lane]])
             store_outcome(plant, block, state, lane, into, order[turns[0, lane]])
             if waiting == last:
                 busy = release_lane(block, state, turns, lane, busy)
@@ -126,3 +171,4 @@ def _play_block(
                 load_network(block, lane, networks, players[waiting])
             start_episode(plant, block, state, lane, seeds[waiting])
             turns[0, lane], waiting = waiting, waiting + 1
+    return busy, widest, waiting, last

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.core.arrays import F32Array, Ints, U64Array
-from edgeevo.core.inference.lane_block import Block
-from edgeevo.core.jit.decorators import compiled, inline
+from edgeevo.core.jit.decorators import compiled, inline, out_of_line
 from edgeevo.core.jit.simd import LANES
+from edgeevo.core.jit.vector_math import from_bits
 from edgeevo.core.model.wiring import Wiring
-from edgeevo.sim.backends.abi import STATUS, STEP_COUNT
+from edgeevo.sim.backends.abi import REWARD, STATUS, STEP_COUNT
 from edgeevo.sim.episodes import FIRST_OBSERVATION, REWARD_COLUMN, STATUS_COLUMN, Transitions
 
 STEP_ROWS = 2 * LANES  # the most that a step adds: for each lane a transition and an episode's end
@@ -27,6 +27,11 @@ class BufferPage(NamedTuple):
     used: Ints  # [1]
     place: Ints  # [row, (episode, step)]
     table: F32Array  # [row, column], as `Transitions.from_table` reads it
+
+
+NO_PAGE = BufferPage(
+    np.zeros(1, np.int64), np.empty((0, 2), np.int64), np.empty((0, 0), np.float32)
+)
 
 
 class TransitionBuffer:
@@ -71,26 +76,27 @@ def enlarged(page: BufferPage) -> BufferPage:
     return BufferPage(page.used, place, table)
 
 
-@inline
+@out_of_line
 def record_observation(
-    page: BufferPage, block: Block, state: U64Array, lane: int, episode: int
+    page: BufferPage, observations: F32Array, state: U64Array, lane: int, episode: int
 ) -> None:
     """Add a row for a lane's observation, with no action or reward yet."""
-    number, row = page.used[0], page.table[page.used[0]]
-    page.used[0] += 1
-    page.place[number, 0], page.place[number, 1] = episode, state[STEP_COUNT, lane]
-    row[REWARD_COLUMN], row[STATUS_COLUMN] = 0, np.int64(state[STATUS, lane])
-    for index in range(len(block.observation)):
-        row[FIRST_OBSERVATION + index] = block.observation[index, lane]
-    for column in range(FIRST_OBSERVATION + len(block.observation), len(row)):
-        row[column] = 0
+    used, table = page.used[0], page.table
+    page.used[0] = used + 1
+    page.place[used, 0], page.place[used, 1] = episode, state[STEP_COUNT, lane]
+    for column in range(table.shape[1]):
+        table[used, column] = 0
+    table[used, STATUS_COLUMN] = np.int64(state[STATUS, lane])
+    for index in range(len(observations)):
+        table[used, FIRST_OBSERVATION + index] = observations[index, lane]
 
 
-@inline
-def record_actions(page: BufferPage, block: Block, rewards: F32Array, lanes: int) -> None:
+@out_of_line
+def record_actions(page: BufferPage, actions: F32Array, state: U64Array, lanes: int) -> None:
     """Add actions and rewards to the last rows, which are those of the first `lanes` lanes."""
+    table, first = page.table, page.table.shape[1] - len(actions)
     for lane in range(lanes):
-        row = page.table[page.used[0] - lanes + lane]
-        row[REWARD_COLUMN] = rewards[lane]
-        for index in range(len(block.action)):
-            row[FIRST_OBSERVATION + len(block.observation) + index] = block.action[index, lane]
+        row = page.used[0] - lanes + lane
+        table[row, REWARD_COLUMN] = from_bits(state[REWARD, lane])
+        for index in range(len(actions)):
+            table[row, first + index] = actions[index, lane]

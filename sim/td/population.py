@@ -1,4 +1,4 @@
-"""The TD kernel for many networks, one in each lane. It also plays all recorded episodes.
+"""The TD kernel for many networks, one in each lane. It also plays episodes that explore.
 
 A lane follows one run: when an episode ends, the run's next one starts in the same lane, with the
 weights that it has learned so far.
@@ -41,7 +41,7 @@ from edgeevo.sim.td.sparse_weights import (
     save_weights,
 )
 from edgeevo.sim.td.step import TDJob, choose_next_action, start_td_episode, take_action
-from edgeevo.sim.td.update import REWARD, TDState, move_td_state, new_td_state, td_update
+from edgeevo.sim.td.update import TDState, move_td_state, new_td_state, td_update
 
 RUN, EPISODE = range(2)  # the rows of a lane's tags
 
@@ -97,9 +97,9 @@ def _learn_steps(
         update_recurrent_state(block)
         recorded = busy if len(page.place) else 0
         for lane in range(recorded):
-            record_observation(page, block, state, lane, tags[EPISODE, lane])
+            record_observation(page, block.observation, state, lane, tags[EPISODE, lane])
         ended = take_action(job, block, td.step_data, state, busy)
-        record_actions(page, block, td.step_data[REWARD], recorded)
+        record_actions(page, block.action, state, recorded)
         if len(job.learned.weights):
             compute_inputs(job.wiring, td.next_block)
             load_active_cells(td.folded.wiring, td.next_block, td.weights, busy)
@@ -110,7 +110,7 @@ def _learn_steps(
         for _ in range(ended):
             lane = last_ended(state, lane)
             if recorded:
-                record_observation(page, block, state, lane, tags[EPISODE, lane])
+                record_observation(page, block.observation, state, lane, tags[EPISODE, lane])
             busy = _end_episode(job, block, td, state, tags, lane, busy)
     return busy
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from edgeevo.core.arrays import F32Array, Indices, unsigned
 from edgeevo.core.inference.lane_block import Block
 from edgeevo.core.inference.packing import PackedWiring
-from edgeevo.core.inference.signal_path import derive, limit_rate, out_of_line
-from edgeevo.core.jit.decorators import inline
+from edgeevo.core.inference.signal_path import derive, limit_rate
+from edgeevo.core.jit.decorators import inline, out_of_line
 from edgeevo.core.jit.simd import (
     HALF,
     Vector,

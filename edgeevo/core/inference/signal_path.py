@@ -6,21 +6,17 @@ state. `derive` only reads that state, so it may run any number of times in a st
 quick for a task that has no path.
 """
 
-from functools import partial
-
 import numpy as np
 
 from edgeevo.core.arrays import F32Array
 from edgeevo.core.inference.lane_block import Block
 from edgeevo.core.inference.packing import PackedPath, PackedWiring
-from edgeevo.core.jit.decorators import compiled, inline
+from edgeevo.core.jit.decorators import inline, out_of_line
 from edgeevo.core.jit.simd import clamp, load, store, where
 from edgeevo.core.jit.switch import switch
 from edgeevo.core.limits import FAULT_MAGNITUDE
 from edgeevo.core.model.signal_formulas import INTERRUPTED, RUNNING, recall, slew
 from edgeevo.core.model.signal_stages import STAGE_KINDS, Stage
-
-out_of_line = partial(compiled, forceinline=False, _nrt=False)
 
 
 @inline

@@ -44,6 +44,11 @@ def inline(function: Function) -> Function:
     return compiled(function, forceinline=True, _nrt=False)
 
 
+def out_of_line(function: Function) -> Function:
+    """Compile what a hot loop seldom calls. Left unsaid, inlining is inherited from the caller."""
+    return compiled(function, forceinline=False, _nrt=False)
+
+
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
     """Declare a function that emits LLVM instructions. Only this package may use it."""
     return cast(Callable[..., Any], numba.extending.intrinsic(definition))

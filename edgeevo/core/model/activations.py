@@ -6,9 +6,8 @@ So they keep to a small language: assignments, float literals (which stand for t
 """
 
 from collections.abc import Callable
-from functools import partial
 
-from edgeevo.core.jit.decorators import compiled, inline
+from edgeevo.core.jit.decorators import inline, out_of_line
 from edgeevo.core.jit.simd import Vector, clamp, truncate, where
 from edgeevo.core.limits import LARGEST
 
@@ -172,7 +171,7 @@ def activate(code: int, x: Vector) -> Vector:
     return _activate_rare(code, x)
 
 
-@partial(compiled, forceinline=False)  # left unsaid, that is inherited from the caller
+@out_of_line
 def _activate_rare(code: int, x: Vector) -> Vector:
     """Apply a rare activation. This is not inlined, to keep the training loops small."""
     if code == SIGN:
