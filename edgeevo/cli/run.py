@@ -18,6 +18,7 @@ from edgeevo.training.run import Run
 from edgeevo.training.run_folder import RunFolder
 from edgeevo.workflows.deploy import deploy, require_outputs_replaceable, require_ready
 from edgeevo.workflows.hil_checks import require_passed
+from edgeevo.workflows.precompile import precompiling
 from edgeevo.workflows.report import ReportFiles, keep_board_test
 
 
@@ -51,10 +52,11 @@ def run(*tokens: Token, method: str = "neat") -> None:
     if options.out:
         ReportFiles.in_folder(options.out).require_replaceable(page=options.report)
         require_outputs_replaceable(options.out)
-    trained = run_training(options, request)
-    assert trained.folder
-    with RunFolder(trained.folder).locked():
-        _deploy_and_show(trained, options)
+    with precompiling(request.task, request.method, options.threads, exports=True):
+        trained = run_training(options, request)
+        assert trained.folder
+        with RunFolder(trained.folder).locked():
+            _deploy_and_show(trained, options)
 
 
 def _deploy_and_show(trained: Run, options: RunOptions) -> None:

@@ -26,6 +26,7 @@ from edgeevo.training.hardware_settings import require_whole_episodes
 from edgeevo.training.run import Run
 from edgeevo.training.run_folder import CHECKPOINT, RunFolder
 from edgeevo.training.trainer import Callback
+from edgeevo.workflows.precompile import precompiling
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +50,8 @@ def train(*tokens: Token) -> None:
         options, request = parsed
         if options.report and options.out:
             require_report_replaceable(options.out)
-        run = run_training(options, request, options.hardware)
+        with precompiling(request.task, request.method, options.threads, exports=options.report):
+            run = run_training(options, request, options.hardware)
         _show_run(run, options.report, options.threads, options.json)
 
 

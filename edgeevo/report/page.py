@@ -14,6 +14,7 @@ from markupsafe import Markup
 
 from edgeevo.core.errors import InputError
 from edgeevo.core.files.kinds import REPORT_SIGNATURE
+from edgeevo.core.files.template_cache import TemplateCache
 from edgeevo.core.policy import Policy
 from edgeevo.hil.checks import MIN_SUCCESS
 from edgeevo.report.previous_page import PreviousPage
@@ -149,6 +150,7 @@ def _counted(count: int, noun: str) -> str:
 _templates = Environment(
     loader=PackageLoader("edgeevo.report"),
     autoescape=True,  # which is what keeps users' names and units text
+    bytecode_cache=TemplateCache(),
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,

@@ -9,5 +9,6 @@ A workflow checks its input before any slow work, prints nothing, and returns a 
 - `boards` and `rigs` open hardware as an evaluator, and `flash` puts firmware on a board.
 - `hil` tests a policy on a board, and `hil_checks` decides whether that test passed.
 - `deploy` exports, builds and tests in one call, and `report` writes the HTML report.
+- `precompile` shortens a first run, by compiling on the other cores.
 - `compare` compares methods, and `whiteson2006` repeats a paper's experiments.
 """

@@ -9,6 +9,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from edgeevo.core.errors import InputError
+from edgeevo.core.files.template_cache import TemplateCache
 from edgeevo.core.model.wiring import Label
 from edgeevo.firmware_export.formulas import formula, untranslatable
 
@@ -130,6 +131,7 @@ def c_expression(code: ast.expr, prefix: str, at_least: int = _CONDITIONAL) -> s
 
 _templates = Environment(
     loader=PackageLoader("edgeevo.firmware_export"),
+    bytecode_cache=TemplateCache(),
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,

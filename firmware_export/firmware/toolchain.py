@@ -11,6 +11,7 @@ from edgeevo.firmware_export.firmware.external_tools import (
     INSTALL_EMULATOR,
     Tool,
     apt_hint,
+    attempt,
     build_folder,
     run,
 )
@@ -36,6 +37,7 @@ class Cpu(NamedTuple):
     zig: str  # the flags that select it
     gcc: str = ""
     zig_with_libc: str = ""  # for a user's sources that include a C library's headers
+    has_fpu: bool = True
 
 
 CPUS = {
@@ -43,6 +45,7 @@ CPUS = {
         "cortex_m",
         zig="-target thumb-freestanding-eabi -mcpu=cortex_m0",
         gcc="-mthumb -mcpu=cortex-m0",
+        has_fpu=False,
     ),
     "cortex-m4f": Cpu(
         "cortex_m",
@@ -77,7 +80,12 @@ def compile_elf(sources: Mapping[str, str], cpu: Cpu, toolchain: Toolchain) -> b
         write_sources(sources, folder)
         # Left to itself, zig keeps the objects of every build for ever, and never uses them again.
         cache = str(folder / "cache")
-        run(command, folder, f"{toolchain} could not build the firmware", ZIG_LOCAL_CACHE_DIR=cache)
+        # zig takes 5 s to compile its runtime library, which most firmware for an FPU never calls.
+        may_do_without = toolchain == "zig" and cpu.has_fpu and not needs_libc
+        bare = [*command, "-nostdlib"]
+        if not may_do_without or attempt(bare, folder, ZIG_LOCAL_CACHE_DIR=cache).returncode:
+            failure = f"{toolchain} could not build the firmware"
+            run(command, folder, failure, ZIG_LOCAL_CACHE_DIR=cache)
         return (folder / "firmware.elf").read_bytes()
 
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.core.arrays import F64Array, Seeds
+from edgeevo.core.cma_library import optimiser_class
 from edgeevo.core.inference.packing import Networks, pack_networks
 from edgeevo.core.jit.rng import Purpose, derive_seed, seeds, uniforms
 from edgeevo.core.model.network import Network, Node
@@ -179,8 +180,6 @@ def _positive(x: F64Array) -> F64Array:
 
 def search(space: PidSpace, seed: int) -> Generator[Trial, F64Array, F64Array]:
     """Yield trials, be sent the score of each of their points, and at last return the best."""
-    import cmaes
-
     task, loops, numbers = space.task, len(space.task.loops), itertools.count()
     most = episode_count(task, MOST_EPISODES) if task.is_random else 1
 
@@ -199,7 +198,9 @@ def search(space: PidSpace, seed: int) -> Generator[Trial, F64Array, F64Array]:
         points = points[np.argsort(-scores, kind="stable")[:POPULATION]]
         scores = yield trial(points, 2 * effort)
         best = points[scores.argmax()]
-        optimiser = cmaes.CMA(best, step_size, population_size=POPULATION, seed=key % 2**32)
+        optimiser = optimiser_class("CMA")(
+            best, step_size, population_size=POPULATION, seed=key % 2**32
+        )
         finalists = [*means[-1:], best]
         for _ in range(generations * loops):
             points = np.array([optimiser.ask() for _ in range(POPULATION)])

@@ -89,13 +89,13 @@ def play_blocks(
 ) -> None:
     """Play blocks of the schedule until none is left. Any number of threads may call this."""
     page = buffer.new_page() if buffer else NO_PAGE
-    page = _play_blocks(plant, wiring, networks, schedule, into, page)
+    page = main_kernel(plant, wiring, networks, schedule, into, page)
     if buffer:
         buffer.pages.append(page)
 
 
 @kernel
-def _play_blocks(
+def main_kernel(
     plant: PlantHandle,
     wiring: PackedWiring,
     networks: Networks,
@@ -103,6 +103,7 @@ def _play_blocks(
     into: Episodes,
     page: BufferPage,
 ) -> BufferPage:
+    """Do the work of `play_blocks`, and return the page, which may have grown."""
     state, turns = new_plant_state(plant), np.empty((1, LANES), np.int64)
     while True:
         first, last = take_block(schedule.control, schedule.block_size, len(schedule.seeds))

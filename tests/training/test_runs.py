@@ -360,9 +360,9 @@ def test_training_needs_no_writable_folder_for_its_cache(tmp_path):
         "def read_only(*arguments, **options): raise PermissionError(13, 'Read-only')\n"
         "tempfile.TemporaryFile = read_only\n"
         "import edgeevo as ee\n"
-        "from edgeevo.sim.rollout.kernel import _play_blocks\n"
+        "from edgeevo.sim.rollout.kernel import main_kernel\n"
         "run = ee.train(ee.load_task('cartpole'))\n"
-        "print(run.score.mean, _play_blocks.dispatcher.stats.cache_path)"
+        "print(run.score.mean, main_kernel.dispatcher.stats.cache_path)"
     )
     homeless = {name: value for name, value in os.environ.items() if name != "HOME"}
     done = subprocess.run(

@@ -38,7 +38,7 @@ def test_a_run_that_is_held_to_a_small_board_builds_for_it(tmp_path, capsys):
         f"cpu = 'cortex-m0'\nport_file = '{board.port_file}'\n"
         "flash = { size = 4500 }\nram = { start = 0x20000000, size = 4096 }\n"
     )
-    train = "train", "neat", "scheduling", "--generations=2", "--population=10", "--out"
+    train = "train", "neat", "scheduling", "--generations=2", "--population=10", "--plain", "--out"
     free = facts(capsys, *train, tmp_path / "free")
     with pytest.raises(ee.InputError, match="bytes of flash"):
         build_firmware(ee.load_policy(free["policy"]), load_board(str(small)))

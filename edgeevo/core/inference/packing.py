@@ -8,6 +8,7 @@ import numpy as np
 
 from edgeevo.core.arrays import F32Array, Indices, Ints, concatenated_ranges
 from edgeevo.core.errors import InputError
+from edgeevo.core.inference.path_kernels import path_addresses
 from edgeevo.core.limits import FLOAT32_MAX
 from edgeevo.core.model.activations import ACTIVATIONS, CODES
 from edgeevo.core.model.network import Network
@@ -101,6 +102,8 @@ class PackedPath(NamedTuple):
     path_observations: Indices
     progress: int  # the row where the state begins, which is also the number of signals
     state: int  # the number of rows in the state
+    derive: int  # these two are addresses in `path_kernels`, or 0 if there is no path
+    update: int
 
 
 class PackedWiring(NamedTuple):
@@ -202,4 +205,5 @@ def _pack_path(wiring: Wiring) -> PackedPath:
         np.array(wiring.path_observations, np.int32),
         wiring.signal_count,
         wiring.state_size,
+        *(path_addresses() if placed or wiring.state_size else (0, 0)),
     )

@@ -98,6 +98,12 @@ class Kernel(Generic[Arguments, Result]):
             dispatcher._cache = KernelCache(dispatcher.py_func)
         return dispatcher
 
+    @property
+    def is_missing(self) -> bool:
+        """Whether there is a cache on disk, and this kernel is neither in it nor compiled."""
+        cache = self.dispatcher._cache
+        return isinstance(cache, KernelCache) and not self.dispatcher.overloads and cache.is_empty
+
     def uncached(self) -> Any:
         """Return a new dispatcher that ignores the disk cache."""
         function = cast(types.FunctionType, self.py_func)

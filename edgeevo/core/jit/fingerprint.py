@@ -119,7 +119,7 @@ class Digest:
             self.visit(tuple(getattr(value, "_field_defaults", {}).values()), place)
         elif callable(value) and is_from_library(value) and not _holds_data(value):
             self.add(getattr(value, "__module__", None), getattr(value, "__name__", None))
-        elif callable(value) and hasattr(value, "_defn"):
+        elif callable(value) and isinstance(getattr(value, "_defn", None), types.FunctionType):
             self.visit_intrinsic(value._defn, place)
         elif isinstance(value, types.FunctionType):
             self.visit_function(value)

@@ -81,6 +81,11 @@ class KernelCache(caching.FunctionCache):  # type: ignore[misc]
         stamp = self._impl.locator.get_source_stamp()
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it holds the function for no signature."""
+        return not self._cache_file._load_index()
+
     def save_overload(self, signature: Any, result: Any) -> None:
         with contextlib.suppress(OSError):
             super().save_overload(signature, result)

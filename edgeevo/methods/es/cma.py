@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from edgeevo.core.arrays import F64Array
+from edgeevo.core.cma_library import optimiser_class
 from edgeevo.core.inference.packing import Networks
 from edgeevo.core.limits import require_within
 from edgeevo.core.model.wiring import Wiring
@@ -69,11 +70,9 @@ class CmaLearner(FixedTopologyLearner):
         super().__init__(settings, task, seed, wiring)
 
     def restart(self) -> None:
-        import cmaes
-
         settings = self.settings
         self.require_population_fits(settings.population)
-        kind = cmaes.CMA if self.space.size <= FULL_COVARIANCE else cmaes.SepCMA
+        kind = optimiser_class("CMA" if self.space.size <= FULL_COVARIANCE else "SepCMA")
         noise = settings.noise or (0.2 if self.start else 1.0)
         mean = self.initial_point().astype(np.float64)
         self.optimiser = kind(mean, noise, population_size=settings.population)

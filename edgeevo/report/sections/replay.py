@@ -8,7 +8,6 @@ import numpy as np
 
 from edgeevo.core.arrays import F64Array
 from edgeevo.core.inference.offline_signals import signals_over
-from edgeevo.core.inference.policy_batch import PolicyBatch
 from edgeevo.core.model.wiring import Commands, Label, Wiring
 from edgeevo.core.policy import Policy
 from edgeevo.report.svg_charts import Chart, Scale
@@ -68,12 +67,14 @@ def record_replay(title: str, policy: Policy, task: Task, seed: int, most_steps:
     shown = min(len(wiring.observations), SIGNALS), min(wiring.action.size, ACTIONS)
     limit = min(most_steps, STEPS, NUMBERS // (sum(shown) + 1 + len(derived)))
     # An evaluator cannot stop an episode early, so this one runs step by step.
-    controller = PolicyBatch(wiring, policy.networks)
-    rollout = rollout_steps(task, [seed], lambda _number, _episodes, seen: controller(seen))
+    state = policy.new_state()
+    rollout = rollout_steps(
+        task, [seed], lambda _number, _episodes, seen: np.atleast_2d(policy.act(seen[0], state))
+    )
     steps = list(itertools.islice(rollout, max(1, limit)))
     last, rows = steps[-1].result, [*steps, steps[-1]]  # the last row repeats action and reward
     observations = np.concat([*(step.observations for step in steps), last.observations])
-    actions = np.concat([row.actions for row in rows])
+    actions = np.concat([row.actions for row in rows], dtype=np.float32)
     rewards = np.concat([row.result.rewards for row in rows])
     signals = signals_over(wiring, observations[None], actions[None])[0][:, derived]
     frames = np.column_stack([observations[:, :SIGNALS], actions[:, :ACTIONS], rewards, signals])

@@ -1,9 +1,10 @@
 """One trial: one method trained from one seed, and measured for a fair comparison.
 
-A trial trains as `train` does, with three differences. The generation that exceeds the budget does
-not count, since one method's generation may cost a thousand times another's. Time is the CPU time
-of one thread, so that trials can share a machine. And at each milestone it scores the champion that
-stopping there would have given, at no cost to the budget.
+A trial trains as `train` does, with four differences. Nothing follows the search, so no champion is
+pruned or polished. The generation that exceeds the budget does not count, since one method's
+generation may cost a thousand times another's. Time is the CPU time of one thread, so that trials
+can share a machine. And at each milestone it scores the champion that stopping there would have
+given, at no cost to the budget.
 """
 
 import math
@@ -69,7 +70,8 @@ def run_trial(task: Task, method: Method, seed: int, budget: Budget, test: Task)
         clock = Clock(now=time.thread_time)
         learner = start_learner(method, task, seed, on=evaluator)
         validator = Validator(task, learner.wiring, seed, evaluator, worst=method.worst_share())
-        step, curve = TrainingStep(task, learner, evaluator, validator, clock), []
+        step = TrainingStep(task, learner, evaluator, validator, clock, quiet=not method.is_plain())
+        curve = []
         for state, candidates in _milestones(_generations(step), task, budget):
             best = state.champion
             if candidates:

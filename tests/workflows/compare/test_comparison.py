@@ -20,11 +20,12 @@ HILL = Path(__file__).parents[3] / "examples" / "hill_climb.py"
 SMALL = ee.Neat(population=20, episodes=2)
 
 
-def test_a_trial_gives_what_train_gives_in_the_generations_that_fit_the_budget():
-    task, each = ee.load_task("pendulum"), 20 * 2 * 200
-    comparison = ee.compare(task, [SMALL], seeds=2, steps=int(400.5 * each), threads=1)
+@pytest.mark.parametrize("plain", [True, False])
+def test_a_trial_gives_what_train_gives_in_the_steps_that_fit_the_budget(plain):
+    task, method = ee.load_task("pendulum"), SMALL.changed(plain=plain, pruning=0)
+    comparison = ee.compare(task, [method], seeds=2, steps=8_000_000, threads=1)
     for seed, trial in enumerate(comparison.trials["neat"]):
-        run = ee.train(task, SMALL, seed=seed, generations=400)
+        run = ee.train(task, method, seed=seed, steps=trial.curve[-1].steps)
         assert (trial.champion.digest, trial.score) == (run.champion.digest, run.score)
         assert trial.curve[-1].steps == run.env_steps
         assert trial.curve[-1].score > trial.curve[0].score
