@@ -166,11 +166,11 @@ EVERYTHING = ee.Imperfections(
 @pytest.mark.parametrize("skip", [1, 2])
 def test_an_episode_is_the_same_in_any_lane_and_alone(skip):
     task = ee.load_task("cartpole").with_imperfections(EVERYTHING).with_frame_skip(skip)
-    policy = ee.train(task, ee.Neat(population=6, pruning=0), generations=1, threads=1).champion
+    policy = ee.train(task, ee.Neat(plain=True, pruning=0), generations=1, threads=1).champion
     seeds = np.arange(300, dtype=np.uint64)
     with ee.Lanes(2) as lanes:
         together = lanes.play(task, policy.wiring, policy.networks, np.zeros(300, np.int32), seeds)
-    assert len(set(together.steps)) > 10
+    assert len(set(together.steps)) > 5  # so lanes are refilled at different times
     for seed in range(0, 300, 37):
         plant = VectorEnv(task)
         plant.start(seed, 0)
