@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from edgeevo.core.arrays import F32Array, U64Array
-from edgeevo.core.jit import machine_code, vector_math
+from edgeevo.core.jit import loop_fission, machine_code, vector_math
 from edgeevo.core.jit.decorators import Kernel, specialise
-from edgeevo.core.jit.graph import Graph
-from edgeevo.core.jit.machine_code import Cell, Program, lanes_function
+from edgeevo.core.jit.graph import Cell, Graph, Program
+from edgeevo.core.jit.machine_code import lanes_function
 from edgeevo.sim.backends import abi
 from edgeevo.sim.backends.abi import (
     PARAMETERS,
@@ -169,6 +169,6 @@ def maths_graph(name: str) -> Graph:
 def own_sources() -> str:
     """Return a digest of the code that turns a graph into a kernel, for the cache's key."""
     paths = [*Path(symbols.__file__).parent.glob("*.py")]
-    paths += [Path(file) for file in (abi.__file__, machine_code.__file__, __file__)]
+    paths += map(Path, (abi.__file__, loop_fission.__file__, machine_code.__file__, __file__))
     texts = (path.read_bytes() for path in sorted(paths))
     return hashlib.sha256(b"".join(texts)).hexdigest()[:20]

@@ -17,8 +17,8 @@ from edgeevo.core.arrays import F32Array, F64Array, Ints, U64Array
 from edgeevo.core.jit import simd
 from edgeevo.core.jit.addresses import address_caller
 from edgeevo.core.jit.decorators import specialise
-from edgeevo.core.jit.graph import MAX_OPERATIONS, Graph
-from edgeevo.core.jit.machine_code import Cell, Program, lanes_function
+from edgeevo.core.jit.graph import MAX_OPERATIONS, Cell, Graph, Program
+from edgeevo.core.jit.machine_code import lanes_function
 from edgeevo.core.jit.vectorisation import compile_for
 from edgeevo.core.model.signal_formulas import RUNNING, recall, slew
 from edgeevo.core.model.wiring import Commands, Wiring

@@ -11,8 +11,8 @@ import numpy as np
 
 from edgeevo.core.arrays import F32Array, U64Array
 from edgeevo.core.jit.decorators import specialise
-from edgeevo.core.jit.graph import Graph
-from edgeevo.core.jit.machine_code import Cell, Program, lanes_function
+from edgeevo.core.jit.graph import Cell, Graph, Program
+from edgeevo.core.jit.machine_code import lanes_function
 from edgeevo.sim.backends.abi import PARAMETERS
 from edgeevo.sim.backends.base import compile_step
 from edgeevo.sim.backends.traced_kernels import Inputs, maths_graph, own_sources, replay

@@ -9,7 +9,8 @@ Other packages write kernels as plain Python on numpy arrays, with these modules
 - `addresses` calls functions and reads memory by address.
 
 A plant that has been traced is a `graph`, for which `machine_code` writes vector instructions, with
-the maths of `vector_math`. numba compiles any other plant with these:
+the maths of `vector_math`, in the loops that `loop_fission` cuts it into. numba compiles any other
+plant with these:
 
 - `user_functions` copies the user's functions into a form that numba compiles.
 - `math_rewrite` replaces their maths by `vector_math`, so that they get a traced plant's bits.

@@ -124,3 +124,19 @@ class Graph(NamedTuple):
                 # Integers wrap around at 64 bits, as they do in compiled code.
                 values.append((int(value) + 2**63) % 2**64 - 2**63 if kind is int else kind(value))
         return [values[position] for position in self.outputs]
+
+
+class Cell(NamedTuple):
+    """Where a number is kept: a row of an array `[row, LANES]`, or a number shared by all lanes."""
+
+    argument: int
+    row: int = 0
+
+
+class Program(NamedTuple):
+    """A graph, with the cells that it reads and writes."""
+
+    graph: Graph
+    inputs: Sequence[Cell]
+    outputs: Sequence[Cell]  # any further output of the graph is a boolean that is counted
+    expand: Callable[[str], Graph]  # a function of floats that LLVM lacks, in simpler operations

@@ -4,10 +4,11 @@ The instructions are written on vectors, so nothing depends on LLVM's loop vecto
 inside the graph costs nothing extra, and numba has one call to type however large the graph is.
 """
 
+import contextlib
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -15,13 +16,12 @@ from numba.core import cgutils
 
 from edgeevo.core.jit import rng
 from edgeevo.core.jit.decorators import intrinsic
-from edgeevo.core.jit.graph import Graph, Operation
+from edgeevo.core.jit.graph import Cell, Graph, Operation, Program
+from edgeevo.core.jit.loop_fission import Repeat, split_program
 from edgeevo.core.jit.simd import LANES
 
 ELEMENTS = {float: ir.DoubleType(), int: ir.IntType(64), bool: ir.IntType(1)}
 SINGLE, INT32 = ir.FloatType(), ir.IntType(32)
-# A graph of such a size mostly waits for its own results, so two vectors go side by side.
-PAIRED_SIZES = range(80, 200)
 MAX_CONSTANTS = 128  # that are written into the instructions
 
 ON_FLOATS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "divide": "fdiv", "neg": "fneg"}
@@ -34,20 +34,6 @@ INTRINSICS = {
     **{"abs": "fabs", "multiply_add": "fma", "bit_count": "ctpop"},
 }
 COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
-
-
-class Cell(NamedTuple):
-    """Where a number is kept: a row of an array `[row, LANES]`, or a number shared by all lanes."""
-
-    argument: int
-    row: int = 0
-
-
-class Program(NamedTuple):
-    graph: Graph
-    inputs: Sequence[Cell]
-    outputs: Sequence[Cell]  # for all but the graph's last output, a boolean that is counted
-    expand: Callable[[str], Graph]  # a function of floats that LLVM lacks, in simpler operations
 
 
 class _Unkeyed:
@@ -82,22 +68,26 @@ def lanes_function(make_program: Callable[[], Program], *, one_lane: bool) -> Ca
             ]
             program, lanes = maker.call(), values[0]
             if one_lane:
-                return _Emitter(builder, 1, program, given).loop(
-                    lanes, builder.add(lanes, lanes.type(1))
-                )
+                emitter = _Emitter(builder, 1, program, given)
+                return emitter.total(emitter.block(lanes))
             width = 8 if "+avx512f" in context.codegen().magic_tuple()[2] else 4
-            start = count = lanes.type(0)
-            for each in (2 * width, width, 1) if program.graph.size in PAIRED_SIZES else (width, 1):
-                stop = builder.and_(lanes, lanes.type(-each))
-                count = builder.add(
-                    count, _Emitter(builder, each, program, given).loop(start, stop)
-                )
-                start = stop
-            return count
+            return _Emitter(builder, width, program, given).first_lanes(lanes)
 
         return types.int64(types.int64, arguments), emit
 
     return intrinsic(run)
+
+
+@contextlib.contextmanager
+def _loop(builder: Any, stop: Any, step: int) -> Iterator[Any]:
+    """Emit `for index in range(0, stop, step)`. Unrolling it would only slow the compiler."""
+    with cgutils.for_range_slice(builder, stop.type(0), stop, stop.type(step)) as (index, _):
+        yield index
+        last = builder.block
+    never = builder.module.add_metadata(["llvm.loop.unroll.disable"])
+    options = builder.module.add_metadata([never, builder.function.name + last.name])
+    options.operands = options, never  # LLVM wants a loop's options to begin with themselves
+    last.terminator.set_metadata("llvm.loop", options)
 
 
 class _Emitter:
@@ -114,18 +104,51 @@ class _Emitter:
         first = self.builder.insert_element(self.vector(number.type)(None), number, INT32(0))
         return self.builder.shuffle_vector(first, first, self.vector(INT32)(None))
 
-    def loop(self, start: Any, stop: Any) -> Any:
-        """Run a whole number of vectors of lanes, and count where the last output is true."""
-        builder = self.builder
-        counts = cgutils.alloca_once_value(builder, self.constant(0))
-        with cgutils.for_range_slice(builder, start, stop, start.type(self.width)) as (first, _):
-            counted = self.convert(self.block(first), ELEMENTS[int])
-            builder.store(builder.add(builder.load(counts), counted), counts)
-        parts = (builder.extract_element(builder.load(counts), INT32(n)) for n in range(self.width))
-        return functools.reduce(builder.add, parts)
+    def total(self, vector: Any) -> Any:
+        parts = (self.builder.extract_element(vector, INT32(lane)) for lane in range(self.width))
+        return functools.reduce(self.builder.add, parts)
+
+    def first_lanes(self, lanes: Any) -> Any:
+        """Run whole vectors, put back the idle lanes of the last one, and give the count."""
+        builder, integer = self.builder, lanes.type
+        last = builder.and_(builder.sub(lanes, integer(1)), integer(LANES - self.width))
+        numbers = self.vector(integer)([*map(integer, range(self.width))])
+        is_busy = builder.icmp_signed("<", numbers, self.spread(builder.sub(lanes, last)))
+        has_idle = builder.icmp_signed("!=", builder.add(last, integer(self.width)), lanes)
+        places = [self.pointer(cell, float, last) for cell in self.program.outputs]
+        copies = [cgutils.alloca_once(builder, place.type.pointee) for place in places]
+        with builder.if_then(has_idle):
+            for place, copy in zip(places, copies, strict=True):
+                builder.store(builder.load(place, align=4), copy)
+
+        stages, last_stage, rows = split_program(self.program)
+        scratch = cgutils.alloca_once(builder, integer, rows * LANES)
+        scratch.align = 64
+        staged = _Emitter(builder, self.width, last_stage, [*self.arguments, scratch])
+        staged.stages(stages, lanes)
+        earlier, latest = (cgutils.alloca_once_value(builder, self.constant(0)) for _ in range(2))
+        with _loop(builder, lanes, self.width) as first:
+            builder.store(builder.add(builder.load(earlier), builder.load(latest)), earlier)
+            builder.store(staged.block(first), latest)
+
+        with builder.if_then(has_idle):
+            for place, copy in zip(places, copies, strict=True):
+                new, old = builder.load(place, align=4), builder.load(copy)
+                builder.store(builder.select(is_busy, new, old), place, align=4)
+        counts = builder.select(is_busy, builder.load(latest), self.constant(0))
+        return self.total(builder.add(counts, builder.load(earlier)))
+
+    def stages(self, stages: list[Program | Repeat], lanes: Any) -> None:
+        for stage in stages:
+            if isinstance(stage, Repeat):
+                with _loop(self.builder, lanes.type(stage.times), 1):
+                    self.stages(stage.stages, lanes)
+            elif stage.outputs:
+                with _loop(self.builder, lanes, self.width) as first:
+                    _Emitter(self.builder, self.width, stage, self.arguments).block(first)
 
     def block(self, first: Any) -> Any:
-        """Run a vector of lanes, and give the graph's last output."""
+        """Run a vector of lanes. Give 1 where they count, and 0 elsewhere."""
         builder, program = self.builder, self.program
 
         def load(number: int, kind: type) -> Any:
@@ -137,12 +160,12 @@ class _Emitter:
                 value = self.convert(value, INT32)  # the only such conversion that AVX2 has
             return self.convert(value, ELEMENTS[kind])
 
-        *results, counted = self.graph(program.graph, load)
-        kinds = program.graph.output_kinds[:-1]
-        for cell, value, kind in zip(program.outputs, results, kinds, strict=True):
+        results, kinds = self.graph(program.graph, load), program.graph.output_kinds
+        for cell, value, kind in zip(program.outputs, results, kinds, strict=False):
             place = self.pointer(cell, kind, first)
             builder.store(self.convert(value, place.type.pointee.element), place, align=4)
-        return counted
+        is_counted = len(results) > len(program.outputs)
+        return self.convert(results[-1], ELEMENTS[int]) if is_counted else self.constant(0)
 
     def pointer(self, cell: Cell, kind: type, first: Any) -> Any:
         rows = self.arguments[cell.argument]
