@@ -92,5 +92,9 @@ def one_run(start, task, plant, episodes, seed):
         adapted, seconds = timed(ee.adapt, start, task, out=out, **options, clock=cpu_with_children)
     with warnings.catch_warnings(action="ignore"):  # that the plant is not the one trained on
         before, after = (score_of(each, plant).success for each in (start, adapted.policy))
-    print(f"seed {seed}: {before:.1%} to {after:.1%}", file=sys.stderr)  # a row takes minutes
+    print(  # since a row takes minutes
+        f"seed {seed}: {before:.1%} to {after:.1%} in {adapted.rig_episodes} episodes and "
+        f"{seconds:.0f} s, {'confirmed' if adapted.confirmed else 'not confirmed'}",
+        file=sys.stderr,
+    )
     return before, after, adapted.rig_episodes, seconds

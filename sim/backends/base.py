@@ -34,6 +34,7 @@ class Backend(ABC):
         may_drive_hardware: A step may move a real machine, so a low-budget run takes no extra ones.
         has_declared_bounds: The user chose the observations' bounds, so they are no placeholders.
         unrepeatable_advice: What to tell the user if one seed gives two different episodes.
+        unfittable_advice: Why it cannot be fitted to logs, if it does not expose its state.
     """
 
     calls_python: bool
@@ -42,6 +43,7 @@ class Backend(ABC):
     may_drive_hardware: bool
     has_declared_bounds: bool
     unrepeatable_advice: str
+    unfittable_advice = ""
 
     @property
     def name(self) -> str:

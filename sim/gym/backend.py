@@ -36,6 +36,10 @@ class GymBackend(Backend):
         "`reset`, and draw from `self.np_random`. If it drives a real machine, train with "
         "--total-episodes."
     )
+    unfittable_advice = (
+        "A Gymnasium environment keeps its state to itself, so it cannot start from a row of a "
+        "log. Write its equations as a Task, with the unknowns as parameters."
+    )
 
     def __init__(self, task: Task, make: Callable[[], Any], *, has_declared_bounds: bool) -> None:
         self.pool = EnvPool(make, len(task.observations), task.action.stage().size)

@@ -16,7 +16,8 @@ from edgeevo.sim.backends.functions import random_action
 from edgeevo.sim.backends.interpreter import first_state, one_step
 from edgeevo.sim.correction import without_correction
 from edgeevo.sim.evaluators.threads import usable_cores
-from edgeevo.sim.identification import learning
+from edgeevo.sim.identification.held_out import HeldOut
+from edgeevo.sim.identification.learning import learn_correction
 from edgeevo.sim.identification.model import (
     IMPERFECTIONS,
     PARAMETER,
@@ -113,11 +114,11 @@ def _with_held_out(
     start: Shooting, solution: Solution, allowed: list[int], may_correct: bool
 ) -> Outcome:
     """Measure the error on held-out rows, and add a correction if that lowers it."""
-    whole = solution.shooting
-    trained = converged(learning.without_held_out(whole), solution.free)
-    errors, horizon = learning.held_out_errors(trained, whole), whole.segments.steps
+    whole, held_out = solution.shooting, HeldOut.of(solution.shooting.data)
+    trained = converged(held_out.hidden_from(whole), solution.free)
+    errors, horizon = held_out.errors(trained, whole), whole.segments.steps
     is_worth_trying = may_correct and misfit(whole) > VISIBLE_MISFIT
-    if is_worth_trying and (learned := learning.learn_correction(solution, allowed, errors)):
+    if is_worth_trying and (learned := learn_correction(solution, allowed, held_out, errors)):
         return Outcome(start, solution, *learned, horizon)
     return Outcome(start, solution, solution, None, errors, horizon)
 
@@ -142,10 +143,7 @@ def _refitted(outcome: Outcome, data: Data) -> Outcome:
 def require_identifiable(task: Task) -> None:
     """Refuse a task whose plant cannot be started from a chosen state."""
     if not task.backend.exposes_state:
-        raise InputError(
-            "A Gymnasium environment or a job trace keeps its state to itself, so it cannot start "
-            "from a row of a log. Write its equations as a Task, with the unknowns as parameters."
-        )
+        raise InputError(task.backend.unfittable_advice)
 
 
 def _mapper(pool: ThreadPoolExecutor) -> Any:

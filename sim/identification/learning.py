@@ -1,4 +1,4 @@
-"""Learns a correction of the plant's step, and keeps it only if it helps on held-out rows."""
+"""Learns a correction of the plant's step, and keeps it only if it helps on held-out motion."""
 
 import math
 from dataclasses import replace
@@ -8,19 +8,21 @@ import numpy as np
 
 from edgeevo.core.arrays import Bools, F64Array, Ints
 from edgeevo.sim.correction import Correction, corrected_step
+from edgeevo.sim.identification.held_out import HeldOut, on_all_rows
 from edgeevo.sim.identification.model import OFFSET, PARAMETER, WEIGHT, Model, Unknown
 from edgeevo.sim.identification.noise import (
     LARGE_MISFIT,
+    VISIBLE_MISFIT,
+    are_lost,
     are_predicted,
     misfit,
     overall_error,
     reweighted,
 )
 from edgeevo.sim.identification.search import Solution, differentiable, select_imperfections
-from edgeevo.sim.identification.segments import Data
 from edgeevo.sim.identification.shooting import Shooting
 from edgeevo.sim.identification.simulator import Simulator
-from edgeevo.sim.identification.states import better_states
+from edgeevo.sim.identification.states import resegmented
 from edgeevo.sim.identification.uncertainty import uncertainty
 from edgeevo.sim.spaces import Continuous
 from edgeevo.sim.tracing.forms import flatten
@@ -34,42 +36,25 @@ STEEPNESS = 50.0  # of the fixed units
 SAMPLES = 2000  # of the state, from which the network's inputs and outputs are chosen
 WEIGHT_SIZES = 1.0, 3.0, 10.0, 30.0  # at which a weight's penalty equals all the errors' cost
 REQUIRED_GAIN = 0.8  # of the held-out error. On drifting noise alone, chance often gives 0.85.
+REPEATED_GAIN = 0.5  # with the smallest weights, if the logs show only one motion over and over
 FURTHER_GAIN = 0.95  # for a correction with larger weights
-HELD_OUT_BLOCKS, HELD_OUT_EVERY = 10, 5  # in shorter blocks, a network can interpolate a drift
-
-
-def held_out_rows(data: Data) -> Bools:
-    """Return which rows to hold out: a fifth of them, in blocks that are spread over the logs."""
-    measured = np.isfinite(data.observations).any(axis=1).cumsum()
-    return measured * HELD_OUT_BLOCKS // measured[-1] % HELD_OUT_EVERY == HELD_OUT_EVERY // 2  # type: ignore[no-any-return]
-
-
-def without_held_out(shooting: Shooting) -> Shooting:
-    """Return it as if the held-out rows had not been measured."""
-    data = shooting.data.without(held_out_rows(shooting.data))
-    return replace(shooting, data=data, segments=shooting.segments.reading(data))
-
-
-def held_out_errors(trained: Shooting, whole: Shooting) -> F64Array:
-    """Return the errors in the held-out rows. Only the states are fitted to those of `whole`."""
-    segments, errors = whole.segments, _on_all_rows(trained, whole).errors()
-    return errors[held_out_rows(whole.data)[segments.rows] & segments.is_inside]
-
-
-def _on_all_rows(trained: Shooting, whole: Shooting) -> Shooting:
-    on_all = replace(trained, data=whole.data, segments=whole.segments)
-    return better_states(on_all, replace(on_all, states=whole.states))
+DRIFT_COST = 1.25  # of the segments' cost, which removing a drift may raise it to
+HELD = 1e-6  # a factor on the states' scales, with which their prior keeps them where they are
+BIAS = "bias"  # the name of an output's last weight
 
 
 def learn_correction(
-    solution: Solution, allowed: list[int], errors: F64Array
+    solution: Solution, allowed: list[int], held_out: HeldOut, errors: F64Array
 ) -> tuple[Solution, Correction, F64Array] | None:
     """Return the fit with a correction, its layout and its held-out errors, if those beat `errors`.
 
     The penalty on the weights is relaxed while that helps. The parameters are fitted with them.
+    If no held-out motion is new, the correction must also leave nothing but noise.
     """
     whole, counted = solution.shooting, are_predicted(solution.shooting)
-    if not (design := whole.model.simulator.is_traced and _design(whole)):
+    # Repeated commands are a clock, from which units could tell what the state does not show.
+    command_units = 0 if held_out.has_repeats else COMMAND_UNITS
+    if not (design := whole.model.simulator.is_traced and _design(whole, command_units)):
         return None
     layout, model = design
     if not model.simulator.is_traced:  # with the network, it has become too large
@@ -93,26 +78,44 @@ def learn_correction(
             )
         return replace(shooting, model=replace(model, unknowns=unknowns))
 
-    trained, best = replace(without_held_out(whole), point=point), None
+    trained, best = replace(held_out.hidden_from(whole), point=point), None
+    required = REPEATED_GAIN if held_out.has_repeats else REQUIRED_GAIN
     for size in WEIGHT_SIZES:
         trained = reweighted(penalised(trained, size).fit(differentiable(whole, allowed)))
-        tried = held_out_errors(trained, whole)
-        if overall_error(tried, counted) < (
-            FURTHER_GAIN if best else REQUIRED_GAIN
-        ) * overall_error(errors, counted):
-            best, errors = (trained, size), tried
-        elif best:
+        tried = held_out.errors(trained, whole)
+        if overall_error(tried, counted) < required * overall_error(errors, counted):
+            best, errors, required = (trained, size), tried, FURTHER_GAIN
+        elif best or held_out.has_repeats:
             break
     if not best:
         return None
-    final = reweighted(_on_all_rows(best[0], whole))
+    final = reweighted(on_all_rows(best[0], whole))
     is_released = misfit(final) < LARGE_MISFIT
     final = penalised(final, best[1], is_released=True) if is_released else final
     final, free = select_imperfections(final, allowed)
+    if not held_out.is_new and misfit(final) > VISIBLE_MISFIT:
+        return None
+    final = _without_drift(final)
     # An interval must not count the penalty on a parameter as knowledge of it.
     unknowns = [*whole.model.unknowns, *(final.model.unknowns[index] for index in weights)]
     free = [index for index in free if is_released or index not in parameters]
     return Solution(replace(final, model=replace(model, unknowns=unknowns)), free), layout, errors
+
+
+def _without_drift(shooting: Shooting) -> Shooting:
+    """Fit the outputs' biases to one run through each whole log, if the segments then fit as well.
+
+    A segment's state can make up for a small bias, which a plant that integrates would add up.
+    """
+    model, longest = shooting.model, shooting.data.longest
+    if shooting.segments.steps >= longest:
+        return shooting
+    runs = replace(resegmented(shooting, longest), state_scales=HELD * shooting.state_scales)
+    if are_lost(runs).any():  # the plant is unstable
+        return shooting
+    biases = [index for index in model.indices(WEIGHT) if model.unknowns[index].name == BIAS]
+    tried, costs = replace(shooting, point=reweighted(runs).fit(biases).point).fit_states()
+    return tried if costs.sum() < DRIFT_COST * shooting.cost() else shooting
 
 
 def _held_near(
@@ -140,7 +143,7 @@ def with_weights(layout: Correction, shooting: Shooting) -> Correction:
     )
 
 
-def _design(shooting: Shooting) -> tuple[Correction, Model] | None:
+def _design(shooting: Shooting, command_units: int) -> tuple[Correction, Model] | None:
     """Return a correction that does nothing yet, and the model that has its weights as unknowns."""
     model, task = shooting.model, shooting.model.task
     before, changes, commands, is_read, is_angle = _probe(shooting)
@@ -159,7 +162,7 @@ def _design(shooting: Shooting) -> tuple[Correction, Model] | None:
     low, high = points[:, reads].min(axis=0), points[:, reads].max(axis=0)
     low, high = low - 0.05 * (high - low), high + 0.05 * (high - low)
     inputs = np.array([*reads, *angles, *angles])
-    hidden, is_trained, units = _hidden_layer(inputs, states, low, high)
+    hidden, is_trained, units = _hidden_layer(inputs, states, low, high, command_units)
     # An actuator's output reads all. A state's reads the trained units, and its own value and sign.
     sources, targets = np.array([*inputs, *units, SEVERAL]), np.array(writes)[:, None]
     is_linked = (targets >= states) | (sources == targets) | (sources == SEVERAL)
@@ -180,8 +183,9 @@ def _design(shooting: Shooting) -> tuple[Correction, Model] | None:
     simulator = Simulator(task, step, {"correction_hidden": hidden, "correction_output": output})
     scales = np.concatenate([UNIT_SCALE * is_trained.ravel(), (sizes * is_linked).ravel()])
     first, values = len(model.simulator.parameters), simulator.parameters
+    biases = range(len(values) - 1, len(values) - output.size, -output.shape[1])
     weights = [
-        Unknown(WEIGHT, "", (place,), scale, values[place] / scale)
+        Unknown(WEIGHT, BIAS * (place in biases), (place,), scale, values[place] / scale)
         for place, scale in enumerate(scales.tolist(), first)
         if scale
     ]
@@ -189,7 +193,7 @@ def _design(shooting: Shooting) -> tuple[Correction, Model] | None:
 
 
 def _hidden_layer(
-    inputs: Ints, states: int, low: F64Array, high: F64Array
+    inputs: Ints, states: int, low: F64Array, high: F64Array, command_units: int
 ) -> tuple[F64Array, Bools, list[int]]:
     """Return the first weights, which of them are trained, and the place that each unit reads.
 
@@ -197,7 +201,7 @@ def _hidden_layer(
     closed-loop log, and predict well with a wrong plant.
     """
     groups = [inputs < states] * STATE_UNITS if (inputs < states).any() else []
-    groups += [inputs == place for place in inputs[inputs >= states]] * COMMAND_UNITS
+    groups += [inputs == place for place in inputs[inputs >= states]] * command_units
     is_trained = np.column_stack([groups, np.ones(len(groups), bool)])
     spreads = 1.5 / np.sqrt(np.sum(groups, axis=1, keepdims=True))
     trained = is_trained * spreads * np.random.default_rng(0).normal(size=is_trained.shape)

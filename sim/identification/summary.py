@@ -10,6 +10,7 @@ from edgeevo.core.arrays import F64Array
 from edgeevo.sim.correction import Correction, with_correction
 from edgeevo.sim.identification import fitted_task, learning
 from edgeevo.sim.identification.estimates import estimates
+from edgeevo.sim.identification.held_out import HeldOut
 from edgeevo.sim.identification.noise import are_predicted, misfit, sensor_noise
 from edgeevo.sim.identification.result import Comparison, Fit
 from edgeevo.sim.identification.search import Solution
@@ -39,7 +40,7 @@ def summarise(
     fitted, model = final.shooting, final.shooting.model
     before = states_for(start, fitted.data, horizon, is_fitted=False)
     comparisons = _compare(logs, False, fitted, before)
-    initial = before.errors()[learning.held_out_rows(fitted.data)[before.segments.rows]]
+    initial = before.errors()[HeldOut.of(fitted.data).rows[before.segments.rows]]
     if validate:
         data = Data.of(validate)
         after = states_for(fitted, data, horizon)

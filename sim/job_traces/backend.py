@@ -66,6 +66,10 @@ class TraceBackend(Backend):
     calls_python = exposes_state = varies_parameters = may_drive_hardware = False
     has_declared_bounds = True
     unrepeatable_advice = "One seed gave two different schedules, which is a fault in edgeevo."
+    unfittable_advice = (
+        "A job trace has no parameters to fit: it is itself a log, which the simulator replays. "
+        "Train on it directly, with `edgeevo train`."
+    )
 
     def __init__(self, trace: Trace, jobs: NDArray[Any], settings: Settings) -> None:
         self._trace, self._settings = trace, settings

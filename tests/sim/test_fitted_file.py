@@ -79,6 +79,13 @@ def test_no_other_file_is_replaced(folder, capsys, out, kept):
     assert Path(kept).read_text() == "mine"
 
 
+def test_a_job_trace_is_refused_for_what_it_is(folder, capsys):
+    jobs = (f"{n} {10 * n} 0 50 1 -1 -1 1 60 -1 1 1 1 1 1 1 -1 -1\n" for n in range(1, 3000))
+    Path("jobs.swf").write_text("; MaxProcs: 4\n" + "".join(jobs))
+    message = refusal(capsys, "identify", "jobs.swf", "a.csv", "--out", "a.toml")
+    assert "A job trace has no parameters" in message and "Gymnasium" not in message
+
+
 HEAD = 'format = "edgeevo-fitted-task"\nversion = 1\ntask = "pendulum"\n'
 CORRECTION = "[correction]\nreads = [1]\nlow = [0]\nhigh = [1]\nangles = []\nwrites = [1]\n"
 

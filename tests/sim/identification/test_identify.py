@@ -7,6 +7,8 @@ from support.fitting import GUESS, TRUE, play, rubbing_step, spring, spring_step
 
 import edgeevo as ee
 from edgeevo.sim.identification import api, shooting
+from edgeevo.sim.identification.held_out import HeldOut
+from edgeevo.sim.identification.segments import Data
 from edgeevo.sim.tasks import cartpole
 
 NOISY = spring().with_imperfections(noise=0.01)
@@ -196,6 +198,43 @@ def test_a_correction_that_does_not_help_on_held_out_rows_is_dropped():
     fit = fit_of(spring(), log, correction=True)
     assert fit.misfit > 2 and not fit.corrected
     assert all(low < TRUE[name] < high for name, (low, high) in fit.intervals.items())
+
+
+def sine(size, period):
+    return lambda seen, step: [size * math.sin(math.tau * step / period)]
+
+
+def test_the_repeats_of_held_out_commands_are_held_out_too():
+    commands = np.random.default_rng(0).normal(size=(1000, 2))
+    plain = HeldOut.of(Data.of([ee.Log(commands[:, :1], commands)]))
+    assert plain.rows.sum() == 200 and plain.is_new and not plain.has_repeats
+    commands[450:570] = commands[190:310]
+    held_out = HeldOut.of(Data.of([ee.Log(commands[:, :1], commands)]))
+    assert np.flatnonzero(held_out.rows & ~plain.rows).tolist() == [*range(459, 559)]
+    assert held_out.is_new and held_out.has_repeats
+
+
+def sticking_step(state, force, p, random):
+    """The spring with a friction that remembers its direction, which no correction can."""
+    friction = state[2] + p.dt * (state[1] - abs(state[1]) * state[2]) / 0.4
+    motion, reward, done = spring_step(state[:2], force - 2 * friction, p, random)
+    return (*motion, friction), reward, done
+
+
+@pytest.mark.parametrize("period", [60, 130])
+def test_a_correction_that_only_learns_a_repeated_motion_is_dropped(period):
+    plant = replace(spring(sticking_step), reset=lambda p, random: (0.0, 0.0, 0.0))
+    log = play(plant.with_imperfections(noise=0.0005), 0, sine(4, period))
+    fit = fit_of(spring(), log, correction=True)
+    assert fit.misfit > 5 and not fit.corrected
+
+
+def test_a_correction_of_a_repeated_motion_is_kept_if_it_leaves_only_noise():
+    plant = spring(rubbing_step).with_imperfections(noise=0.002)
+    logs, other = [play(plant, 0, sine(size, 42)) for size in (1.5, 5)], play(plant, 9)
+    fits = (fit_of(spring(), logs, correction=each) for each in (False, True))
+    plain, corrected = (np.nanstd(x.predict(other, known=30) - other.observations) for x in fits)
+    assert corrected < plain / 5
 
 
 def test_a_correction_that_does_not_help_on_the_validation_logs_is_dropped():
