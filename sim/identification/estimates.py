@@ -64,9 +64,14 @@ def estimates(solution: Solution, uncorrected: Solution) -> Estimates:
     deviations[parameters] = np.sqrt(plain.diagonal()[own])  # if the correction has held them
     deviations[free] = np.sqrt(covariance.diagonal())
     others = np.flatnonzero(~np.isin(free, model.indices(WEIGHT)))
-    given_weights = np.linalg.inv(np.linalg.inv(covariance)[np.ix_(others, others)])
+    precision = np.linalg.inv(covariance)
+    given_weights = np.linalg.inv(precision[np.ix_(others, others)])
     spreads[np.take(free, others)] = np.sqrt(abs(given_weights.diagonal()))
-    spreads[parameters] = _spreads(np.linalg.inv(plain)[among].astype(float))
+    if set(parameters) <= set(free):  # a misfit that a correction has removed is no uncertainty
+        places = [free.index(index) for index in parameters]
+        spreads[parameters] = _spreads(precision[np.ix_(places, places)].astype(float))
+    else:
+        spreads[parameters] = _spreads(np.linalg.inv(plain)[among].astype(float))
 
     def estimate(index: int) -> Estimate:
         ranges = (_range(fitted, index, NORMAL_95 * each[index]) for each in (deviations, spreads))

@@ -189,6 +189,9 @@ def test_a_correction_learns_what_the_equations_lack():
         return np.std(play(task.with_imperfections(noise=0), 9).observations - fresh.observations)
 
     assert error(fit.task.with_imperfections(vary={})) < error(plain.task) / 3
+    # The misfit that the correction has removed is not left in the domain randomisation.
+    wide, narrow = (np.ptp(each.task.imperfections.vary["mass"]) for each in (plain, fit))
+    assert narrow < wide / 3
 
 
 def test_a_correction_that_does_not_help_on_held_out_rows_is_dropped():
