@@ -116,6 +116,18 @@ def _exceeds_bounds(b: F64Array, needed: F64Array, tolerance: float) -> bool:
     return bool(np.linalg.norm(nearest.fun) > tolerance)
 
 
+def with_loads(model: LinearModel) -> LinearModel:
+    """Return the model with a constant state for each actuator, which adds to its command."""
+    count = len(model.action)
+    return model._replace(
+        a=np.block([[model.a, model.b], [np.zeros((count, len(model.a))), np.eye(count)]]),
+        b=np.pad(model.b, ((0, count), (0, 0))),
+        c=np.pad(model.c, ((0, 0), (0, count))),
+        cost=np.pad(model.cost, (0, count)),
+        spreads=np.pad(model.spreads, (0, count), constant_values=1),
+    )
+
+
 def with_actuator_states(model: LinearModel, task: Task) -> LinearModel:
     """Return the model with states added for each actuator's mid-range lag and delay."""
     imperfections = task.imperfections

@@ -7,6 +7,7 @@ recurrent linear nodes, so it meets the same noise and delay as any other policy
 import contextlib
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from edgeevo.sim.analysis.linearise import (
     action_range,
     linearise,
     with_actuator_states,
+    with_loads,
 )
 from edgeevo.sim.backends.caches import task_cache
 from edgeevo.sim.evaluators.threads import Lanes
@@ -38,7 +40,14 @@ WIDE_STEP_SIZE = 0.25  # large enough to span an encoder's steps, backlash and d
 DISCOUNT = 0.9995  # it keeps the cost of an uncontrollable variable, such as a setpoint, finite
 ACTION_COSTS = np.geomspace(1e-3, 1e3, 7)  # the values of R that are tried
 PROCESS_NOISES = 1e-4, 1e-7  # the variances per step that are tried, in spreads squared
+LOAD_NOISES = 1e2, 1e4  # a load's variance per step, over that of the plant's own states
 TRIAL_EPISODES = 16
+
+
+class _Design(NamedTuple):
+    model: LinearModel
+    kalman_gain: F64Array
+    feedback: F64Array
 
 
 def lqr(task: Task) -> Policy:
@@ -90,16 +99,39 @@ def _designs(task: Task) -> Iterator[Policy]:
     models, origin = [linearise(task, STEP_SIZE)], origin_of(task, "lqr")
     with contextlib.suppress(InputError, PlantError):  # so far out, the plant may not even run
         models.append(linearise(task, WIDE_STEP_SIZE))
-    for model in (with_actuator_states(each, task) for each in models):
-        wiring, uniform_cost = _wiring(task, model), _plant_identity(model)
-        reward_cost = model.cost / max(np.abs(model.cost).max(), 1e-9) + 1e-3 * uniform_cost
+    for plain, design in itertools.product(models, (_regulators, _with_integral_action)):
         with contextlib.suppress(np.linalg.LinAlgError):
-            filters = [_kalman_gain(task, model, process_noise) for process_noise in PROCESS_NOISES]
-            costs = itertools.product((uniform_cost, reward_cost), ACTION_COSTS)
-            gains = (-_lqr_gain(model, *each) for each in costs)
-            for feedback in itertools.chain(gains, _tracking_gains(task, model)):
-                for kalman_gain in filters:
-                    yield Policy(wiring, _network(task, model, kalman_gain, feedback), origin)
+            for model, kalman_gain, feedback in design(task, plain):
+                network = _network(task, model, kalman_gain, feedback)
+                yield Policy(_wiring(task, model), network, origin)
+
+
+def _regulators(task: Task, plain: LinearModel) -> Iterator[_Design]:
+    model = with_actuator_states(plain, task)
+    own = _plant_identity(model)
+    reward_cost = model.cost / max(np.abs(model.cost).max(), 1e-9) + 1e-3 * own
+    filters = [_kalman_gain(task, model, variance * own) for variance in PROCESS_NOISES]
+    costs = itertools.product((own, reward_cost), ACTION_COSTS)
+    gains = (-_lqr_gain(model, *each) for each in costs)
+    for feedback in itertools.chain(gains, _tracking_gains(task, model)):
+        yield from (_Design(model, each, feedback) for each in filters)
+
+
+def _with_integral_action(task: Task, plain: LinearModel) -> Iterator[_Design]:
+    """Yield designs whose filter also estimates a constant load on each actuator.
+
+    The feed-forward cancels it, so no steady error is left. The filter knows the clamped command,
+    so it does not wind up.
+    """
+    model = with_actuator_states(with_loads(plain), task)
+    if not (gains := list(_tracking_gains(task, model))):
+        return
+    own, loads = _plant_identity(model), np.arange(len(plain.a), len(plain.a) + len(plain.action))
+    for variance, ratio in itertools.product(PROCESS_NOISES, LOAD_NOISES):
+        noise = variance * own
+        noise[loads, loads] *= ratio
+        kalman_gain = _kalman_gain(task, model, noise)
+        yield from (_Design(model, kalman_gain, feedback) for feedback in gains)
 
 
 def _tracking_gains(task: Task, model: LinearModel) -> Iterator[F64Array]:
@@ -115,7 +147,9 @@ def _tracking_gains(task: Task, model: LinearModel) -> Iterator[F64Array]:
     fixed = np.abs(moves).max(axis=1) < EXACT
     if not errors.any() or not fixed.any():
         return
-    errors /= np.linalg.norm(errors, axis=1, keepdims=True).clip(EXACT)
+    # Random actions may take a signal much farther than its setpoint goes, as they spin a motor.
+    sizes, of_setpoints = (np.linalg.norm(each, axis=1) for each in (errors, errors[:, fixed]))
+    errors /= np.where(of_setpoints > 1e-6 * sizes, of_setpoints, sizes).clip(EXACT)[:, None]
     at_rest = np.vstack([moves, np.pad(errors, ((0, 0), (0, len(model.action))))])
     given = np.pad(fixed, (0, len(model.action)))
     steady = np.linalg.lstsq(at_rest[:, ~given], -at_rest[:, given])[0]
@@ -156,7 +190,7 @@ def _lqr_gain(model: LinearModel, cost: F64Array, action_cost: float) -> F64Arra
     return np.linalg.solve(r + b.T @ cost_to_go @ b, b.T @ cost_to_go @ a)
 
 
-def _kalman_gain(task: Task, model: LinearModel, process_noise: float) -> F64Array:
+def _kalman_gain(task: Task, model: LinearModel, process_noise: F64Array) -> F64Array:
     """Return the steady-state Kalman gain, on the scaled observations."""
     from scipy.linalg import solve_discrete_are
 
@@ -165,7 +199,7 @@ def _kalman_gain(task: Task, model: LinearModel, process_noise: float) -> F64Arr
     variance = model.residual_variance + noise**2 + bias**2 / 3 + step**2 / 12
     sensor_noise = np.diag(variance / scales**2 + 1e-12)
     c = model.c / scales[:, None]
-    error = solve_discrete_are(DISCOUNT * model.a.T, c.T, process_noise * own, sensor_noise)
+    error = solve_discrete_are(DISCOUNT * model.a.T, c.T, process_noise, sensor_noise)
     return own @ np.linalg.solve(c @ error @ c.T + sensor_noise, c @ error).T
 
 

@@ -1,6 +1,7 @@
 """Linearisation, LQR and the baselines, against textbook solutions."""
 
 import dataclasses
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -143,6 +144,14 @@ def test_it_tracks_every_setpoint_of_a_coupled_process_with_dead_times():
         dt=2,
     ).ideal()
     assert ee.evaluate(ee.lqr(task), task, episodes=32).success == 1
+
+
+def test_it_leaves_no_steady_error_under_a_load_that_its_model_lacks():
+    """The arm's weight varies by half, and follows a sine of the angle."""
+    task = ee.load_task(Path(__file__).parents[3] / "examples" / "dc_motor.py")
+    regulator = ee.lqr(task)
+    assert ee.evaluate(regulator, task, episodes=200).success > 0.9
+    assert np.median(ee.step_info(regulator, task, episodes=32)["steady_error"]) < 1e-3
 
 
 def step_counted(state, force, p, random):
