@@ -82,7 +82,9 @@ def load_task(name: str | Path, arguments: Mapping[str, Any] | None = None) -> T
 def _fitted(path: Path) -> Task:
     fitted = read_fitted(path)
     try:
-        task = load_task(fitted.task).with_parameters(**fitted.parameters)
+        task = load_task(fitted.task)
+        # An environment's own method would also pass text from this file to its constructor.
+        task = Task.with_parameters(task, **fitted.parameters)
         task = with_recorded_imperfections(task, fitted.imperfections)
         task = task.with_frame_skip(fitted.frame_skip)
         if fitted.plant_hash and fitted.plant_hash != task.backend.plant_hash():

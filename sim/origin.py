@@ -18,7 +18,7 @@ from edgeevo.sim.recorded import with_observation_count, with_recorded_imperfect
 from edgeevo.sim.specifications import NOTHING_REQUIRED
 from edgeevo.sim.task import Task
 from edgeevo.sim.tasks import BUILT_IN
-from edgeevo.sim.trust import require_trusted
+from edgeevo.sim.trust import require_trusted, require_trusted_arguments
 
 
 def origin_of(task: Task, method: str = "", seed: int | None = None) -> Origin:
@@ -53,7 +53,7 @@ def own_task(trained: Trained, name: str | None = None) -> Task:
         if not origin.task:
             raise InputError("This policy names no task that can be loaded. Give one with --task.")
         require_trusted(origin)
-    task = load_task(name or origin.task, _arguments_of(origin))
+    task = _load_with_arguments(name or origin.task, origin)
     now = declared_settings(task)
     then = origin.declared or now
 
@@ -70,10 +70,12 @@ def own_task(trained: Trained, name: str | None = None) -> Task:
     return with_observation_count(task, len(trained.wiring.observations))
 
 
-def _arguments_of(origin: Origin) -> dict[str, Any]:
-    """Return what a run gave its environment's constructor, beyond what the file declared."""
+def _load_with_arguments(name: str, origin: Origin) -> Task:
+    """Load a task with what a run gave its environment's constructor, beyond the defaults."""
     declared = (origin.declared or origin).parameters
-    return {key: value for key, value in origin.parameters.items() if declared.get(key) != value}
+    given = {key: value for key, value in origin.parameters.items() if declared.get(key) != value}
+    require_trusted_arguments(given, name)
+    return load_task(name, given)
 
 
 def _merged(used: Any, then: Any, now: Any) -> Any:
@@ -101,7 +103,7 @@ def task_of(policy: Policy, name: str | None = None) -> Task:
         try:
             return adapted_to(policy, load_task(name))
         except MissingArgumentError:  # an environment that cannot be made without the run's
-            return adapted_to(policy, load_task(name, _arguments_of(policy.origin)))
+            return adapted_to(policy, _load_with_arguments(name, policy.origin))
     task = own_task(policy)
     require_unedited(policy, task)
     return task

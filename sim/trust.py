@@ -1,14 +1,24 @@
-"""Which code a policy file may have us run.
+"""Which code a policy file may have us run, and with which arguments.
 
 A policy names its task, and loading a task runs a Python file. The policy may come from anyone, so
 unless the user names the task, only two kinds of file are run: one under the working folder, and
-one with the very bytes that the policy was trained on.
+one with the same bytes as in training.
+
+A policy also records the arguments of an environment's constructor, which may take any text for a
+file to write, a pickle to load or a module to import. So text is passed on only if this user has
+given it before.
 """
 
 import hashlib
 import importlib.util
+import json
+import os
+import shlex
+import warnings
+from collections.abc import Mapping
 from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import Any
 
 from edgeevo.core.errors import InputError
 from edgeevo.core.files.access import read_bytes
@@ -16,6 +26,7 @@ from edgeevo.core.policy import Origin
 from edgeevo.sim.fitted_file import is_fitted, read_fitted
 
 _FILE_BYTES = 1 << 30
+_NO_FOLDER = OSError, RuntimeError  # the second is for a user with no home
 
 
 def file_hash(task_name: str) -> str:
@@ -42,6 +53,62 @@ def require_trusted(origin: Origin) -> None:
             f"The policy names {path}, which is outside the working folder and is not known to be "
             f"as it was in training, so it was not run. If you trust it, give --task {origin.task}"
         )
+
+
+def trust_arguments(arguments: Mapping[str, Any]) -> None:
+    """Remember the text among an environment's arguments, which the user has given."""
+    try:
+        for name, value in _with_text(arguments).items():
+            _marker(name, value).mkdir(parents=True, exist_ok=True)
+    except _NO_FOLDER as error:
+        warnings.warn(
+            "Later commands will not trust the text among the environment's arguments. Set "
+            f"XDG_STATE_HOME to a folder that can be written. {error}",
+            stacklevel=2,
+        )
+
+
+def require_trusted_arguments(arguments: Mapping[str, Any], task_name: str) -> None:
+    """Refuse a policy's recorded arguments if they hold text that the user has never given."""
+    text = _with_text(arguments)
+    if unknown := [name for name in text if not _is_trusted(name, text[name])]:
+        command = ["edgeevo", "check", task_name]
+        for name, value in arguments.items():
+            command += ["--set", f"{name}={value!r}"]
+        raise InputError(
+            f"The policy gives its environment text for {', '.join(map(repr, unknown))}, which "
+            "could name a file or code, so the environment was not made. If you trust these "
+            f"arguments, give them once yourself: {shlex.join(command)}"
+        )
+
+
+def _with_text(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if not _is_numeric(value)}
+
+
+def _is_numeric(value: Any) -> bool:
+    """Text that spells a number counts, since a policy file stores infinity in that way."""
+    if isinstance(value, list | tuple):
+        return all(map(_is_numeric, value))
+    try:
+        float(value)
+    except (TypeError, ValueError, OverflowError):
+        return False
+    return True
+
+
+def _is_trusted(name: str, value: Any) -> bool:
+    try:
+        return _marker(name, value).exists()
+    except _NO_FOLDER:
+        return False
+
+
+def _marker(name: str, value: Any) -> Path:
+    """Return the empty folder that exists if the user has given this argument."""
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+    digest = hashlib.sha256(json.dumps([name, value], sort_keys=True).encode()).hexdigest()
+    return Path(state, "edgeevo", "trusted_arguments", digest)
 
 
 def _file_of(task_name: str) -> Path | None:

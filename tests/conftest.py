@@ -52,3 +52,11 @@ def pytest_collection_modifyitems(items):
         for pattern, reason in lacked.items():
             if re.search(pattern, source):
                 test.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_state_folder(tmp_path_factory):
+    """Keep the arguments that tests give to environments out of the user's trusted ones."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield

@@ -30,6 +30,7 @@ from edgeevo.sim.gym.spaces import (
 )
 from edgeevo.sim.spaces import ACTION_MASK, mask_signals
 from edgeevo.sim.task import PYTHON_COST, Task
+from edgeevo.sim.trust import trust_arguments
 
 Factory = Callable[..., gymnasium.Env[Any, Any]]
 
@@ -48,6 +49,7 @@ class GymTask(Task):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        trust_arguments(self.arguments)  # those of a policy file have been checked by now
         if given := [n for n in ("observe", "success", "reward_terms") if getattr(self, n)]:
             raise InputError(
                 "A Gymnasium environment keeps its state and its reward to itself, so its task "

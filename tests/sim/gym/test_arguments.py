@@ -1,3 +1,5 @@
+import json
+import shlex
 from pathlib import Path
 
 import pytest
@@ -14,7 +16,9 @@ from gymnasium import spaces
 class Bonus(gymnasium.Env):
     """Pays a reward that shows each of its arguments, whatever the action."""
 
-    def __init__(self, sensors, mode="low", extras=(), gain=1.0, doubled=None):
+    def __init__(self, sensors, mode="low", extras=(), gain=1.0, doubled=None, logs=()):
+        for path in logs:
+            open(path, "w").close()
         self.observation_space = spaces.Box(0, 1, (sensors,))
         self.action_space = spaces.Discrete(2)
         extra = extras.pop() if extras else 0
@@ -53,6 +57,38 @@ def test_every_command_finds_the_class_and_its_arguments_again(capsys, recwarn):
     assert moved["score"] == SCORE
     need_board("stm32f4")
     assert facts(capsys, "hil", "run", "--board", "stm32f4", "--episodes", 2)["score"] == SCORE
+
+
+def test_text_in_a_sent_policy_reaches_no_constructor_until_the_user_gives_it(capsys, monkeypatch):
+    logs = "--set", "logs=['my notes.txt']"
+    facts(capsys, "train", "neat", "envs.py:Bonus", *FLAGS, *logs, *TINY, "--out", "run")
+    monkeypatch.setenv("XDG_STATE_HOME", str(Path("another user").resolve()))
+    notes = Path("my notes.txt")
+    notes.write_text("kept")
+    for command in ("evaluate run", "evaluate run --task envs.py", "hil run", "resume run"):
+        message = refusal(capsys, *command.split())
+        assert "text for 'mode', 'logs'" in message
+    facts(capsys, "report", "run")
+    assert notes.read_text() == "kept"
+
+    remedy = shlex.split(message.partition("yourself: edgeevo")[2])
+    assert facts(capsys, *remedy)["deterministic"] and notes.read_text() == ""
+    assert facts(capsys, "evaluate", "run", "--threads", 1)["score"] == SCORE
+    stored = json.loads(Path("run/policy.json").read_text())
+    stored["origin"]["parameters"]["logs"] = ["other.txt"]
+    Path("edited.json").write_text(json.dumps(stored))
+    assert "text for 'logs'" in refusal(capsys, "evaluate", "edited.json")
+    assert not Path("other.txt").exists()
+
+
+def test_a_fitted_file_gives_a_constructor_no_text(capsys):
+    Path("envs.py").write_text(SOURCE.replace("sensors, mode", "sensors=1, mode"))
+    Path("fitted.toml").write_text(
+        'format = "edgeevo-fitted-task"\nversion = 1\ntask = "envs.py"\n'
+        'parameters = { logs = ["other.txt"] }\n'
+    )
+    assert "logs" in refusal(capsys, "check", "fitted.toml")
+    assert not Path("other.txt").exists()
 
 
 def test_a_file_with_one_class_needs_no_name(capsys):
