@@ -7,7 +7,7 @@ board. An Evaluator plays episodes: it takes networks and seeds, and gives retur
 - `task` is the Task. `spaces`, `inputs`, `parameters`, `imperfections`, `change_penalty`, `loops`
   and `specifications` hold its parts, `tasks` holds the built-in ones, and `gym` converts to and
   from Gymnasium.
-- `job_traces` makes a Task of a parallel machine's jobs.
+- `job_traces` makes a Task of a parallel machine's jobs, and `waits` has the figures on those.
 - `backends` run a plant's own code, and `plants` compiles a whole Task on top of them.
 - `wiring` chooses a policy's inputs, scaling and sensor limits for a task.
 - `rollout` and `td` are the kernels that play episodes, and `evaluators` run those in parallel.

@@ -18,7 +18,8 @@ from edgeevo.sim.control_rate import at_rate
 from edgeevo.sim.episodes import Episodes
 from edgeevo.sim.evaluators.base import Evaluator
 from edgeevo.sim.evaluators.processes import evaluator_for
-from edgeevo.sim.task import Details, Task
+from edgeevo.sim.task import Task
+from edgeevo.sim.waits import Waits
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Score:
         steps: The number of steps in all of them.
         success: The share of episodes that succeeded. It is None if the task does not define
             success, and on a real rig, which cannot see the plant's state.
-        details: Further figures of the same episodes, such as a job trace's longest wait.
+        waits: How long the jobs waited in the same episodes, if the task is a job trace.
     """
 
     mean: float
@@ -40,7 +41,7 @@ class Score:
     episodes: int
     steps: int
     success: float | None
-    details: Details | None = None
+    waits: Waits | None = None
 
     @classmethod
     def of(cls, task: Task, played: Episodes) -> "Score":
@@ -57,14 +58,14 @@ class Score:
             "interval": self.interval,
             "episodes": self.episodes,
             "success": self.success,
-            **(self.details.as_dict() if self.details else {}),
+            **(self.waits.as_dict() if self.waits else {}),
         }
 
     def __str__(self) -> str:
         low, high = self.interval
         detail = f"95% interval {low:.6g} to {high:.6g}, {self.episodes:,} episodes"
         text = f"{self.mean:.6g} ({detail if self.episodes > 1 else 'one episode'})"
-        text += f"; {self.details}" if self.details else ""
+        text += f"; {self.waits}" if self.waits else ""
         return text if self.success is None else f"{text}; {self.success:.1%} succeed"
 
 
@@ -126,7 +127,7 @@ def score_policy(
     starts = scoring_seeds(seed, episode_count(task, 1000) if episodes is None else episodes)
     players = np.zeros(len(starts), np.int32)
     score = Score.of(task, on.play(task, policy.wiring, policy.networks, players, starts))
-    return replace(score, details=task.details(policy, starts))
+    return replace(score, waits=task.waits(policy, starts))
 
 
 def episode_count(task: Task, most: int) -> int:

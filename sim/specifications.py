@@ -39,6 +39,7 @@ class Specifications(Record, frozen=True, kw_only=True):
 
     Attributes:
         overshoot: The most by which the signal may pass its setpoint, in percent of the step.
+            A signal that does not rise to 90% of the step misses this too.
         rise_time: The most seconds that it may take from 10% to 90% of the step.
         settling_time: The most seconds until it stays within the loop's `band`.
         steady_error: The largest error just before the next step or the episode's end.

@@ -6,14 +6,14 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from edgeevo.core.arrays import Seeds
 from edgeevo.core.errors import InputError, suggest
 from edgeevo.core.limits import require_within
-from edgeevo.core.policy import DeclaredSettings, Policy
+from edgeevo.core.policy import Controller, DeclaredSettings
 from edgeevo.sim.array_inputs import for_each_part
 from edgeevo.sim.backends.base import Backend, State
 from edgeevo.sim.backends.function_backend import FunctionBackend
@@ -34,16 +34,10 @@ from edgeevo.sim.spaces import Action, Discrete, MultiDiscrete, Signal
 from edgeevo.sim.specifications import NOTHING_REQUIRED, Specifications
 from edgeevo.sim.tracing.forms import unflatten
 from edgeevo.sim.tracing.source import add_definitions, packed_definitions
+from edgeevo.sim.waits import Waits
 
 PHASES = 8  # the steps in which imperfections are phased in
 PYTHON_COST = 1000.0  # the lightest plants in Python take 10 us a step, and a compiled one 10 ns
-
-
-class Details(Protocol):
-    """Figures that belong beside a score. Their `str` follows the score's."""
-
-    def as_dict(self) -> dict[str, float]:
-        """Return the figures as the keys of `--json`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -331,8 +325,8 @@ class Task:
         """Return the task that `for_training` was made from."""
         return self
 
-    def details(self, controller: Policy | str, seeds: Seeds) -> Details | None:
-        """Return what is reported beside the score of a policy, or of a baseline by its name."""
+    def waits(self, controller: Controller | str, seeds: Seeds) -> Waits | None:
+        """Return how long a trace's jobs wait under a policy, or a baseline of this name."""
         return None
 
     def phased_in(self, generation: int) -> "Task":

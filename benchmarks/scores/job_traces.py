@@ -40,7 +40,7 @@ def job_traces(bench):
             bench.skipped.add(file)
             continue
         task = ee.load_task(TRACES / file).with_parameters(**parameters)
-        rules = {rule: task.details(rule, windows) for rule in task.baselines}
+        rules = {rule: task.waits(rule, windows) for rule in task.baselines}
         f1, best = rules["F1"], min(each.slowdown for each in rules.values())
         task = task.with_parameters(max_wait=f1.longest_wait) if bound else task
         warm_up(task, ee.Neat(population=4))
@@ -49,7 +49,7 @@ def job_traces(bench):
             bench.row(rule, *cells(waits, f1))
         for seed in bench.seeds(10):
             run, cpu = timed(ee.train, task, seed=seed, threads=1, **bench.budget())
-            waits, met = task.details(run.champion, windows), ""
+            waits, met = task.waits(run.champion, windows), ""
             if share:
                 enough = not waits.overdue if bound else waits.slowdown < best
                 met = bench.target(waits.slowdown <= share * f1.slowdown and enough and cpu <= 20)

@@ -31,7 +31,7 @@ COMMANDS = {
     "sizes": ("sizes:sizes", "List a run's best policy at each network size."),
     "compare": ("compare:compare", "Compare methods over many seeds at an equal budget."),
     "reproduce": ("reproduce:reproduce", "Repeat the experiments of Whiteson and Stone (2006)."),
-    "export": ("export:export", "Export a policy as C or ONNX, or for an Arduino or a Pi."),
+    "export": ("export:export", "Export a policy as C, ONNX or MicroPython, or for a platform."),
     "import": ("importing:import_", "Turn an ONNX or neat-python policy into a policy file."),
     "footprint": ("boards:footprint", "Measure a policy's memory and time on each board."),
     "flash": ("boards:flash", "Flash a policy onto a real board, and confirm that it runs."),

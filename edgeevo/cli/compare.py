@@ -14,11 +14,13 @@ from edgeevo.methods.presets import preset
 from edgeevo.methods.registry import method_named
 from edgeevo.sim.evaluators.worker_pool import dask_cluster
 from edgeevo.sim.task import Task
+from edgeevo.sim.waits import wait_text
 from edgeevo.training.config_file import check_settings, method_settings
 from edgeevo.workflows.compare import comparison as workflow
 from edgeevo.workflows.compare.comparison import FIGURE, RESULTS, UNFINISHED, Comparison, Entrant
 
 HEADINGS = "Method", "Score", "95% interval", "Worst", "Success", "Links", "Steps", "Seconds"
+TRACE_HEADINGS = tuple(each.replace("Success", "Longest wait") for each in HEADINGS)
 
 
 def compare(
@@ -78,7 +80,7 @@ def compare(
             on_trial=lambda: count(next(done), seeds * len(entrants)),
         )
     if not json:
-        show_table([HEADINGS, *_table_rows(comparison)])
+        show_table(_table(comparison))
         print()
     facts = {**comparison.summary(), "files": [out / RESULTS, out / FIGURE]}
     left_out = [(name, f"Left out. {why}") for name, why in comparison.baselines.left_out.items()]
@@ -112,16 +114,19 @@ def entrant_from(text: str, task: Task) -> Entrant:
     return Entrant(method(**values), parameters, frame_skip)
 
 
-def _table_rows(comparison: Comparison) -> list[tuple[str, ...]]:
-    """Return a table row for each method and each baseline."""
-    rows: list[tuple[str, ...]] = []
+def _table(comparison: Comparison) -> list[tuple[str, ...]]:
+    """Return the headings, and a row for each method and each baseline."""
+    rows: list[tuple[str, ...]] = [HEADINGS]
     for name, each in comparison.results.items():
-        success = "" if each.success is None else f"{each.success:.0%}"
+        outcome = "" if each.success is None else f"{each.success:.0%}"
+        if each.longest_wait is not None:  # a job trace, which defines no success
+            rows[0], outcome = TRACE_HEADINGS, wait_text(each.longest_wait)
         costs = f"{each.links:,.0f}", f"{each.steps:,.0f}", f"{each.seconds:.3g}"
         scores = *_score_cells(each.score, each.interval), f"{each.worst:.5g}"
-        rows.append((name, *scores, success, *costs))
+        rows.append((name, *scores, outcome, *costs))
     for name, score in comparison.baselines.items():
-        rows.append((f"{name} (baseline)", *_score_cells(score.mean, score.interval)))
+        wait = ("", wait_text(score.waits.longest_wait)) if score.waits else ()
+        rows.append((f"{name} (baseline)", *_score_cells(score.mean, score.interval), *wait))
     return rows
 
 

@@ -65,9 +65,9 @@ def describe_baselines(scores: Baselines) -> tuple[Facts, Rows]:
     rows += [(name, f"Left out. {reason}") for name, reason in scores.left_out.items()]
     means = {name: score.mean for name, score in scores.items()}
     leads = {name: lead.as_dict() for name, lead in scores.leads.items()}
-    details = {name: score.details.as_dict() for name, score in scores.items() if score.details}
+    waits = {name: score.waits.as_dict() for name, score in scores.items() if score.waits}
     facts: Facts = {"baselines": means, "leads": leads, "left_out": scores.left_out}
-    return facts | ({"baseline_details": details} if details else {}), rows
+    return facts | ({"baseline_waits": waits} if waits else {}), rows
 
 
 def describe_steps(info: StepInfo) -> tuple[Facts, Rows]:

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 import numpy as np
@@ -69,6 +69,14 @@ class Decisions(NamedTuple):
     values: F32Array
     next_state: F32Array
     fault: Bools
+
+
+class Controller(Protocol):
+    """A policy in float32 or in int16."""
+
+    def new_state(self) -> Any: ...
+
+    def step(self, observations: Any, state: Any) -> Any: ...
 
 
 @dataclass(frozen=True, eq=False)

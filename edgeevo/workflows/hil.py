@@ -1,7 +1,7 @@
 """Hardware-in-the-loop tests: build the firmware, connect to a board, and run episodes on it."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -244,6 +244,8 @@ def run_in_the_loop(
     compute = timing.compute
     if compute:
         compute = msgspec.structs.replace(compute, worst=max(compute.worst, slowest))
+    if not (tally.mismatches or timing.missed):  # else the host would schedule differently
+        score = replace(score, waits=task.waits(policy, scoring_seeds(seed, count)))
     # Each action was then the host's own, so the episodes were too.
     identical = policy is original and identity.exact and not (tally.mismatches or real_time)
     return LoopResult(

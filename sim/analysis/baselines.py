@@ -125,7 +125,7 @@ def baselines(
     for name in task.baselines:
         with scores.trying(name):
             score = score_from_returns(baseline_returns(task, name, seeds))
-            scores[name] = dataclasses.replace(score, details=task.details(name, seeds))
+            scores[name] = dataclasses.replace(score, waits=task.waits(name, seeds))
     return scores
 
 

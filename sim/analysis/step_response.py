@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from edgeevo.core.arrays import Bools, F32Array, F64Array, Ints, Seeds
 from edgeevo.core.errors import InputError, suggest
 from edgeevo.core.jit.simd import LANES
 from edgeevo.core.limits import LARGEST
-from edgeevo.core.policy import Policy
+from edgeevo.core.policy import Controller, Policy
 from edgeevo.sim.backends.caches import task_cache
 from edgeevo.sim.compatibility import require_playable
 from edgeevo.sim.evaluation import episode_count, scoring_seeds
@@ -22,14 +22,6 @@ from edgeevo.sim.specifications import BOUNDS, NOTHING_REQUIRED, Limit
 from edgeevo.sim.task import Task
 
 _UNITS = {"overshoot": "%", "rise_time": "s", "settling_time": "s"}  # the rest have their signal's
-
-
-class Controller(Protocol):
-    """A policy in float32 or in int16."""
-
-    def new_state(self) -> Any: ...
-
-    def step(self, observations: Any, state: Any) -> Any: ...
 
 
 class Measurement(NamedTuple):
@@ -71,8 +63,10 @@ class Measurement(NamedTuple):
 
     def text(self, value: float, digits: int = 3) -> str:
         """Format a value with its unit."""
-        if not np.isfinite(value):
-            return "not measured" if np.isnan(value) else "never"
+        if np.isnan(value):
+            return "not measured"
+        if np.isinf(value):
+            return "no rise" if self.metric == "overshoot" else "never"
         number = f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
         return f"{number}{'' if self.unit in ('', '%') else ' '}{self.unit}"
 
@@ -134,7 +128,8 @@ class StepInfo:
         missed = [each for each in self.required if each.missed.any()]
         counts = (f"{m.name} ({m.requirement}) in {m.missed.sum():,}" for m in missed)
         worst = max(missed, key=lambda each: each.missed.sum())
-        return f"{text} It misses: {', '.join(counts)}.{self._small_steps_hint(worst)}"
+        hint = _no_rise_hint(worst) or self._small_steps_hint(worst)
+        return f"{text} It misses: {', '.join(counts)}.{hint}"
 
     @property
     def _unmeasured(self) -> list[Measurement]:
@@ -166,6 +161,13 @@ class StepInfo:
         ]
         verdict = {"met": float(self.met.mean()), "share": self.share, "passed": self.passed}
         return {"episodes": len(self.met), **verdict, "measurements": measurements}
+
+
+def _no_rise_hint(worst: Measurement) -> str:
+    count = np.isinf(worst.values).sum() if worst.metric == "overshoot" else 0
+    if 2 * count < worst.missed.sum():
+        return ""
+    return f" In {count:,} of those, {worst.signal} does not rise to 90% of a step."
 
 
 def step_info(
@@ -229,7 +231,7 @@ def _measured(task: Task) -> Task:
     """Return a task whose plant has the wrapper, which a limit that always holds gives it."""
     if task.specifications.are_required:
         return task
-    return task.with_specifications(NOTHING_REQUIRED, overshoot=LARGEST, penalty=0)
+    return task.with_specifications(NOTHING_REQUIRED, steady_error=LARGEST, penalty=0)
 
 
 def _loop_rows(task: Task) -> Ints:

@@ -20,7 +20,7 @@ from edgeevo.sim.job_traces.trace_file import JOB
 State = Any  # a pointer to float64, since an array's strides and slices cost more than a step does
 
 JOB_BYTES = JOB.itemsize
-OVERDUE_PENALTY = 10.0  # a longest wait that is a tenth past its bound doubles the cost
+OVERDUE_PENALTY = 50.0  # a longest wait that is 2% past its bound doubles the cost
 
 
 class Settings(NamedTuple):

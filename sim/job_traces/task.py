@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,11 +19,11 @@ from edgeevo.core.inference.packing import pack_wiring
 from edgeevo.core.jit import rng
 from edgeevo.core.limits import require_within
 from edgeevo.core.model.wiring import Commands
-from edgeevo.core.policy import Policy
+from edgeevo.core.policy import Controller, Policy
 from edgeevo.sim.episodes import Episodes
 from edgeevo.sim.job_traces.backend import OBSERVATIONS, TraceBackend
 from edgeevo.sim.job_traces.rules import FIRST_COME, RULES, SMALLEST_AREA, play_rule
-from edgeevo.sim.job_traces.schedule import Schedule, Waits
+from edgeevo.sim.job_traces.schedule import Schedule
 from edgeevo.sim.job_traces.simulator import Settings
 from edgeevo.sim.job_traces.trace_file import Trace, read_trace
 from edgeevo.sim.plants.compile import compile_plant
@@ -31,6 +31,7 @@ from edgeevo.sim.rollout import kernel
 from edgeevo.sim.rollout.lanes import new_control
 from edgeevo.sim.spaces import Continuous
 from edgeevo.sim.task import Task
+from edgeevo.sim.waits import Waits
 
 WINDOW, LARGEST_WINDOW = 1024, 16_384  # in jobs
 STEP_COST = 12.0  # a step takes about 50 ns, with its share of the simulation
@@ -128,8 +129,7 @@ class TraceTask(Task):
         # A bound that the earlier jobs never near would teach nothing. The policy sees a wait as a
         # share of the bound, so what it learns under a tighter one carries over.
         fair, greedy = (
-            earlier.details(RULES[rule], trials).longest_wait
-            for rule in (FIRST_COME, SMALLEST_AREA)
+            earlier.waits(RULES[rule], trials).longest_wait for rule in (FIRST_COME, SMALLEST_AREA)
         )
         return dataclasses.replace(earlier, binding_wait=(fair + greedy) / 2 or math.inf)
 
@@ -148,7 +148,7 @@ class TraceTask(Task):
                 "arrive. Check its processors, and that arrivals are in seconds, dates or a unit "
                 "that the header states, as in 'arrival (h)'."
             )
-        if self.details("F1", trials).mean_wait < FEW_WAITS * jobs["duration"].mean():
+        if self.waits("F1", trials).mean_wait < FEW_WAITS * jobs["duration"].mean():
             yield (
                 "Hardly a job of this trace has to wait, so every scheduler does about as well. "
                 "To make a queue, shorten the gaps between arrivals, as with --set load=2"
@@ -158,20 +158,24 @@ class TraceTask(Task):
         """Return the task on the later half."""
         return dataclasses.replace(self, training=False) if self.training else self
 
-    def details(self, controller: Policy | str, seeds: Seeds) -> Waits:
+    def waits(self, controller: Controller | str, seeds: Seeds) -> Waits:
         """Return the slowdown and the waits under a policy, or under the rule of this name."""
         parts = np.array_split(seeds, -(-len(seeds) // RECORDED_AT_ONCE))
         schedules = (self.schedule(controller, part) for part in parts)
         figures = [each.figures(self.p.shortest, self.p.max_wait) for each in schedules]
         return Waits.of(np.concatenate(figures))
 
-    def schedule(self, controller: Policy | str, seeds: Seeds) -> Schedule:
+    def schedule(self, controller: Controller | str, seeds: Seeds) -> Schedule:
         """Play episodes under a policy or the rule of this name, and return every job's times."""
         settings, count = self.settings, len(seeds)
         starts = np.empty((count, settings.window))
         recording = settings._replace(starts=starts.ctypes.data)
         if isinstance(controller, str):
             play_rule(controller, recording, seeds)
+        elif not isinstance(controller, Policy):  # int16 has no kernel
+            for seed, row in zip(seeds.tolist(), starts, strict=True):
+                one = TraceBackend(self.trace, self.jobs, settings._replace(starts=row.ctypes.data))
+                _play_in_python(one, controller, seed)
         else:  # on this thread alone, since each episode takes the next row as it begins
             parameters = np.array(recording, float).view(np.uint64)
             plant = compile_plant(self).handle._replace(parameters=parameters)
@@ -222,6 +226,18 @@ def _resampled(jobs: NDArray[Any]) -> NDArray[Any]:
     drawn: NDArray[Any] = jobs[chosen]
     drawn["arrival"] = np.diff(jobs["arrival"], prepend=0)[chosen].cumsum()
     return drawn
+
+
+def _play_in_python(backend: TraceBackend, controller: Controller, seed: int) -> None:
+    state = controller.new_state()[None]
+
+    def act(observation: Sequence[float]) -> float:
+        decision = controller.step([observation], state)
+        state[:] = decision.next_state
+        return float(decision.action.item())
+
+    for _ in backend.run_in_python(seed, act):
+        pass
 
 
 def _in_backend(*_: object) -> NoReturn:

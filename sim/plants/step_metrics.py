@@ -172,7 +172,9 @@ def end_step(config: Any, rows: F64Array, loop: int, lane: int, terminated: bool
     risen, settled = rows[RISE_END, lane] < math.inf, rows[SETTLED, lane] <= min(age, duration)
     rise = rows[RISE_END, lane] - rows[RISE_START, lane] if risen else math.inf
     settling = rows[SETTLED, lane] if settled else math.inf
-    rows[OVERSHOOT, lane] = max(rows[OVERSHOOT, lane], 100 * (rows[PEAK, lane] - 1))
+    # As in python-control, it has no overshoot until it has risen. Else doing nothing would pass.
+    overshoot = 100 * (rows[PEAK, lane] - 1) if risen else math.inf
+    rows[OVERSHOOT, lane] = max(rows[OVERSHOOT, lane], overshoot)
     rows[RISE_TIME, lane] = max(rows[RISE_TIME, lane], config.dt * rise)
     rows[SETTLING_TIME, lane] = max(rows[SETTLING_TIME, lane], config.dt * settling)
 

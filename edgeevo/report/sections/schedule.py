@@ -8,8 +8,9 @@ import numpy as np
 from edgeevo.core.arrays import F64Array, Seeds
 from edgeevo.core.policy import Policy
 from edgeevo.report.svg_charts import Chart, Scale
-from edgeevo.sim.job_traces.schedule import Schedule, Waits
+from edgeevo.sim.job_traces.schedule import Schedule
 from edgeevo.sim.job_traces.task import TraceTask
+from edgeevo.sim.waits import Waits
 
 POINTS = 200  # along the time axis
 COLOURS = "c0", "c1", "c2", "c3", "c4", "c5", "c6"
@@ -30,7 +31,7 @@ def schedule_section(
     task: TraceTask, schedulers: Mapping[str, Policy | str], seeds: Seeds, shown: int
 ) -> ScheduleSection:
     """Compare policies and rules on the episodes of `seeds`, and chart that of the seed `shown`."""
-    waits = {name: task.details(each, seeds) for name, each in schedulers.items()}
+    waits = {name: task.waits(each, seeds) for name, each in schedulers.items()}
     one = np.array([shown], np.uint64)
     played = {name: task.schedule(each, one) for name, each in schedulers.items()}
     end = max(float((each.start + each.duration).max()) for each in played.values())

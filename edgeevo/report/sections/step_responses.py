@@ -43,7 +43,7 @@ def step_responses(
     for index, loop in enumerate(task.loops):
         typical = np.argsort(info.step_sizes[loop.measured])[episodes // 2]
         charts.append(_chart("a typical step", policies, task, index, seeds[typical]))
-        worst = np.nan_to_num(info["overshoot", loop.measured], nan=-1).argmax()
+        worst = np.nan_to_num(info["overshoot", loop.measured], nan=-1, posinf=-1).argmax()
         title = "the largest overshoot"
         charts.append(_chart(title, policies, task, index, seeds[worst], close_up=True))
     return StepResponses(measured, charts)

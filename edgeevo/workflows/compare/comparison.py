@@ -84,6 +84,7 @@ class EntrantResult:
         links: The median number of a champion's links.
         steps: The median number of plant steps in training.
         seconds: The median CPU time of training.
+        longest_wait: The longest that a job waits under any champion, if the task is a job trace.
     """
 
     score: float
@@ -95,12 +96,14 @@ class EntrantResult:
     links: float
     steps: float
     seconds: float
+    longest_wait: float | None
 
     @classmethod
     def of(cls, trials: Sequence[Trial]) -> "EntrantResult":
         """Summarise one entrant's trials."""
         scores = [trial.score.mean for trial in trials]
         shares = [trial.score.success for trial in trials if trial.score.success is not None]
+        waits = [trial.score.waits.longest_wait for trial in trials if trial.score.waits]
         return cls(
             *mean_and_interval(np.array(scores)),
             statistics.median(scores),
@@ -110,6 +113,7 @@ class EntrantResult:
             statistics.median(trial.champion.network.links for trial in trials),
             statistics.median(trial.curve[-1].steps for trial in trials),
             statistics.median(trial.curve[-1].seconds for trial in trials),
+            max(waits, default=None),
         )
 
 

@@ -37,11 +37,32 @@ def test_metrics_are_those_of_python_control(above, below, gains, setpoint):
     on_rate = kd * (1 - kept) * (z - 1) / (z - kept) / dt
     loop = control.feedback(control.c2d(model, dt), on_error + on_rate) * (on_error + kff)
     times, response = control.step_response(loop.minreal(), dt * np.arange(601))
-    expected = control.step_info(response, times, 1.0)
+    expected = control.step_info(response, times, final_output=1.0)
     assert info["overshoot"][0] == pytest.approx(expected["Overshoot"], abs=0.01)
     assert info["rise_time"][0] == pytest.approx(expected["RiseTime"])
     assert info["settling_time"][0] == pytest.approx(expected["SettlingTime"])
     assert info["steady_error"][0] == pytest.approx(abs(setpoint * (1 - response[-1])), abs=1e-4)
+
+
+def test_a_response_that_never_rises_does_not_meet_an_overshoot():
+    control = pytest.importorskip("control")
+    model, dt = control.tf([1], [1, 1]), 0.05
+    task = ee.linear_task(model, action=ee.Continuous(-50, 50), setpoint=(1, 1), dt=dt)
+    task = task.ideal().with_specifications(overshoot=1)
+
+    def judged(kp):
+        """Under proportional control, the signal comes to rest at kp / (1 + kp)."""
+        times, response = control.step_response(control.feedback(kp * control.c2d(model, dt)))
+        info = ee.step_info(controller(task, kp, 1e-9, 1e-9, 1, 0), task, episodes=1)
+        return info, lambda: control.step_info(response, times, final_output=1.0)
+
+    near, theirs = judged(15)
+    assert near.passed and near["overshoot"][0] == theirs()["Overshoot"] == 0
+    short, theirs = judged(4)
+    with pytest.raises(IndexError):
+        theirs()
+    assert not short.passed and "does not rise to 90%" in short.verdict
+    assert short.measurements[0].text(short["overshoot"][0]) == "no rise"
 
 
 def scripted(signal, setpoint, turn=0.0, **loop):

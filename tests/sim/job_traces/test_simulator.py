@@ -72,8 +72,8 @@ def test_a_policy_agrees_job_for_job_and_sees_no_true_duration(tmp_path, backfil
         assert task.schedule(policy, SEEDS).start[0].tolist() == expected.tolist()
         score = ee.evaluate(policy, task, episodes=70)
         assert -score.mean == pytest.approx(slowdown(jobs, expected))
-        assert score.details.slowdown == pytest.approx(-score.mean)
-        assert score.details.longest_wait == (expected - jobs[:, 0]).max()
+        assert score.waits.slowdown == pytest.approx(-score.mean)
+        assert score.waits.longest_wait == (expected - jobs[:, 0]).max()
 
 
 @pytest.mark.parametrize("name", PLAIN_RULES)
@@ -117,8 +117,8 @@ def test_the_objective_weighs_the_two_means_and_punishes_a_wait_past_the_bound(t
     assert cost(slowdown=0, wait=1) == pytest.approx(wait.mean())
     assert cost(slowdown=2, wait=3) == pytest.approx(2 * slowdown(jobs, start) + 3 * wait.mean())
     assert cost(max_wait=wait.max()) == cost()
-    assert cost(max_wait=wait.max() / 1.1) == pytest.approx(2 * cost())
-    assert task.with_parameters(max_wait=50).details("F1", SEEDS).overdue == (wait > 50).mean() > 0
+    assert cost(max_wait=wait.max() / 1.02) == pytest.approx(2 * cost())
+    assert task.with_parameters(max_wait=50).waits("F1", SEEDS).overdue == (wait > 50).mean() > 0
 
 
 def test_a_truncated_episode_ends_in_order_of_arrival(tmp_path):

@@ -1,4 +1,5 @@
 import pickle
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -10,7 +11,9 @@ from support.commands import facts, refusal
 from support.job_traces import random_jobs, write_swf
 
 import edgeevo as ee
+from edgeevo.cli import main
 from edgeevo.sim.evaluation import scoring_seeds
+from edgeevo.workflows.compare.saved_trials import load_trial, save_trial
 
 DISPATCHER = Path(__file__).parents[3] / "examples" / "dispatcher.c"
 JOBS = random_jobs(1, 800)
@@ -40,13 +43,13 @@ def test_training_sees_only_the_earlier_half_and_scores_only_the_later(trace, tm
 
 def test_a_bound_shortens_the_longest_wait(trace):
     task = ee.load_task(trace)
-    free = ee.train(task, generations=2, threads=1).score.details
+    free = ee.train(task, generations=2, threads=1).score.waits
     rules = ee.baselines(task, episodes=100)
-    assert free.slowdown < rules["WFP3"].details.slowdown
+    assert free.slowdown < rules["WFP3"].waits.slowdown
     bound = 0.6 * free.longest_wait
-    bounded = ee.train(task.with_parameters(max_wait=bound), generations=4, threads=1).score.details
+    bounded = ee.train(task.with_parameters(max_wait=bound), generations=4, threads=1).score.waits
     assert bounded.mean_longest_wait < bound < free.mean_longest_wait and bounded.overdue < 0.002
-    assert bounded.slowdown < rules["first come first served"].details.slowdown
+    assert bounded.slowdown < rules["first come first served"].waits.slowdown
 
 
 def test_run_checks_the_board_and_reports_the_schedule_beside_the_rules(trace, tmp_path, capsys):
@@ -58,9 +61,36 @@ def test_run_checks_the_board_and_reports_the_schedule_beside_the_rules(trace, t
     page = (out / "report.html").read_text(encoding="utf-8")
     section = page.partition('<section id="schedule">')[2].partition("</section>")[0]
     evaluated = facts(capsys, "evaluate", out, "--baselines")
-    assert len(evaluated["baseline_details"]) == 5 and str(tmp_path) not in page
-    for name, figures in {"this policy": evaluated, **evaluated["baseline_details"]}.items():
+    assert len(evaluated["baseline_waits"]) == 5 and str(tmp_path) not in page
+    for name, figures in {"this policy": evaluated, **evaluated["baseline_waits"]}.items():
         assert f"<b>{name}</b>" in section and f">{figures['slowdown']:.4g}<" in section
+
+
+@pytest.mark.parametrize("precision", ["float32", "int16"])
+def test_hil_gives_the_waits_of_the_boards_own_episodes(trace, tmp_path, capsys, precision):
+    need_board("stm32f4")
+    task = ee.load_task(trace).with_parameters(window=40)
+    ee.train(task, SMALL, generations=1, threads=1, out=tmp_path / "run")
+    flags = "--episodes", 3, "--precision", precision, "--max-loss", 1
+    result = facts(capsys, "hil", tmp_path / "run", *flags)
+    assert result["slowdown"] == pytest.approx(-result["score"]) and result["longest_wait"] > 0
+
+
+def test_compare_gives_the_longest_wait_also_of_a_saved_trial(trace, tmp_path, capsys):
+    flags = "--set", "window=40", "--seeds", 2, "--steps", 100_000, "--threads", 1
+    arguments = "compare", trace, "neat:population=8", *flags, "--out", tmp_path / "out"
+    assert main([*map(str, arguments)]) == 0
+    headings, *rows = capsys.readouterr().out.split("\n\n")[0].splitlines()
+    assert "Longest wait" in headings and len(rows) == 6
+    assert all(re.search(r"\d [hs]\b", row) for row in rows)
+
+    task = ee.load_task(trace).with_parameters(window=40)
+    comparison = ee.compare(task, [ee.Neat(population=8)], seeds=2, steps=100_000, threads=1)
+    trials = comparison.trials["neat"]
+    waits = [ee.evaluate(each.champion, task, seed=n).waits for n, each in enumerate(trials)]
+    assert comparison.results["neat"].longest_wait == max(each.longest_wait for each in waits)
+    save_trial(trials[0], tmp_path / "trial.json")
+    assert load_trial(tmp_path / "trial.json").score == trials[0].score
 
 
 def test_a_run_resumes_exactly_unless_its_trace_has_changed(trace, tmp_path, capsys):
