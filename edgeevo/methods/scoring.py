@@ -12,7 +12,6 @@ from edgeevo.sim.evaluators.base import Evaluator
 from edgeevo.sim.task import Task
 
 PLANT_LINKS = 60  # what a typical plant's step costs, in links
-FINER_SHARE = 4  # one in so many episodes is played with finer physics, where that counts
 
 
 def step_work(task: Task, links: float) -> float:
@@ -45,7 +44,7 @@ class Scorer:
     episode: float = 0  # the steps of an episode, when it last played
     steps: int = 0  # so far
     effort: int = 0  # so far, besides the steps
-    finer: Task | None = None  # the task with finer physics, if networks must do well with both
+    plays: int = 1  # how many times the evaluator plays each episode
 
     def seeds(self, key: int, count: int) -> Seeds:
         """Return the seeds of so many episodes, or of one if they would all be alike."""
@@ -53,31 +52,17 @@ class Scorer:
 
     def __call__(self, wiring: Wiring, networks: Networks, starts: Seeds) -> F64Array:
         """Return each network's score, or raise SpentError if the budget does not allow that."""
-        scores = self._score(self.task, wiring, networks, starts)
-        if (
-            self.finer
-        ):  # which is dear, so it plays fewer episodes and counts only where it is worse
-            few = starts[: -(-len(starts) // FINER_SHARE)]
-            fine, coarse = (
-                self._score(each, wiring, networks, few) for each in (self.finer, self.task)
-            )
-            scores += np.minimum(fine - coarse, 0)
-        return scores
-
-    def _score(self, task: Task, wiring: Wiring, networks: Networks, starts: Seeds) -> F64Array:
         count, links = networks.size, len(networks.weight) / networks.size
         if self.left < count * len(starts) * self.episode * step_work(self.task, links):
             raise SpentError
         players = np.arange(count, dtype=np.int32).repeat(len(starts))
-        played = self.evaluator.play(task, wiring, networks, players, np.tile(starts, count))
-        self.spend(task, int(played.steps.sum()), links)
+        played = self.evaluator.play(self.task, wiring, networks, players, np.tile(starts, count))
+        self.spend(int(played.steps.sum()), links)
         self.episode = float(played.steps.mean())
         earned = played.returns + self.scale * (played.succeeded == 1)
         return mean_of_worst(earned.reshape(count, -1), self.worst)
 
-    def spend(self, task: Task, steps: int, links: float, effort: int = 0) -> None:
+    def spend(self, steps: int, links: float, effort: int = 0) -> None:
         """Count the work that was done with networks of this size."""
         self.steps, self.effort = self.steps + steps, self.effort + effort
-        self.left -= (steps * (1 + task.substeps / self.task.substeps) / 2 + effort) * step_work(
-            task, links
-        )
+        self.left -= (self.plays * steps + effort) * step_work(self.task, links)

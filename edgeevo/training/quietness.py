@@ -1,8 +1,8 @@
 """The penalty on movement that a run adds to the task's reward, so that its champion is quiet.
 
-Most rewards do not care whether a motor chatters, and evolution then lets it. The penalty begins
-once a search works, since only then is there a score to weigh it against. It ranks networks, and
-is in no score that is reported.
+Most rewards do not care whether a motor chatters, and evolution then lets it. The penalty follows
+the score that it is weighed against, and is fixed once a search works. It ranks networks, and is in
+no score that is reported.
 """
 
 import dataclasses
@@ -21,7 +21,7 @@ def change_penalty_for(task: Task, scale: float) -> float:
     stage = task.action.stage()
     if not (task.dt and scale and isinstance(stage, Commands)):
         return 0.0
-    # Gradients are compiled for each value, so runs share a few of them.
+    # Each value makes another task, so a slowly rising score must give few of them.
     return 2 ** (round(2 * math.log2(WEIGHT * scale / (task.max_steps * stage.size))) / 2)
 
 

@@ -12,20 +12,21 @@ from edgeevo.methods.pretraining.api import tuner_for
 from edgeevo.methods.pruning.pruner import Pruner
 from edgeevo.methods.scoring import Scorer, SpentError, step_work
 from edgeevo.sim.analysis import finer_physics
-from edgeevo.sim.analysis.finer_physics import FinerPhysics
+from edgeevo.sim.analysis.finer_physics import FinerPhysics, WorseOfTwoSteps
 from edgeevo.training.budget import Budget
-from edgeevo.training.quietness import quieter
 from edgeevo.training.state import Tally, TrainState
-from edgeevo.training.validation import Front, Validated, Validator
+from edgeevo.training.validation import Validated, Validator
 
 # In steps times links, about 0.1 and 4 s of one core: any search counts as between these two.
 SHORT_SEARCH, LONG_SEARCH = 0.5e9, 20e9
 # With no stated budget, the search stops early, and each polishing may take so many times the work
-# of pruning. With one, pruning and both polishings share the work that `pruning` allows.
+# of pruning. With one, each pruning has half of the work that `pruning` allows, and each
+# polishing a quarter.
 POLISHING = 3
-# A strong penalty on movement would keep a search from the boldest ways to its goal. So it is mild
-# until those are found, and then grows by this factor.
+# Once a network is small and sound, it is tuned with a penalty on movement so many times as large.
 LATER_PENALTY = 4
+REGAINED = 0.05  # of the score, and of the episodes: what polishing usually wins back
+TUNING_SUBSTEPS = 4, 16  # the first is cheap, and nearly always enough
 SIZE_EPISODES = 64  # to see whether a network holds with finer physics
 
 
@@ -48,6 +49,9 @@ class Shrinker:
         self._champion, self._tally = champion, tally = state.champion, state.tally
         self._validator, self._physics, task = validator, physics, validator.quiet_task
         self._first, self._target = learner.baseline, budget.target_for(task)
+        self._tried = [champion]  # the networks that may still be chosen
+        self._polished: set[int] = set()  # the sizes that were polished with the present penalty
+        self._substeps = iter(TUNING_SUBSTEPS)
         self._baseline: Validated | None = None  # the first, once it has been validated
         work = tally.effort * step_work(task, champion.network.links)
         self._work, self._polishing = (
@@ -63,79 +67,125 @@ class Shrinker:
     def repaired(self) -> Network | None:
         """Return the champion with weights that also suit finer physics, if tuning finds any."""
         assert self._physics
-        self._use_finer_physics()
-        self._scorer.left = 2 * self._polishing
-        with contextlib.suppress(SpentError):
-            for network in self._pruner.polished(self._champion.network):
-                if self._physics.mends(network, self._champion.network, tolerance=1.0):
-                    return network
+        network = self._champion.network
+        while self._use_finer_physics():
+            self._scorer.left = 2 * self._polishing
+            with contextlib.suppress(SpentError):
+                for tuned in self._pruner.polished(network):
+                    if self._physics.mends(tuned, self._champion.network, tolerance=1.0):
+                        return tuned
+                    network = tuned
         return None
 
     def prune(self) -> None:
         """Validate ever smaller versions of the best network."""
-        self._validate(self._pruner.smaller(self._front[-1].network), self._work)
+        while not self._validate(self._pruner.smaller(self._best.network), self._work):
+            pass
 
     def smallest(self) -> Validated:
         """Return the smallest network that is as good as the best, after polishing and pruning."""
-        self._validate(self._pruner.polished(self._front[-1].network), self._polishing)
-        if self._validator.change_penalty:
-            self._validator.change_penalty *= LATER_PENALTY
-            self._validator.validate_again(*self._front)
-            self._scorer.task = self._validator.quiet_task
-            if self._scorer.finer:
-                self._use_finer_physics()
+        validator = self._validator
+        self._tried = list(validator.front or self._tried)
+        self._prune_and_polish()
+        best = self._best
+        if best.score - best.merit > self._tally.resolution(best.merit):  # its movement counts
+            validator.change_penalty *= LATER_PENALTY
+            self._scorer.task, self._polished = validator.quiet_task, set()
+            self._tried = [*filter(None, validator.validate_again(best, *validator.front or ()))]
+            self._polish(self._promising)
+            self._prune_and_polish()
         if self._first:
-            self._baseline = self._validator.validate(self._first)[0]
-        self.prune()
-        self._validate(self._pruner.polished(self._choice().network), self._polishing)
-        choice, front = self._choice(), self._front
-        others = (each for each in front if each.network.links != choice.network.links)
-        self._validator.front = tuple(
-            sorted((*others, choice), key=lambda each: each.network.links)
-        )
+            self._baseline = validator.validate(self._first)[0]
+        self._polish(self._choice())
+        choice = self._choice()
+        others = (each for each in validator.front or () if _links(each) != _links(choice))
+        validator.front = tuple(sorted((*others, choice), key=_links))
         return choice
 
+    def _prune_and_polish(self) -> None:
+        """Few weights are tuned faster and better than many, so pruning comes first."""
+        self.prune()
+        self._polish(self._promising)
+
+    def _polish(self, validated: Validated) -> None:
+        while _links(validated) not in self._polished:  # again, if the physics has become finer
+            self._polished.add(_links(validated))
+            self._validate(self._pruner.polished(validated.network), self._polishing)
+
     @property
-    def _front(self) -> Front:
-        return self._validator.front or (self._champion,)
+    def _promising(self) -> Validated:
+        """The smallest network that polishing may well make as good as the best."""
+        best = self._best
+        least = best.merit - REGAINED * self._tally.scale(best.score)
+        near = (
+            each
+            for each in self._tried
+            if each.merit >= least and each.reliability >= best.reliability - REGAINED
+        )
+        return min(near, key=lambda each: (_links(each), -each.merit))
+
+    @property
+    def _reliable(self) -> list[Validated]:
+        """The networks that succeed as often as any, as far as validation can tell."""
+        surest = max(self._tried, key=lambda each: each.reliability)
+        return [each for each in self._tried if _is_as_reliable(each, surest)]
+
+    @property
+    def _best(self) -> Validated:
+        return max(self._reliable, key=lambda each: (each.merit, -_links(each)))
 
     def _choice(self) -> Validated:
         """No saving in size or movement is worth missing the target or the baseline's score."""
-        best, baseline = self._front[-1], self._baseline
-        good = [each for each in self._front if _is_as_good(each, best, self._tally)]
+        best, baseline = self._best, self._baseline
+        good = [each for each in self._reliable if _is_as_good(each, best, self._tally)]
+        good.sort(key=lambda each: (_links(each), -each.merit))
         if self._target is not None and self._champion.score >= self._target:
             good = [each for each in good if each.score >= self._target] or [self._champion]
         if baseline and _is_as_reliable(baseline, best):
             return next((each for each in good if each.score >= baseline.score), baseline)
         return good[0]
 
-    def _use_finer_physics(self) -> None:
-        assert self._physics
-        self._scorer.finer = quieter(self._physics.task, self._validator.change_penalty)
+    def _use_finer_physics(self) -> bool:
+        """Tune with the next finer step beside the task's own. Return whether there is one."""
+        substeps = next(self._substeps, None)
+        if substeps:
+            self._scorer.evaluator = WorseOfTwoSteps(self._validator.evaluator, substeps)
+            self._scorer.plays, self._polished = 2, set()
+        return bool(substeps)
 
-    def _validate(self, networks: Iterator[Network], work: float) -> None:
+    def _validate(self, networks: Iterator[Network], work: float) -> bool:
+        """Return False if it stopped because the networks must be tuned with finer physics."""
         self._scorer.left, physics = work, self._physics
         with contextlib.suppress(SpentError):
             for network in map(Network.pruned, networks):
                 before = self._validator.front
-                steps = self._validator.validate(network)[1]
-                self._scorer.spend(self._scorer.task, steps, network.links)
-                is_new = self._validator.front is not before
-                may_be_chosen = self._choice().network is network
+                validated, steps = self._validator.validate(network)
+                self._scorer.spend(steps, network.links)
+                self._tried.append(validated)
+                may_be_chosen = validated is self._choice() or validated is self._best
                 episodes = finer_physics.EPISODES if may_be_chosen else SIZE_EPISODES
-                if is_new and physics and physics.overrates(network, episodes):
+                counts = may_be_chosen or self._validator.front is not before
+                if counts and physics and physics.overrates(network, episodes):
                     self._validator.front = before
-                    if may_be_chosen:
-                        self._use_finer_physics()
+                    self._tried.pop()
+                    if may_be_chosen and self._use_finer_physics():
+                        return False
+                elif not counts:
+                    self._tried.pop()
+        return True
+
+
+def _links(validated: Validated) -> int:
+    return validated.network.links
 
 
 def _is_as_good(small: Validated, best: Validated, tally: Tally) -> bool:
     """Return whether it falls short by less than a standard error, or than the least gain."""
     noise = float((best.earned - small.earned).std()) / math.sqrt(len(best.returns))
-    allowed = max(noise, tally.resolution(best.merit))
-    return _is_as_reliable(small, best) and small.merit >= best.merit - allowed
+    return small.merit >= best.merit - max(noise, tally.resolution(best.merit))
 
 
-def _is_as_reliable(small: Validated, best: Validated) -> bool:
-    noise = math.sqrt(best.success * (1 - best.success) / len(best.returns))
-    return small.reliability >= best.reliability - noise
+def _is_as_reliable(one: Validated, other: Validated) -> bool:
+    """Return whether it succeeds less often by at most two standard errors."""
+    share = other.reliability
+    return one.reliability >= share - 2 * math.sqrt(share * (1 - share) / len(other.returns))

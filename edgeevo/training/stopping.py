@@ -5,14 +5,14 @@ from edgeevo.sim.task import Task
 from edgeevo.training.budget import Budget
 from edgeevo.training.restarts import PATIENCE, RELIABLE
 from edgeevo.training.state import TrainState
-from edgeevo.training.validation import Validator
+from edgeevo.training.validation import ALL_SUCCEED, Validator
 
 # The default budget is whichever of these two comes first,
 DEFAULT_WORK = 50e9  # steps times links: about ten seconds of one core
 DEFAULT_GENERATIONS = 2000
 # times one of these, by how the champion does.
 WHILE_FAILING, ONCE_SUCCEEDING, WITHOUT_SUCCESS_TEST = 4, 0.5, 2
-BEFORE_POLISHING = 0.1  # in place of ONCE_SUCCEEDING, since polishing gains more in the same time
+BEFORE_POLISHING = 0.1  # once all episodes succeed, polishing gains more in the same time
 RELIABLE_BEFORE_POLISHING = 0.97
 FUTILE_RESTARTS = 2  # end a run whose task does not say what success is
 
@@ -37,10 +37,9 @@ def reason_to_stop(
     elif task.defines_success:
         if not tally.is_gain(champion.merit, tally.earlier_best):  # the champion's search has ended
             return "no progress"
-        allowed, since = (
-            BEFORE_POLISHING if polishes else ONCE_SUCCEEDING,
-            max(since, tally.working),
-        )
+        is_ready = polishes and champion.reliability >= ALL_SUCCEED
+        allowed = BEFORE_POLISHING if is_ready else ONCE_SUCCEEDING
+        since = max(since, tally.working)
     else:
         if tally.futile_restarts >= FUTILE_RESTARTS:
             return "no progress"

@@ -9,12 +9,13 @@ from edgeevo.sim.evaluators.base import Evaluator
 from edgeevo.sim.task import Task
 from edgeevo.training.clock import Clock
 from edgeevo.training.history import RunHistory
-from edgeevo.training.quietness import change_penalty_for
+from edgeevo.training.quietness import change_penalty_for, quieter
 from edgeevo.training.restarts import handle_plateau
 from edgeevo.training.state import TrainState
 from edgeevo.training.validation import CANDIDATES, Validated, Validator
 
 TRAINING_PER_VALIDATION = 12  # steps of training for each of validation
+EARLY_PENALTY = 2  # times the penalty on movement of a search that works
 WORKING = 0.5  # the share of successes from which a search works
 SUCCESS_GAIN = 0.01  # a smaller rise in that share is no progress
 
@@ -36,7 +37,7 @@ class TrainingStep:
         """Train for one generation, and return the new state and that generation."""
         tally, learner = state.tally, self.learner
         self.validator.change_penalty = tally.change_penalty
-        task = self.validator.quiet_task if self._works(state) else self.task
+        task = self.validator.quiet_task if self._works(state) else self._early_task(state)
         learner.task = task.phased_in(tally.generations - max(tally.began, tally.turn.began))
         generation = learner.advance(self.evaluator)
         state = state.after(generation, self.clock.seconds)
@@ -48,6 +49,14 @@ class TrainingStep:
                 if self._works(state) and not any(state.tally.working):
                     state = self._with_penalty(state)
         return state, generation
+
+    def _early_task(self, state: TrainState) -> Task:
+        """Steer the first search to the smooth ways to its goal. Later ones may take any way."""
+        tally, champion = state.tally, state.champion
+        if not (self.quiet and champion and self.task.defines_success) or tally.restarts:
+            return self.task
+        penalty = change_penalty_for(self.task, tally.scale(champion.score))
+        return quieter(self.task, EARLY_PENALTY * penalty)
 
     def _works(self, state: TrainState) -> bool:
         """Without a test of success, a search is taken to work from its first plateau."""

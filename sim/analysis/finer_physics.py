@@ -18,10 +18,11 @@ from edgeevo.core.jit.rng import Purpose, derive_seed, seeds, uniforms
 from edgeevo.core.model.network import Network
 from edgeevo.core.policy import Policy
 from edgeevo.sim.backends.base import State
+from edgeevo.sim.backends.caches import task_cache
 from edgeevo.sim.backends.functions import as_state, random_action
 from edgeevo.sim.episodes import Episodes
 from edgeevo.sim.evaluation import episode_count
-from edgeevo.sim.evaluators.base import Evaluator
+from edgeevo.sim.evaluators.base import EpisodeRequest, Evaluator
 from edgeevo.sim.imperfections import MAX_SUBSTEPS
 from edgeevo.sim.loading import load_task
 from edgeevo.sim.plants.inspection import can_substep
@@ -102,6 +103,30 @@ class FinerPhysics:
         lost = than.returns - played.returns
         allowed = tolerance * LOST_SCORE * gained
         return self._scores_compare and gained > 0 and _exceeds(lost, allowed)
+
+
+class WorseOfTwoSteps(Evaluator):
+    """Plays each episode with the task's step and with a finer one, and keeps the worse outcome.
+
+    A network that is tuned on it cannot gain from the error of either.
+    """
+
+    on_host = True
+
+    def __init__(self, host: Evaluator, substeps: int) -> None:
+        self._host, self._substeps = host, substeps
+
+    def run(self, request: EpisodeRequest) -> Episodes:
+        coarse = self._host.run(request)
+        finer = _finer(request.task, self._substeps)
+        fine = self._host.run(request._replace(task=finer, record=False))
+        returns = np.minimum(coarse.returns, fine.returns)
+        return coarse._replace(returns=returns, succeeded=coarse.succeeded & fine.succeeded)
+
+
+@task_cache(16)
+def _finer(task: Task, substeps: int) -> Task:
+    return task.with_imperfections(substeps=min(substeps * task.substeps, MAX_SUBSTEPS))
 
 
 def _perturbed(network: Network, key: int, number: int) -> Network:

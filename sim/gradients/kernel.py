@@ -41,7 +41,7 @@ from edgeevo.core.model.wiring import Wiring
 from edgeevo.sim.backends.abi import RUNNING, STATUS, TOTAL_REWARD, PlantHandle
 from edgeevo.sim.episodes import Episodes
 from edgeevo.sim.evaluators.base import Evaluator
-from edgeevo.sim.gradients.period import call_backward, compile_backward
+from edgeevo.sim.gradients.period import call_backward, compile_backward, largest_penalty
 from edgeevo.sim.plants.compile import compile_plant
 from edgeevo.sim.plants.diagnostics import explaining_faults
 from edgeevo.sim.rollout.lanes import (
@@ -91,6 +91,7 @@ class _Job(NamedTuple):
     starts: SavedStates
     horizon: int
     decay: float
+    penalty: float
     control: Ints
 
 
@@ -145,7 +146,8 @@ def episode_gradients(
     backward, packed, control = compile_backward(task, wiring), pack_wiring(wiring), new_control()
     address = address_of(backward)
     episodes = networks, players, seeds, starts
-    job = _Job(plant, address, packed, *episodes, horizon, float(decay), control)
+    settings = horizon, float(decay), largest_penalty(task)
+    job = _Job(plant, address, packed, *episodes, *settings, control)
     found = Gradients(
         Episodes.blank(count),
         np.zeros((count, (nodes + links).max()), np.float32),
@@ -270,7 +272,7 @@ def _read_backwards(job: _Job, block: Block, tape: _Tape, lengths: Ints, lanes: 
     first_output, output_adjoints = inputs + nodes - block.outputs, new_rows(block.outputs)
     for step in range(lengths.max() - 1, -1, -1):
         values, signals = tape.values[step], tape.signals[step]
-        settings = lengths, step, job.decay, lanes
+        settings = lengths, step, job.decay, job.penalty, lanes
         recorded = tape.words[step], signals, tape.signals[step + 1], values[first_output:]
         carried = word_adjoints, signal_adjoints, output_adjoints
         call_backward(job.backward, recorded + carried + settings)

@@ -25,6 +25,7 @@ from edgeevo.core.model.wiring import Commands, Wiring
 from edgeevo.sim.backends.abi import PARAMETERS, SEED, STEP_COUNT
 from edgeevo.sim.backends.caches import task_cache
 from edgeevo.sim.backends.traced_kernels import Inputs, maths_graph, own_sources, replay
+from edgeevo.sim.change_penalty import change_costs
 from edgeevo.sim.gradients.reverse import measured, pull_back
 from edgeevo.sim.plants import randomisation
 from edgeevo.sim.plants.compile import compile_plant
@@ -36,10 +37,10 @@ from edgeevo.sim.tracing.symbols import Symbol, equal, equals, less, select
 from edgeevo.sim.tracing.tracer import trace
 
 WORDS, SIGNALS, NEXT_SIGNALS, OUTPUTS, WORD_ADJOINTS, SIGNAL_ADJOINTS, OUTPUT_ADJOINTS = range(7)
-LENGTHS, STEP, DECAY = range(7, 10)
+LENGTHS, STEP, DECAY, PENALTY = range(7, 11)
 SIGNATURE = (
     "none(uint64[:, ::1], float32[:, ::1], float32[:, ::1], float32[:, ::1], float64[:, ::1], "
-    "float32[:, ::1], float32[:, ::1], int64[:, ::1], int64, float64, int64)"
+    "float32[:, ::1], float32[:, ::1], int64[:, ::1], int64, float64, float64, int64)"
 )
 QUEUE_COST = 10  # about the most operations that a step of delay adds for an actuator
 
@@ -58,12 +59,19 @@ def backward(
     lengths: Ints,  # [1, lane]: a lane whose episode had ended by this step gets zeros
     step: int,
     decay: float,
+    penalty: float,  # from `largest_penalty`
     lanes: int,
 ) -> None:
     """Replace the adjoints after a step by those before it. Those after it count `decay` times."""
     recorded = words, signals, next_signals, outputs
-    adjoints, settings = (word_adjoints, signal_adjoints, output_adjoints), (lengths, step, decay)
+    adjoints = word_adjoints, signal_adjoints, output_adjoints
+    settings = lengths, step, decay, penalty
     program.run(lanes, recorded + adjoints + settings)
+
+
+def largest_penalty(task: Task) -> float:
+    """Return the largest weight of a change of command. A run varies it, so it is an argument."""
+    return max(change_costs(task.change_penalty, task.action.stage())[0])
 
 
 @task_cache(16)
@@ -167,6 +175,7 @@ class _Period:
         slots, applied, penalty = int(config["slots"]), command, 0.0
         first = int(randomisation.first_row.py_func(config, index))  # type: ignore[attr-defined]
         if weight := float(config["penalty"][index]):
+            weight = round(weight / largest_penalty(self._task), 6) * self._read(PENALTY)
             change = command - self._carry(first + COMMAND)
             penalty, self._words[first + COMMAND] = weight * change * change, command
 

@@ -24,7 +24,7 @@ from edgeevo.methods.scoring import Scorer, SpentError
 CANDIDATE_LINKS = 64  # the most links that one step tries to remove; it takes the smallest weights
 LEAST_CUT = 0.15  # of the links of a large network
 SCREENING_EPISODES, FINAL_EPISODES, POLISHING_EPISODES = 4, 32, 192
-BRIEF, THOROUGH = Effort(8, 2), Effort(18, 10)
+BRIEF, THOROUGH = Effort(8, 2), Effort(24, 10, patience=10)
 ACCEPTED_LOSS, REPAIRABLE_LOSS, LARGEST_LOSS = 0.003, 0.25, 0.5  # as shares of a good score
 
 

@@ -29,6 +29,7 @@ from edgeevo.methods.scoring import Scorer, SpentError
 
 LARGE = 32  # links, above which gradients are quicker than CMA-ES
 FINALISTS = 8
+LEAST_GAIN = 0.002  # of a good score
 # A round is so many generations or updates, after which the results are compared.
 GENERATIONS, UPDATES = 6, 60
 ES = Es(population=64, noise=0.08, rate=0.02, weight_decay=0.0, raw_returns=True)
@@ -40,6 +41,7 @@ class Effort(NamedTuple):
     rounds: int  # of CMA-ES or evolution, and four times those of gradients
     steadying: int  # of ES
     episodes: int = 2  # for each network of ES or evolution, and half of those for CMA-ES
+    patience: int = 1000  # the rounds without a gain that end one of those methods early
 
 
 @dataclass(frozen=True)
@@ -64,12 +66,17 @@ class Tuner:
         else:
             phases = [_by_cma, _by_es]
         for phase in phases:
-            for finalists in phase(policy, score, own_key, effort):
+            last_gain, mark = 0, best
+            for number, finalists in enumerate(phase(policy, score, own_key, effort), 1):
                 scores = score(policy.wiring, finalists, starts)
+                if scores.max() > mark + LEAST_GAIN * score.scale:
+                    last_gain, mark = number, scores.max()
                 if scores.max() > best:
                     network, best = finalists.network(int(scores.argmax())), float(scores.max())
                     policy = Policy(policy.wiring, network)
                     yield network, best
+                if number >= last_gain + effort.patience:
+                    break
 
     def _by_gradients(
         self, policy: Policy, score: Scorer, key: int, effort: Effort
@@ -109,8 +116,6 @@ class Tuner:
 
 
 def _by_cma(policy: Policy, score: Scorer, key: int, effort: Effort) -> Iterator[Networks]:
-    if score.finer:  # it would swing from the edge of one task to that of the other
-        return
     method = Cma(worst=score.worst).starting_from(policy)
     learner = method.learner(score.task, key)
     learner.episodes = method.initial_episodes(score.task, 2 * effort.episodes)
@@ -122,15 +127,14 @@ def _by_es(policy: Policy, score: Scorer, key: int, effort: Effort) -> Iterator[
     method = ES.changed(worst=score.worst).starting_from(policy)
     method = method.changed(episodes=method.initial_episodes(score.task, effort.episodes))
     learner = method.learner(score.task, key)
-    for _ in range(effort.steadying * (2 if score.finer else 1)):  # in place of CMA-ES
+    for _ in range(effort.steadying):
         yield _trained(learner, score, 2 * GENERATIONS, policy.network.links)
 
 
 def _trained(learner: Learner, score: Scorer, generations: int, links: int) -> Networks:
-    for number in range(generations):
-        learner.task = score.finer if score.finer and number % 2 else score.task
+    for _ in range(generations):
         if score.left <= 0:
             raise SpentError
         generation = learner.advance(score.evaluator)
-        score.spend(learner.task, generation.steps, links, generation.effort)
+        score.spend(generation.steps, links, generation.effort)
     return learner.candidates(FINALISTS)
