@@ -113,14 +113,16 @@ class ReinforceLearner(GradientLearner):
         self.adam = Adam.blank(len(self.parameters))
         layout = self._baseline_layout
         parameters = self.initial(layout, 1)
-        self.baseline = ValueBaseline(MlpWorkspace.of(layout), parameters, Adam.blank(layout.size))
+        self.value_function = ValueBaseline(
+            MlpWorkspace.of(layout), parameters, Adam.blank(layout.size)
+        )
 
     def arrays(self) -> dict[str, F32Array | Adam]:
         return {
             "parameters": self.parameters,
             "adam": self.adam,
-            "baseline": self.baseline.parameters,
-            "baseline_adam": self.baseline.adam,
+            "baseline": self.value_function.parameters,
+            "baseline_adam": self.value_function.adam,
         }
 
     def advance(self, evaluator: Evaluator) -> Generation:
@@ -138,12 +140,12 @@ class ReinforceLearner(GradientLearner):
         return self.end_generation(7 * self.collector.steps)
 
     def _learn(self, table: F32Array, deviation: F32Array) -> None:
-        progress, work = self.progress, 4 * (self.layout.size + len(self.baseline.parameters))
+        progress, work = self.progress, 4 * (self.layout.size + len(self.value_function.parameters))
         rows = np.flatnonzero(table[:, NEXT_OFFSET])
-        self.update_reward_scale(table, self._baseline_layout, self.baseline.parameters)
+        self.update_reward_scale(table, self._baseline_layout, self.value_function.parameters)
         values = np.empty(len(table))
         for first, last in chunks(len(table), work, LANES):
-            _predict_values(self.baseline, table, first, last, values)
+            _predict_values(self.value_function, table, first, last, values)
         unit = self.reward_unit * self._horizon
         returns = discounted_returns(table, values, float(self.settings.discount), unit)
         advantages = returns - values
@@ -159,7 +161,7 @@ class ReinforceLearner(GradientLearner):
             add_policy_gradient(
                 self._mlp, self.weights, deviation, table, minibatch, advantages, gradient
             )
-            _fit_baseline(self.baseline, table, minibatch, returns)
+            _fit_baseline(self.value_function, table, minibatch, returns)
         adam_step(self.adam, self.parameters, gradient, self.learning_rate)
         require_finite(self.parameters)
         self.log_deviation.clip(*LOG_DEVIATIONS, out=self.log_deviation)
