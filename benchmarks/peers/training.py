@@ -13,9 +13,9 @@ from benchmarks.peers.environments import EVOSAX, NEAT_PYTHON, RADIATE, REJAX, S
 from edgeevo.sim.wiring.input_scaling import wiring_for
 
 NEAT_TASKS = {  # Gymnasium's name, neat-python's generations, and the ratio to reach
-    "cartpole": ("CartPole-v1", 20, 1000),
-    "mountain-car": ("MountainCar-v0", 8, 1000),
-    "acrobot": ("Acrobot-v1", 3, 500),
+    "cartpole": ("CartPole-v1", 20, 1500),
+    "mountain-car": ("MountainCar-v0", 8, 1500),
+    "acrobot": ("Acrobot-v1", 3, 1500),
 }
 # By population: the repeats, since a short run is easily disturbed, and neat-python's generations.
 BREEDING_SIZES = {150: (101, 20), 1000: (21, 20), 10_000: (5, 3)}
@@ -108,10 +108,11 @@ def vs_evosax(bench):
 
     Both train 16 tanh units with one episode a member, and count only the steps of live training
     episodes. evosax only runs generations, so that is the work compared. The last column is for all
-    of `train`, which also validates champions and scores the last.
+    of `train`, which also validates champions and scores the last. Its target, with 1,024
+    networks, is four times evosax's speed.
     """
     populations = bench.size((1024, 150), (16,))
-    bench.table("ES on", "Population", "edgeevo", EVOSAX, "Ratio", "With validation")
+    bench.table("ES on", "Population", "edgeevo", EVOSAX, "Ratio", "With validation", "Met")
     with one_core():
         for name in bench.rows(ES_TASKS, tiny=["cartpole"]):
             environment, generations = ES_TASKS[name]
@@ -123,6 +124,7 @@ def vs_evosax(bench):
                 if peer:
                     ratios = (f"{speed / peer[index]:.1f}x" for speed in (ours, whole))
                     cells = [f"{peer[index] / 1e6:.2f}M", *ratios]
+                    cells += [bench.target(whole >= 4 * peer[index])] if index == 0 else []
                 bench.row(name, f"{population:,}", count(ours), *cells)
 
 

@@ -1,14 +1,17 @@
 """What edgeevo adds to the time that a Gymnasium environment itself takes."""
 
 import time
+from functools import partial
+from statistics import median
 
 import gymnasium
 import numpy as np
 
 import edgeevo as ee
 from benchmarks.harness import benchmark
-from benchmarks.measuring import duration, timed
+from benchmarks.measuring import count, duration, interleaved, timed, warm_up
 from benchmarks.networks import layers_as_network, random_layers
+from benchmarks.peers.environments import NEAT_PYTHON
 from benchmarks.scores.gym import ES_RUNS
 from edgeevo.core.jit.rng import seeds
 from edgeevo.sim.wiring.input_scaling import wiring_for
@@ -81,6 +84,40 @@ def rollout_time(name, hidden, together, least_steps):
     with ee.Lanes(threads=1) as lanes:
         lanes.play(*job, seeds(0, together))  # makes the environments
         return split_time(play)
+
+
+@benchmark
+def neat_on_gymnasium(bench):
+    """NEAT's steps a second on `gym:CartPole-v1`, against bare stepping and against neat-python.
+
+    Ours is all of `train` for 20 generations, and counts only the steps of training episodes. Bare
+    stepping is a loop over one environment of `gymnasium.make`. The target is 85% of that.
+    """
+    task, method = ee.load_task("gym:CartPole-v1"), ee.Neat(pruning=0, plain=True)
+    warm_up(task, method)
+    budget = bench.budget(generations=20)
+
+    def ours():
+        run, seconds = timed(ee.train, task, method, threads=1, **budget)
+        return run.env_steps / seconds
+
+    sides = interleaved([ours, partial(bare_speed, bench.size(200_000, 10))], bench.size(3, 1))
+    speed, bare = map(median, sides)
+    peer = NEAT_PYTHON.run(bench, "play", "CartPole-v1", bench.size(20, 1))
+    theirs = peer["steps_per_second"] if peer else 0
+    bench.table("edgeevo", "Bare stepping", "Share", NEAT_PYTHON, "Met")
+    met = bench.target(speed >= 0.85 * bare and speed > theirs)
+    bench.row(count(speed), count(bare), f"{speed / bare:.0%}", count(theirs) if peer else "", met)
+
+
+def bare_speed(steps):
+    env, began = gymnasium.make("CartPole-v1"), time.process_time()
+    seen = env.reset(seed=0)[0]
+    for _ in range(steps):
+        seen, _, ended, cut, _ = env.step(int(seen[2] + seen[3] > 0))
+        if ended or cut:
+            seen = env.reset()[0]
+    return steps / (time.process_time() - began)
 
 
 @benchmark

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 import os
 import time
 from statistics import median
@@ -11,10 +10,9 @@ import numpy as np
 
 import edgeevo as ee
 from benchmarks.harness import ROOT, benchmark
-from benchmarks.measuring import advance, count, score_of, timed, warm_up
+from benchmarks.measuring import advance, count, timed, warm_up
 from edgeevo.core.jit.rng import seeds
 from edgeevo.sim.td.jobs import TDBatch
-from edgeevo.sim.wiring.input_scaling import wiring_for
 
 TASKS = {
     "`cartpole`": "cartpole",
@@ -33,7 +31,6 @@ METHODS = {
     "CMA-ES": ee.Cma(plain=True),
 }
 PUSHED_VARIABLE = {"swing-up": "spin", "pendulum": "spin", "furuta": "pendulum_spin"}
-PENDULUM_GOAL = -173
 
 
 @benchmark
@@ -126,39 +123,6 @@ def generation_speed(bench, task, method):
     learners = (method.learner(task, seed) for seed in bench.seeds(3))
     results = (timed(advance, learner, bench.size(40, 1)) for learner in learners)
     return median(steps / seconds for steps, seconds in results)
-
-
-@benchmark
-def es_pendulum(bench):
-    """The CPU time in which ES, with its defaults, learns pendulum on one core.
-
-    It runs from the call of `train` to the first champion that scores -173 on 10,000 fresh
-    episodes, which are not timed.
-    """
-    task = ee.load_task("pendulum")
-    warm_up(task, ee.Es(), generations=2)
-    times = [seconds_to_goal(bench, task, seed) for seed in bench.seeds(10)]
-    solved = f"{sum(map(math.isfinite, times))} of {len(times)}"
-    bench.table(f"Pendulum to {PENDULUM_GOAL}", "Seeds solved", "Median seconds", "Slowest")
-    bench.row("edgeevo ES", solved, f"{median(times):.2f}", f"{max(times):.2f}")
-
-
-def seconds_to_goal(bench, task, seed):
-    wiring_for.cache_clear()  # the random rollouts that scale the inputs count too
-    began, champions, goal = time.process_time(), {}, bench.size(PENDULUM_GOAL, -2000)
-
-    def watch(state):
-        if state.champion:
-            moment = time.process_time() - began, state.champion
-            champions.setdefault(state.champion.score, moment)
-
-    run = ee.train(task, ee.Es(), seed=seed, threads=1, watch=watch, target=goal, steps=10**8)
-    for seconds, champion in champions.values():
-        policy = ee.Policy(run.champion.wiring, champion.network)
-        near = champion.score > 1.2 * goal
-        if near and score_of(policy, task, episodes=bench.size(10_000, 10)).mean >= goal:
-            return seconds
-    return math.inf
 
 
 @benchmark
