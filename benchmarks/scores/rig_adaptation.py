@@ -61,7 +61,8 @@ def rig_adaptation(bench):
     """The success of a task's default champion on a rig that differs, before and after `adapt`.
 
     The rig is the virtual one, whose plant the host knows only by its telemetry. Success is over
-    1,000 further episodes of that plant, and seconds are the CPU time of one adaptation.
+    1,000 further episodes of that plant. Episodes are the most of any seed, and seconds are the
+    median CPU time of one adaptation.
     """
 
     @functools.cache
@@ -81,9 +82,9 @@ def rig_adaptation(bench):
         before, after, played, seconds = np.transpose(runs)
         reached = np.count_nonzero(after >= wanted)
         met = bench.target(reached >= share * len(runs)) if share else ""
-        shares = (np.round(100 * each).astype(int) for each in (before, after))
+        shares = (f"{each.min():.0%} to {each.max():.0%}" for each in (before, after))
         counts = f"{reached} of {len(runs)} reach {wanted:.0%}"
-        bench.row(case, counts, met, *shares, played.astype(int), f"{np.median(seconds):.0f}")
+        bench.row(case, counts, met, *shares, f"{played.max():.0f}", f"{np.median(seconds):.0f}")
 
 
 def one_run(start, task, plant, episodes, seed):

@@ -67,15 +67,17 @@ class Shrinker:
     def repaired(self) -> Network | None:
         """Return the champion with weights that also suit finer physics, if tuning finds any."""
         assert self._physics
-        network = self._champion.network
-        while self._use_finer_physics():
+        original = network = self._champion.network
+        mended = None
+        while not mended and self._use_finer_physics():
             self._scorer.left = 2 * self._polishing
             with contextlib.suppress(SpentError):
                 for tuned in self._pruner.polished(network):
-                    if self._physics.mends(tuned, self._champion.network, tolerance=1.0):
-                        return tuned
                     network = tuned
-        return None
+                    if self._physics.mends(tuned, original):
+                        return tuned
+                    mended = tuned if self._physics.mends(tuned, original, 1.0) else mended
+        return mended
 
     def prune(self) -> None:
         """Validate ever smaller versions of the best network."""

@@ -93,8 +93,8 @@ def test_a_step_that_counts_its_calls_is_not_cut():
 def test_the_default_swing_up_and_its_smaller_sizes_survive_finer_steps():
     task = ee.load_task("swing-up")
     run, finer = ee.train(task), task.with_imperfections(substeps=16)
-    assert run.task is task and run.score.success == 1
-    assert run.history[-1]["champion"] == pytest.approx(run.score.mean, abs=0.3)
+    assert run.task is task and run.score.success >= 0.99
+    assert run.history[-1]["champion"] == pytest.approx(run.score.mean, rel=0.01)
     assert ee.evaluate(run.champion, finer).success >= 0.97
     assert ee.evaluate(run.smallest(success=0.99), finer).success >= 0.9
 

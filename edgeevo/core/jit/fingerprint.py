@@ -225,9 +225,14 @@ class PlantDigest(Digest):
             self.visit(frozenset(value), place)
         elif isinstance(value, np.ndarray | collections.deque):
             self.visit(tuple(value), place)
-        held, slots = dict(getattr(value, "__dict__", {})), getattr(value, "__slots__", ()) or ()
-        held |= {name: getattr(value, name, None) for name in slots}
-        if _is_foreign(type(value)) and not isinstance(value, types.SimpleNamespace):
+        kind = type(value)
+        held = {  # but not what it has cached so far, such as a Task's compiled plant
+            name: each
+            for name, each in getattr(value, "__dict__", {}).items()
+            if not isinstance(getattr(kind, name, None), functools.cached_property)
+        }
+        held |= {name: getattr(value, name, None) for name in getattr(kind, "__slots__", ())}
+        if _is_foreign(kind) and not isinstance(value, types.SimpleNamespace):
             # Only a library object's data counts. The rest may differ from process to process.
             data = np.ndarray, float, tuple, list, types.FunctionType
             held = {name: each for name, each in held.items() if isinstance(each, data)}

@@ -1,5 +1,6 @@
 """`adapt`, which wins a rig back in a few episodes."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from os import PathLike
@@ -96,7 +97,9 @@ def adapt(
         "task": task.source,
         "rig": rig_name(task, port, plant, delay),
     }
-    with RunFolder(path).locked(), evaluator_for(task, threads) as host:
+    with RunFolder(path).locked(), evaluator_for(task, threads) as host, warnings.catch_warnings():
+        # Searches start from the policy of an earlier fit, which is the point of adapting.
+        warnings.filterwarnings("ignore", "The policy was not trained on")
         folder = AdaptationFolder(path, policy, settings)
         progress = folder.progress
         # A new seed keeps a virtual rig from repeating the initial states that the run has seen.

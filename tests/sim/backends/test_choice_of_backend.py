@@ -328,3 +328,14 @@ def test_a_rig_scores_a_plant_of_arrays_as_the_simulation_does():
     with ee.open_rig(task) as rig:
         on_rig = ee.evaluate(champion, task, episodes=1, on=rig)
     assert on_rig.mean == pytest.approx(ee.evaluate(champion, task).mean, rel=1e-3)
+
+
+def test_compiling_a_task_that_a_plant_calls_does_not_change_the_plants_hash():
+    inner = ee.Task(lambda p, random: 0.0, Motor({"pay": 1.0}).step, action=ee.Discrete(2))
+
+    def wrapper():
+        return dataclasses.replace(inner, step=lambda x, u, p, random: inner.step(x, u, p, random))
+
+    before = wrapper().backend.plant_hash()
+    ee.train(inner, TINY, generations=1, threads=1)
+    assert wrapper().backend.plant_hash() == before
