@@ -28,6 +28,7 @@ LATER_PENALTY = 4
 REGAINED = 0.05  # of the score, and of the episodes: what polishing usually wins back
 TUNING_SUBSTEPS = 4, 16  # the first is cheap, and nearly always enough
 SIZE_EPISODES = 64  # to see whether a network holds with finer physics
+SIZE_TOLERANCE = 0.5  # of the champion's, since one of many networks would pass by luck
 
 
 class Shrinker:
@@ -167,7 +168,7 @@ class Shrinker:
                 may_be_chosen = validated is self._choice() or validated is self._best
                 episodes = finer_physics.EPISODES if may_be_chosen else SIZE_EPISODES
                 counts = may_be_chosen or self._validator.front is not before
-                if counts and physics and physics.overrates(network, episodes):
+                if counts and physics and physics.overrates(network, episodes, SIZE_TOLERANCE):
                     self._validator.front = before
                     self._tried.pop()
                     if may_be_chosen and self._use_finer_physics():

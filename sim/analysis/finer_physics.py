@@ -56,12 +56,12 @@ class FinerPhysics:
         self._starts = seeds(self._key, episode_count(task, EPISODES))
         self.differs, self._scores_compare = _step_error(task)
 
-    def overrates(self, network: Network, episodes: int = EPISODES) -> bool:
+    def overrates(self, network: Network, episodes: int = EPISODES, tolerance: float = 1.0) -> bool:
         """Return whether the network does clearly better with the coarse step than the fine one."""
         if not self.differs:
             return False
         coarse, fine = self._play([network], self._starts[:episodes])
-        return self._is_worse(fine, coarse)
+        return self._is_worse(fine, coarse, tolerance)
 
     def mends(self, network: Network, original: Network, tolerance: float = 0.3) -> bool:
         """Return whether it does as well with either step as the original with the coarse one."""

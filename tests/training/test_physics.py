@@ -95,7 +95,8 @@ def test_the_default_swing_up_and_its_smaller_sizes_survive_finer_steps():
     run, finer = ee.train(task), task.with_imperfections(substeps=16)
     assert run.task is task and run.score.success >= 0.99
     assert run.history[-1]["champion"] == pytest.approx(run.score.mean, rel=0.01)
-    assert ee.evaluate(run.champion, finer).success >= 0.97
+    # A loss of 3% passes the check, whose 256 episodes measure it to within another 3%.
+    assert ee.evaluate(run.champion, finer).success >= run.score.success - 0.06
     assert ee.evaluate(run.smallest(success=0.99), finer).success >= 0.9
 
 

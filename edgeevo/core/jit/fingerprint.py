@@ -197,6 +197,8 @@ class PlantDigest(Digest):
             self.visit((value.func, value.args, value.keywords), place)
         elif isinstance(value, type | types.FunctionType | types.ModuleType) and _is_foreign(value):
             self.add(value.__name__)
+        elif isinstance(value, type) and value.__module__ == "edgeevo.sim.task":
+            self.add(value.__name__)  # a Task that a plant calls counts by its data alone
         elif isinstance(value, type):
             self._visit_class(value, place)
         elif isinstance(value, list) and not self._is_new(value):

@@ -331,7 +331,9 @@ def test_a_rig_scores_a_plant_of_arrays_as_the_simulation_does():
 
 
 def test_compiling_a_task_that_a_plant_calls_does_not_change_the_plants_hash():
-    inner = ee.Task(lambda p, random: 0.0, Motor({"pay": 1.0}).step, action=ee.Discrete(2))
+    inner = ee.Task(
+        lambda p, random: 0.0, Motor({"pay": 1.0}).step, action=ee.Discrete(2), max_steps=2
+    )
 
     def wrapper():
         return dataclasses.replace(inner, step=lambda x, u, p, random: inner.step(x, u, p, random))
