@@ -143,6 +143,8 @@ def episode_gradients(
     plant, count = compile_plant(task).handle, len(seeds)
     nodes, links = np.diff(networks.first_node), np.diff(networks.first_link)
     rows, horizon = _tape_size(task, wiring, networks, horizon)
+    if len(starts.words) and (starts.words.shape[1], starts.signals.shape[1]) != rows[:2]:
+        raise ValueError("The saved states are of another task or wiring.")
     backward, packed, control = compile_backward(task, wiring), pack_wiring(wiring), new_control()
     address = address_of(backward)
     episodes = networks, players, seeds, starts

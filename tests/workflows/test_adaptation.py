@@ -14,6 +14,7 @@ from edgeevo.core.model.wiring import Label, Scaled, Wiring
 from edgeevo.hil.rig.evaluator import Rig
 from edgeevo.sim.origin import origin_of
 from edgeevo.workflows.adaptation import rounds
+from edgeevo.workflows.adaptation.prediction import Prediction
 
 PLANT = """
 import edgeevo as ee
@@ -145,3 +146,10 @@ def test_a_folder_with_other_files_is_left_alone(files, tmp_path):
     with pytest.raises(ee.InputError, match=r"already holds policy\.json"):
         adapt(files, tmp_path)
     assert (tmp_path / "policy.json").read_text() == "mine"
+
+
+def test_a_fit_on_which_all_fail_does_not_bring_back_the_policy_that_crashed():
+    adapter = rounds.Adapter(None, None, None, None, min_success=0.9, seed=0, report=print)
+    crashed = adapter._rank(Prediction(np.full(8, -200.0), success=0), scores=[-160])
+    flew = adapter._rank(Prediction(np.full(8, -900.0), success=0), scores=[810, 370])
+    assert flew > crashed

@@ -162,6 +162,7 @@ class BpttLearner(Learner):
         self._node = np.concatenate([np.arange(network.size), network.target])  # of a parameter
         fan_in = np.bincount(network.target, minlength=network.size).clip(1)
         self._fan_in, self._saved = fan_in[self._node], NO_STATES
+        self._saved_on: Task | None = None
         self._begin_search(0)
 
     def restart(self) -> None:
@@ -227,7 +228,8 @@ class BpttLearner(Learner):
         if not age:
             self._search = self._search._replace(saving=self._search.parameters)
         count = self._method.episodes - int(FROM_START * self._method.episodes)
-        if not age or self._saved is NO_STATES:
+        if not age or self._saved_on is not self.task:  # another task's states have other rows
+            self._saved_on = self.task
             key = derive_seed(self._seed, Purpose.SELECTION, self._generation - age)
             networks, wanted = self._networks(self._search.saving), count * SAVE_EVERY
             self._saved, steps = start_states(

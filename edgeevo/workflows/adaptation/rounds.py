@@ -126,12 +126,12 @@ class Adapter:
     def _rank(self, expected: Prediction, scores: Sequence[float]) -> tuple[bool, bool, float]:
         """Return whether a policy is confirmed, whether it is reliable too, and its likely score.
 
-        A few episodes say little, since their starts differ. So the simulation's mean is taken
-        unless the rig contradicts it, and then it counts as one episode more.
+        A few episodes say little, since their starts differ. So a confirmed policy gets the
+        simulation's mean. For any other the fit may be wrong, and counts as one episode more.
         """
         agrees = sum(map(expected.allows, scores)) >= _AGREEING * len(scores)
-        likely = expected.score if agrees else (expected.score + sum(scores)) / (1 + len(scores))
         confirmed = agrees and expected.success >= self.min_success
+        likely = expected.score if confirmed else (expected.score + sum(scores)) / (1 + len(scores))
         return confirmed, confirmed and expected.success >= _RELIABLE, likely
 
     def _trained(

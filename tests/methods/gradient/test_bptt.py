@@ -159,6 +159,15 @@ def test_stretches_from_saved_states_swing_the_pendulum_up():
     assert saved > -180 and saved > whole + 20
 
 
+def test_states_are_saved_again_when_a_run_adds_a_penalty_to_its_task():
+    task, evaluator = ee.load_task("pendulum"), Evaluator()
+    first, resumed = (ee.Bptt(saved_states=True).learner(task, 0) for _ in range(2))
+    first.advance(evaluator)
+    resumed.restore(first.snapshot())
+    first.task = resumed.task = dataclasses.replace(task, change_penalty=1.0)
+    assert np.array_equal(first.advance(evaluator).returns, resumed.advance(evaluator).returns)
+
+
 def test_an_episode_from_a_saved_state_goes_on_as_the_first_did():
     task = dataclasses.replace(LIFT, dt=0.1).with_imperfections(delay=2, lag=0.2, noise=0.01)
     policy, starts = ee.train(task, ee.Bptt(), generations=5).champion, seeds(0, 3)
