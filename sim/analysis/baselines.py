@@ -64,7 +64,11 @@ class Lead(NamedTuple):
         (mean, margin), name, success = self.score, self.name, self.baseline.success
         if not math.isfinite(margin):
             return "One episode cannot tell which is better."
-        share = f" ({abs(mean / self.baseline.mean):.1%})" if self.baseline.mean else ""
+        share = (
+            f" ({abs(mean / self.baseline.mean):.1%})"
+            if abs(mean) < abs(self.baseline.mean)
+            else ""
+        )
         lead = f"{abs(mean):.4g} +/- {margin:.2g}{share} {'less' if mean < 0 else 'more'}"
         text = f"The policy scores {lead} than the {name} on the same episodes"
         if self.success.sign and success is not None:
