@@ -2,7 +2,9 @@
 
 import dataclasses
 import json
+import sys
 
+import cloudpickle
 import numpy as np
 import pytest
 from support.boards import need_board
@@ -17,6 +19,9 @@ from edgeevo.firmware_export.onnx.export import onnx_model
 from edgeevo.hil.protocol import runner
 from edgeevo.hil.protocol.frames import FIRST_STEP, Frame, Identity, Kind
 from edgeevo.hil.rig.virtual import boot_rig
+
+# The virtual rig's process cannot import a test module, so its plant travels by value.
+cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 
 def reset(p, random):
