@@ -53,7 +53,7 @@ def command_time(bench):
 
 def runs_of_swing_up(bench, tree):
     """Return the seconds and the summary of the first run, and of later ones with each seed."""
-    command = bench.size("run swing-up", "train es cartpole --generations 1")
+    command = bench.size("run swing-up", "train es swing-up --generations 1")
     with tempfile.TemporaryDirectory() as folder:
         commands = [f"{command} --json --seed {seed}" for seed in (0, *bench.seeds(1))]
         results = [edgeevo(tree, folder, each, cold=not bench.tiny) for each in commands]
