@@ -44,9 +44,10 @@ def precompiling(
             command = [sys.executable, "-P", "-m", __name__]
             command += [job.__name__ for job in jobs[first::count]]
             quiet = subprocess.DEVNULL
-            process = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet)
-            stack.enter_context(process)
-            stack.callback(process.kill)
+            with contextlib.suppress(OSError):  # the run does not need the process
+                process = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet)
+                stack.enter_context(process)
+                stack.callback(process.kill)
         yield
 
 

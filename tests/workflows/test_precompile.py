@@ -50,3 +50,11 @@ def test_they_take_the_spare_cores_and_end_with_the_run(monkeypatch, missing, th
     with precompile.precompiling(ee.load_task("pendulum"), ee.Neat(), threads, exports=True):
         assert [each.poll() for each in started] == [None] * processes
     assert all(each.returncode is not None for each in started)
+
+
+def test_a_run_trains_where_no_process_can_start(monkeypatch, tmp_path):
+    task, method = ee.load_task("cartpole"), ee.Neat(population=10)
+    monkeypatch.setattr(Kernel, "is_missing", True)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "no-python"))
+    with precompile.precompiling(task, method, 2):
+        assert ee.train(task, method, generations=1).champion.act([0] * 4) in (0, 1)
