@@ -1,12 +1,10 @@
 """Tasks whose action is several whole numbers: their spaces, training, exports and rigs."""
 
-import dataclasses
 import json
-import sys
 
-import cloudpickle
 import numpy as np
 import pytest
+from support.bath import bath
 from support.boards import need_board
 
 import edgeevo as ee
@@ -19,33 +17,6 @@ from edgeevo.firmware_export.onnx.export import onnx_model
 from edgeevo.hil.protocol import runner
 from edgeevo.hil.protocol.frames import FIRST_STEP, Frame, Identity, Kind
 from edgeevo.hil.rig.virtual import boot_rig
-
-# The virtual rig's process cannot import a test module, so its plant travels by value.
-cloudpickle.register_pickle_by_value(sys.modules[__name__])
-
-
-def reset(p, random):
-    return (random.uniform(-3.0, 3.0),)
-
-
-def step(state, action, p, random):
-    heater, cooler = action
-    return (state[0] + 0.3 * (heater - cooler),), False
-
-
-def bath(action, **changes):
-    task = ee.Task(
-        reset,
-        step,
-        reward=lambda before, action, after, p: -abs(after[0]),
-        success=lambda state, p: abs(state[0]) < 0.5,
-        observations=["error"],
-        action=ee.Discrete(2),
-        dt=0.01,
-        max_steps=20,
-    )
-    return dataclasses.replace(task, action=action, **changes)
-
 
 NAMES = "heater", "cooler"
 RELAYS = bath(ee.MultiBinary(2, name=NAMES, safe=(0, 1)))
