@@ -66,14 +66,14 @@ nav:
       - reference/tasks.md
       - reference/policies.md
       - reference/imperfections.md
+      - reference/logs.md
       - reference/identification.md
       - reference/training.md
       - reference/methods.md
       - reference/exports.md
-      - reference/gymnasium.md
       - reference/boards.md
       - reference/rig-safety.md
-      - reference/logs.md
+      - reference/gymnasium.md
       - reference/files.md
       - protocol.md
       - reference/hosts.md
