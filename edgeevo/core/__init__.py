@@ -12,5 +12,5 @@ the host's bits.
 - `inference` holds the kernels that run policies, and `model` defines what a policy is made of.
 - `jit` extends numba, and `files` reads and writes users' files safely.
 - `errors`, `limits`, `arrays` and `serialization` are used by all of these.
-- `cma_library` loads the optimiser that the methods and the PID share.
+- `libraries` loads only the needed parts of cmaes and onnx.
 """

@@ -124,7 +124,6 @@ def draft_c(
 
 def draft_onnx(policy: Controller, out: Path, name: str) -> Draft:
     """Generate and check an ONNX export without writing it."""
-    # onnx takes half a second to import.
     from edgeevo.firmware_export.onnx import export
     from edgeevo.firmware_export.onnx.verify import OnnxPolicy
 

@@ -3,9 +3,10 @@
 A runtime may sum a Gemm in any order, so the model matches the host only within a tolerance.
 """
 
+from typing import TYPE_CHECKING
+
 import msgspec
 import numpy as np
-from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from edgeevo.core.inference.packing import reading_limits
 from edgeevo.core.model.actions import is_single_choice
@@ -14,11 +15,14 @@ from edgeevo.core.policy import Origin, Policy
 from edgeevo.core.policy_file import format_version
 from edgeevo.core.serialization import Record
 from edgeevo.firmware_export.int16.policy import accepted_readings, fault_bounds
-from edgeevo.firmware_export.onnx.graph import OnnxGraph, Tensor
+from edgeevo.firmware_export.onnx.graph import FLOAT, INT64, OnnxGraph, Tensor, proto
 from edgeevo.firmware_export.onnx.network import GraphLayer, OnnxNetwork
 from edgeevo.firmware_export.onnx.signal_path import OnnxPath
 
-# Left alone, onnx stamps a model with its own latest versions, which runtimes do not load yet.
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+# These are old enough for every runtime to load.
 OPSET = 13
 IR_VERSION = 7
 
@@ -38,7 +42,7 @@ class Outline(Record, frozen=True):
 OUTLINE_VERSION = 2  # as a policy of format 4 needs; any other is written as version 1
 
 
-def onnx_model(policy: Policy, name: str = "policy") -> ModelProto:
+def onnx_model(policy: Policy, name: str = "policy") -> "ModelProto":
     """Return the policy as an ONNX model.
 
     Its inputs are `observation` and `state`, and its outputs are `action`, `values` and
@@ -54,9 +58,8 @@ def onnx_model(policy: Policy, name: str = "policy") -> ModelProto:
     inputs = [_batch_of("observation", len(wiring.observations))]
     if not isinstance(wiring.action, Commands):
         action = _choices(graph, wiring, values, healthy, observation)
-        shape: list[str | int] = ["batch"]
-        shape += [] if is_single_choice(wiring.action) else [wiring.action.size]
-        outputs = [helper.make_tensor_value_info("action", TensorProto.INT64, shape)]
+        width = None if is_single_choice(wiring.action) else wiring.action.size
+        outputs = [_batch_of("action", width, INT64)]
     else:
         action = _command(graph, wiring.action, values, healthy, path)
         outputs = [_batch_of("action", wiring.action.size)]
@@ -73,12 +76,6 @@ def onnx_model(policy: Policy, name: str = "policy") -> ModelProto:
         inputs.append(_batch_of("state", policy.state_size))
         outputs.append(_batch_of("next_state", policy.state_size))
 
-    model = helper.make_model(
-        helper.make_graph(graph.nodes, name, inputs, outputs, graph.constants),
-        ir_version=IR_VERSION,
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        producer_name=PRODUCER,
-    )
     version = OUTLINE_VERSION if format_version(policy) > 3 else 1
     outline = Outline(policy.origin, wiring, nodes.layers, "edgeevo-outline", version)
     records = {"observations": wiring.observations, "action": wiring.action, "outline": outline}
@@ -88,12 +85,23 @@ def onnx_model(policy: Policy, name: str = "policy") -> ModelProto:
         metadata["fault_bounds"] = " ".join(map(repr, fault_bounds(policy).tolist()))
     if wiring.sensor_limits:
         metadata["sensor_limits"] = msgspec.json.encode(reading_limits(wiring).tolist()).decode()
-    helper.set_model_props(model, metadata)
+    model: ModelProto = proto.ModelProto(
+        graph=proto.GraphProto(
+            name=name, node=graph.nodes, initializer=graph.constants, input=inputs, output=outputs
+        ),
+        ir_version=IR_VERSION,
+        opset_import=[{"domain": "", "version": OPSET}],
+        producer_name=PRODUCER,
+        metadata_props=[{"key": key, "value": text} for key, text in metadata.items()],
+    )
     return model
 
 
-def _batch_of(name: str, width: int) -> ValueInfoProto:
-    return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width])
+def _batch_of(name: str, width: int | None, kind: int = FLOAT) -> object:
+    """Declare an input or output of the shape `[batch, width]`, or with no width, `[batch]`."""
+    dimensions = [{"dim_param": "batch"}, *([{"dim_value": width}] if width else [])]
+    tensor = {"elem_type": kind, "shape": {"dim": dimensions}}
+    return proto.ValueInfoProto(name=name, type={"tensor_type": tensor})
 
 
 def _mask_faults(graph: OnnxGraph, policy: Policy) -> tuple[Tensor, Tensor]:

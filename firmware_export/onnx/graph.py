@@ -6,11 +6,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from edgeevo.core.libraries import onnx_messages
 from edgeevo.firmware_export.formulas import formula, untranslatable
 
 Tensor: TypeAlias = str  # its name in the graph
+Integers: TypeAlias = int | list[int]
+
+proto = onnx_messages()
+FLOAT, INT32, INT64 = map(proto.TensorProto.DataType.Value, ("FLOAT", "INT32", "INT64"))
 
 _OPERATORS = {
     ast.Add: "Add",
@@ -29,31 +33,37 @@ class OnnxGraph:
     """The operators and constants of a graph, in the order in which they were added."""
 
     def __init__(self) -> None:
-        self.nodes: list[NodeProto] = []
-        self.constants: list[TensorProto] = []
+        self.nodes: list[Any] = []  # of NodeProto
+        self.constants: list[Any] = []  # of TensorProto
         self._known: dict[object, Tensor] = {}
 
-    def add(self, operator: str, *inputs: Tensor, name: str = "", **attributes: Any) -> Tensor:
+    def add(self, operator: str, *inputs: Tensor, name: str = "", **attributes: Integers) -> Tensor:
         """Add an operator, and return its output."""
         output = name or f"{operator.lower()}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
+        node = proto.NodeProto(op_type=operator, input=inputs, output=[output])
+        for key, value in sorted(attributes.items()):
+            if isinstance(value, int):
+                node.attribute.add(name=key, type="INT", i=value)
+            else:
+                node.attribute.add(name=key, type="INTS", ints=value)
+        self.nodes.append(node)
         return output
 
     def floats(self, values: ArrayLike) -> Tensor:
         """Return a float32 constant."""
-        return self._constant(np.asarray(values, np.float32))
+        return self._constant(np.asarray(values, "<f4"), FLOAT)
 
     def integers(self, values: ArrayLike) -> Tensor:
         """Return an int64 constant."""
-        return self._constant(np.asarray(values, np.int64))
+        return self._constant(np.asarray(values, "<i8"), INT64)
 
     def as_floats(self, tensor: Tensor) -> Tensor:
         """Return the tensor cast to float32."""
-        return self.add("Cast", tensor, to=TensorProto.FLOAT)
+        return self.add("Cast", tensor, to=FLOAT)
 
     def as_integers(self, tensor: Tensor) -> Tensor:
         """Return the tensor cast to int64."""
-        return self.add("Cast", tensor, to=TensorProto.INT64)
+        return self.add("Cast", tensor, to=INT64)
 
     def columns(self, matrix: Tensor, indices: list[int], width: int) -> Tensor:
         """Return `matrix[:, indices]` of a matrix that has `width` columns."""
@@ -70,7 +80,7 @@ class OnnxGraph:
         if function == "where":
             return self.add("Where", *arguments)
         if function == "truncate":
-            return self.as_floats(self.add("Cast", *arguments, to=TensorProto.INT32))
+            return self.as_floats(self.add("Cast", *arguments, to=INT32))
         if function == "clamp":  # two operators for the formula's four; Clip takes only scalars
             value, low, high = arguments
             return self.add("Min", self.add("Max", value, low), high)
@@ -96,9 +106,11 @@ class OnnxGraph:
                 return self.call(function, *(self.translate(a, variables) for a in arguments))
         raise untranslatable(code)
 
-    def _constant(self, array: np.ndarray) -> Tensor:
-        key = array.dtype, array.shape, array.tobytes()
+    def _constant(self, array: np.ndarray, kind: int) -> Tensor:
+        key = _, shape, data = kind, array.shape, array.tobytes()
         if key not in self._known:
-            self._known[key] = f"constant_{len(self.constants)}"
-            self.constants.append(numpy_helper.from_array(array, self._known[key]))
+            name = self._known[key] = f"constant_{len(self.constants)}"
+            self.constants.append(
+                proto.TensorProto(name=name, data_type=kind, dims=shape, raw_data=data)
+            )
         return self._known[key]

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.core.arrays import F64Array, Seeds
-from edgeevo.core.cma_library import optimiser_class
 from edgeevo.core.inference.packing import Networks, pack_networks
 from edgeevo.core.jit.rng import Purpose, derive_seed, seeds, uniforms
+from edgeevo.core.libraries import optimiser_class
 from edgeevo.core.model.network import Network, Node
 from edgeevo.core.model.wiring import Feature, Scaled
 from edgeevo.core.policy import Policy
