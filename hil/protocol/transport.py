@@ -7,6 +7,7 @@ round-trip time. After `timeout` seconds in all, the request fails.
 
 import contextlib
 import errno
+import threading
 import time
 from collections import deque
 from typing import NamedTuple
@@ -91,7 +92,11 @@ class Link:
 
     def close(self) -> None:
         """Close the port."""
-        self._serial.close()
+        if self.port.startswith("socket://127.0.0.1:"):
+            # pyserial sleeps for 0.3 s after closing a socket, which a virtual board does not need.
+            threading.Thread(target=self._serial.close, daemon=True).start()
+        else:
+            self._serial.close()
 
     def reopen(self) -> None:
         """Wait for an unplugged port to return, perhaps under another name, and open it."""

@@ -74,6 +74,7 @@ def measure(request: Measure) -> Iterator[StepCost]:
     top = return_address = floor + _STACK_BYTES
     engine.mem_map(state, return_address + PAGE - state)
 
+    below_top = _PAINT * (_STACK_BYTES - PAGE)
     blocks: list[tuple[int, int]] = []
     engine.hook_add(
         uc.UC_HOOK_BLOCK, lambda _, at, size, __: blocks.append((at, size)), begin=low, end=high
@@ -91,7 +92,9 @@ def measure(request: Measure) -> Iterator[StepCost]:
         engine.mem_write(floor, _PAINT * _STACK_BYTES)
         blocks.clear()
         engine.emu_start(function, return_address)
-        used = len(engine.mem_read(floor, _STACK_BYTES).lstrip(_PAINT))
+        stack = engine.mem_read(floor, _STACK_BYTES)
+        # A comparison is far quicker than `lstrip`, and nearly every step stays in the top page.
+        used = len((stack[-PAGE:] if stack.startswith(below_top) else stack).lstrip(_PAINT))
         return StepCost(sum(map(length, blocks)), stack_bytes=used + -used % 4)
 
     call(request.policy_reset, state)
