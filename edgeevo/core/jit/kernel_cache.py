@@ -16,6 +16,7 @@ from typing import Any
 
 import numba
 from numba.core import caching, serialize
+from numba.core.runtime import rtsys
 
 from edgeevo.core.jit.fingerprint import Digest, Place
 
@@ -85,6 +86,12 @@ class KernelCache(caching.FunctionCache):  # type: ignore[misc]
     def is_empty(self) -> bool:
         """Whether it holds the function for no signature."""
         return not self._cache_file._load_index()
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Load without first importing numba's typing and lowering, which only compiling needs."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, result: Any) -> None:
         with contextlib.suppress(OSError):

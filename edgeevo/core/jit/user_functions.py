@@ -6,6 +6,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.cpython import hashing  # noqa: F401 - cached code with a set or dict links to it
 
 from edgeevo.core.errors import PlantError
 from edgeevo.core.jit import tuple_support  # noqa: F401 - it extends numba
