@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from edgeevo.core.arrays import F32Array, F64Array, Ints, U64Array
-from edgeevo.core.jit import simd
 from edgeevo.core.jit.addresses import address_caller
 from edgeevo.core.jit.decorators import specialise
 from edgeevo.core.jit.graph import MAX_OPERATIONS, Cell, Graph, Program
 from edgeevo.core.jit.machine_code import lanes_function
+from edgeevo.core.jit.simd import clamp
 from edgeevo.core.jit.vectorisation import compile_for
 from edgeevo.core.model.signal_formulas import RUNNING, recall, slew
 from edgeevo.core.model.wiring import Commands, Wiring
@@ -29,7 +29,16 @@ from edgeevo.sim.change_penalty import change_costs
 from edgeevo.sim.gradients.reverse import measured, pull_back
 from edgeevo.sim.plants import randomisation
 from edgeevo.sim.plants.compile import compile_plant
-from edgeevo.sim.plants.randomisation import COMMAND, DEAD_ZONE, DELAY, OUTPUT, QUEUE, RESPONSE
+from edgeevo.sim.plants.randomisation import (
+    COMMAND,
+    DEAD_ZONE,
+    DELAY,
+    OUTPUT,
+    QUEUE,
+    RESPONSE,
+    blend,
+    past_dead_zone,
+)
 from edgeevo.sim.task import Task
 from edgeevo.sim.tracing import symbols
 from edgeevo.sim.tracing.forms import flatten
@@ -179,26 +188,24 @@ class _Period:
             change = command - self._carry(first + COMMAND)
             penalty, self._words[first + COMMAND] = weight * change * change, command
 
-        def past_dead_zone(wanted: Any) -> Any:
-            dead, safe = self._read(WORDS, first + DEAD_ZONE), float(config["safe"][index])
-            return wanted - _formula(simd.clamp, wanted - safe, -dead, dead)
-
+        safe, dead = config["safe"][index], self._read(WORDS, first + DEAD_ZONE)
         if config["fractional"][index]:
-            queue = self._enqueue(first + QUEUE, slots, past_dead_zone(command))
+            queue = self._enqueue(
+                first + QUEUE, slots, _formula(past_dead_zone, command, safe, dead)
+            )
             delay = self._read(WORDS, first + DELAY)
             whole = symbols.cast(delay, int)
             newer, older = self._delayed(queue, whole), self._delayed(queue, whole + 1)
-            applied = newer + (delay - whole) * (older - newer)
+            applied = _formula(blend, newer, older, delay - whole)
         else:
             if slots > 1:
                 queue = self._enqueue(first + QUEUE, slots, command)
                 applied = self._delayed(queue, self._read(WORDS, first + DELAY, 0))
             if config["dead_zone"][index, 1]:
-                applied = past_dead_zone(applied)
+                applied = _formula(past_dead_zone, applied, safe, dead)
         if config["lag"][index, 1]:
-            output = self._carry(first + OUTPUT)
-            applied = output + self._read(WORDS, first + RESPONSE) * (applied - output)
-            self._words[first + OUTPUT] = applied
+            output, response = self._carry(first + OUTPUT), self._read(WORDS, first + RESPONSE)
+            self._words[first + OUTPUT] = applied = _formula(blend, output, applied, response)
         return applied, penalty
 
     def _enqueue(self, first: int, slots: int, command: Any) -> list[Any]:
@@ -239,9 +246,7 @@ def _commands(wiring: Wiring, outputs: list[Any], signals: list[Symbol]) -> list
     assert isinstance(wiring.action, Commands)
     commands, state = [], signals[wiring.signal_count :]
     for index, each in enumerate(wiring.action.actuators):
-        command = _formula(
-            simd.clamp, each.centre + each.gain * outputs[index], each.low, each.high
-        )
+        command = _formula(clamp, each.centre + each.gain * outputs[index], each.low, each.high)
         if each.most_change:
             last = _formula(recall, state[0], state[1 + index], each.safe)
             command = _formula(slew, command, last, each.most_change)
@@ -267,29 +272,11 @@ def _next_signals(
 
 
 def _formula(formula: Callable[..., Any], *arguments: Any) -> Any:
-    """Record one of the formulas that the policy's kernels and exports are made from."""
+    """Record one of the compiled formulas that the episode itself was played with."""
     floats = [symbols.cast(each, float) for each in arguments]
     return replay(_formula_graph(formula), floats)[0]
 
 
 @functools.cache
-def _formula_graph(formula: Callable[..., Any]) -> Graph:
-    function = _plain(formula)
-    return trace(function, *[0.0] * function.__code__.co_argcount).graph
-
-
-def _plain(formula: Any) -> Any:
-    """Return a formula as a Python function on single numbers."""
-    if formula is simd.where:
-        return _where
-    if formula is simd.truncate:
-        return np.trunc
-    if not (function := getattr(formula, "py_func", None)):
-        return formula
-    names = set(function.__code__.co_names) & function.__globals__.keys()
-    scope = {name: _plain(function.__globals__[name]) for name in names}
-    return types.FunctionType(function.__code__, {"__name__": function.__module__, **scope})
-
-
-def _where(condition: bool, yes: float, no: float) -> float:
-    return yes if condition else no
+def _formula_graph(formula: Any) -> Graph:
+    return trace(formula, *[0.0] * formula.py_func.__code__.co_argcount).graph

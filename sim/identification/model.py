@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edgeevo.core.arrays import F32Array, F64Array, Ints
-from edgeevo.core.jit.decorators import inline, kernel
+from edgeevo.core.jit.decorators import kernel
 from edgeevo.sim.identification.segments import Data
 from edgeevo.sim.identification.simulator import Runs, Simulator
 from edgeevo.sim.imperfections import ACTUATOR_IMPERFECTIONS, MAX_DELAY
+from edgeevo.sim.plants.randomisation import blend, past_dead_zone
 from edgeevo.sim.spaces import Continuous, Signal
 from edgeevo.sim.task import Task
 from edgeevo.sim.tracing.forms import flatten
@@ -129,24 +130,18 @@ def _actuate(
     was_running: bool,
     applied: F32Array,
 ) -> None:
-    """Pass commands through the delay, dead zone and lag, as `plants.randomisation` does."""
-    for actuator in range(len(safe)):
+    """Pass logged commands through the dead zone, the delay and the lag."""
+    for actuator, rest in enumerate(safe):
         delay, lag, dead = settings[0, actuator], settings[1, actuator], settings[2, actuator]
-        whole = int(np.floor(delay))
+        commands, whole = actions[:, actuator], int(np.floor(delay))
         for log in range(len(edges) - 1):
             first, last = edges[log], edges[log + 1] - 1
-            earlier = _past(actions[first, actuator] - safe[actuator], dead) if was_running else 0.0
-            output = older = earlier
+            output = older = past_dead_zone(commands[first], rest, dead) if was_running else rest
             for row in range(first, last + 1):
-                command = actions[min(max(row - whole, first), last), actuator] - safe[actuator]
-                newer = _past(command, dead) if row - whole >= first else earlier
-                output += (newer + (delay - whole) * (older - newer) - output) / (1 + lag)
-                applied[row, actuator], older = safe[actuator] + output, newer
-
-
-@inline
-def _past(command: float, dead_zone: float) -> float:
-    return command - max(-dead_zone, min(command, dead_zone))
+                sent = min(row - whole, last)  # a finite difference can make the delay negative
+                newer = past_dead_zone(commands[sent], rest, dead) if sent >= first else older
+                output = blend(output, blend(newer, older, delay - whole), 1 / (1 + lag))
+                applied[row, actuator], older = output, newer
 
 
 def lag_in_seconds(mean_delay: float, dt: float) -> float:

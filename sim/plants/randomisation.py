@@ -2,6 +2,8 @@
 
 It is compiled once and reads its settings from a table, so it serves every task, and a new setting
 needs no compilation. Each of its loops runs over lanes, as the inner plant's does.
+
+The gradient of a return and system identification use its formulas, `past_dead_zone` and `blend`.
 """
 
 import math
@@ -119,6 +121,18 @@ def step(words: U64Array, observation: F32Array, actions: F32Array, lanes: int, 
 
 
 @inline
+def past_dead_zone(command: float, safe: float, dead_zone: float) -> float:
+    """Return what is left of a command, which loses up to `dead_zone` on either side of `safe`."""
+    return command - vector_math.clip(command - safe, -dead_zone, dead_zone)
+
+
+@inline
+def blend(start: float, end: float, share: float) -> float:
+    """Go a share of the way from `start` to `end`, as a lag and a fraction of a delay both do."""
+    return start + share * (end - start)
+
+
+@inline
 def first_row(config: Any, actuator: int) -> int:
     """Return the first of an actuator's rows of `words`."""
     return config.rows + config.sensors + actuator * (QUEUE + config.slots)  # type: ignore[no-any-return]
@@ -190,13 +204,12 @@ def apply_actuator_errors(
             due = queue + ((count - words[first + DELAY, lane]) & last)
             actions[actuator, lane] = from_bits(words[due, lane])
     if config.lag[actuator, 1] or config.dead_zone[actuator, 1]:
-        safe, is_applied = config.safe[actuator], config.fractional[actuator]
+        safe, is_past_dead_zone = config.safe[actuator], config.fractional[actuator]
         for lane in range(lanes):
-            wanted = np.float64(actions[actuator, lane])
-            dead = 0.0 if is_applied else from_bits(words[first + DEAD_ZONE, lane])
-            wanted -= vector_math.clip(wanted - safe, -dead, dead)
+            dead = 0.0 if is_past_dead_zone else from_bits(words[first + DEAD_ZONE, lane])
+            wanted = past_dead_zone(np.float64(actions[actuator, lane]), safe, dead)
             output = from_bits(words[first + OUTPUT, lane])
-            output += from_bits(words[first + RESPONSE, lane]) * (wanted - output)
+            output = blend(output, wanted, from_bits(words[first + RESPONSE, lane]))
             words[first + OUTPUT, lane], actions[actuator, lane] = bits_of(output), output
 
 
@@ -216,15 +229,14 @@ def apply_fractional_delay(
         count, delay = words[STEP_COUNT, lane], from_bits(words[first + DELAY, lane])
         command = from_bits(words[first + COMMAND, lane])
         dead = from_bits(words[first + DEAD_ZONE, lane])
-        command -= vector_math.clip(command - safe, -dead, dead)
-        words[queue + (count & last), lane] = bits_of(command)
+        words[queue + (count & last), lane] = bits_of(past_dead_zone(command, safe, dead))
         due, fraction = count - np.uint64(delay), delay - np.floor(delay)
         newer = from_bits(words[queue + (due & last), lane])
         older = from_bits(words[queue + ((due - np.uint64(1)) & last), lane])
         if config.is_choice:
             random = open_stream(words[SEED, lane] ^ JITTER_SALT, np.int64(count))
             fraction = 1.0 if random.random() < fraction else 0.0
-        actions[actuator, lane] = newer + fraction * (older - newer)
+        actions[actuator, lane] = blend(newer, older, fraction)
 
 
 @inline
@@ -247,9 +259,8 @@ def apply_sensor_errors(
         if noise:
             offset = np.uint32(sensor * 0x9E3779B9)
             for lane in lanes:
-                observation[sensor, lane] += noise * approximate_normal(
-                    np.uint32(keys[lane] + offset)
-                )
+                key = np.uint32(keys[lane] + offset)
+                observation[sensor, lane] += noise * approximate_normal(key)
         if resolution:
             for lane in lanes:
                 reading = observation[sensor, lane]

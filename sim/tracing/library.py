@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from edgeevo.core.jit import vector_math
+from edgeevo.core.jit import simd, vector_math
 from edgeevo.core.jit.graph import TRANSCENDENTAL, TraceError
 from edgeevo.sim.tracing import algebra, arrays, symbols, tables
 from edgeevo.sim.tracing.arrays import Masked, along_axis, array, elementwise, reduction
@@ -417,8 +417,10 @@ COMPILED_MATHS = {math.pow, np.power} | {
     getattr(module, name) for module in (math, np) for name in _SHARED.keys() & TRANSCENDENTAL
 }
 
-# What the functions of `vector_math` are made of.
+# What the functions of `vector_math` and the formulas of a policy are made of.
 PRIMITIVES: Table = {
+    simd.where: select,
+    simd.truncate: _trunc,
     vector_math.fused: operation("multiply_add", float),
     vector_math.polynomial: lambda x, coefficients: functools.reduce(
         lambda total, lower: PRIMITIVES[vector_math.fused](total, x, lower), reversed(coefficients)
