@@ -36,7 +36,6 @@ from edgeevo.core.jit.simd import (
     store,
     where,
 )
-from edgeevo.core.model.activations import RELU, SIGMOID, TANH
 from edgeevo.core.model.wiring import Wiring
 from edgeevo.sim.backends.abi import RUNNING, STATUS, TOTAL_REWARD, PlantHandle
 from edgeevo.sim.episodes import Episodes
@@ -53,6 +52,7 @@ from edgeevo.sim.rollout.lanes import (
     take_block,
 )
 from edgeevo.sim.task import Task
+from edgeevo.sim.td.update import derivative
 
 BLOCK_EPISODES = HALF  # an update needs few episodes, and a narrow tape stays in the cache
 TAPE_BYTES = 1 << 28  # the most for one thread
@@ -310,7 +310,7 @@ def _back_through_network(block: Block, adjoints: F32Array, sums: _Sums) -> None
     """Pass each node's adjoint to its sources, and add this step's part of the gradient."""
     for node in range(len(block.bias) - 1, -1, -1):
         value = load_half(block.value, block.inputs + node)
-        delta = load_half(adjoints, block.inputs + node) * _slope(block.activation[node], value)
+        delta = load_half(adjoints, block.inputs + node) * derivative(block.activation[node], value)
         delta = where(clamp(delta, -NEGLIGIBLE, NEGLIGIBLE) == delta, 0.0, delta)
         _add(sums.bias, node, delta)
         for link in range(unsigned(block.first[node]), unsigned(block.first[node + 1])):
@@ -321,16 +321,6 @@ def _back_through_network(block: Block, adjoints: F32Array, sums: _Sums) -> None
                 _add(adjoints, source, delta * block.common[link])
             else:
                 _add(adjoints, source, delta * load_half(block.weight, link))
-
-
-@inline
-def _slope(activation: int, value: Vector) -> Vector:
-    """Return an activation's derivative, given its value."""
-    if activation == TANH:
-        return 1.0 - value * value
-    if activation == SIGMOID:
-        return value * (1.0 - value)
-    return where(value > 0.0, 1.0, 0.0 if activation == RELU else 1.0)
 
 
 @inline

@@ -112,9 +112,7 @@ def derivative(activation: int, value: Vector) -> Vector:
         return 1.0 - value * value
     if activation == SIGMOID:
         return value * (1.0 - value)
-    if activation == RELU:
-        return where(value > 0.0, 1.0, 0.0)
-    return broadcast(1.0)
+    return where(value > 0.0, 1.0, 0.0 if activation == RELU else 1.0)
 
 
 @inline
