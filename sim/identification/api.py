@@ -1,6 +1,5 @@
 """`identify`, which fits a task to logs."""
 
-import dataclasses
 import itertools
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -94,8 +93,9 @@ def identify(
         require_within("horizon", horizon, 2 * (task.dt or 1), 1e9 * (task.dt or 1))
         steps = round(horizon / (task.dt or 1))
     data = Data.of(logs)
-    with ThreadPoolExecutor(threads) as pool, threadpool_limits(1), np.errstate(all="ignore"):
-        mapper = _mapper(pool) if threads > 1 else map
+    pool = ThreadPoolExecutor(threads, initializer=lambda: np.seterr(all="ignore"))
+    with pool, threadpool_limits(1), np.errstate(all="ignore"):
+        mapper = pool.map if threads > 1 else map
         start = _scaled(first_estimate(model, _sample(data, steps), model.guess, steps, mapper))
         found = lengthen(start, allowed, steps, is_stated=horizon is not None)
         solution = second_attempt(select_imperfections(found, allowed), allowed)
@@ -144,14 +144,6 @@ def require_identifiable(task: Task) -> None:
     """Refuse a task whose plant cannot be started from a chosen state."""
     if not task.backend.exposes_state:
         raise InputError(task.backend.unfittable_advice)
-
-
-def _mapper(pool: ThreadPoolExecutor) -> Any:
-    def quietly(function: Any, argument: Any) -> Any:
-        with np.errstate(all="ignore"):  # each thread has its own setting
-            return function(argument)
-
-    return lambda function, items: pool.map(lambda each: quietly(function, each), items)
 
 
 def _model(
@@ -221,9 +213,7 @@ def _with_floats(task: Task, names: Sequence[str], are_stated: bool) -> Task:
         value = task.parameters[name]
         if _is_float(value):
             continue
-        trial = dataclasses.replace(
-            task, parameters={**task.parameters, name: np.add(value, 0.0).tolist()}
-        )
+        trial = replace(task, parameters={**task.parameters, name: np.add(value, 0.0).tolist()})
         try:
             one_step(trial.functions, first_state(trial.functions), action, 0)
             is_number = np.array(value).dtype != bool
@@ -250,9 +240,10 @@ def _sample(data: Data, horizon: int) -> Data:
             if each.stop > each.start + 1
         ]
     sample = Data.of(logs)
+    lengths = np.diff(sample.edges)
     # A piece's first rows answer commands from before it.
-    ages = np.arange(len(sample.actions)) - sample.edges[:-1].repeat(np.diff(sample.edges))
-    return sample.without(ages < np.diff(sample.edges).repeat(np.diff(sample.edges)) // 50)
+    ages = np.arange(len(sample.actions)) - sample.edges[:-1].repeat(lengths)
+    return sample.without(ages < lengths.repeat(lengths) // 50)
 
 
 def _scaled(shooting: Shooting) -> Shooting:

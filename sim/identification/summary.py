@@ -71,7 +71,7 @@ def summarise(
         signals=model.signals,
         comparisons=comparisons,
         _uncorrected=task,
-        _shooting=fitted,
+        _shooting=replace(fitted, map=map),  # it outlives the search's threads
     )
 
 

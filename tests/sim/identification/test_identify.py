@@ -256,6 +256,7 @@ def test_a_long_log_is_searched_in_part_and_fitted_whole_by_any_number_of_thread
     one, two = (fit_of(GUESSED, log, horizon=1.25, threads=count) for count in (1, 2))
     assert one.parameters == two.parameters == pytest.approx(TRUE, rel=0.01)
     assert np.ptp(one.intervals["mass"]) < 1.2 * np.ptp(whole.intervals["mass"])
+    np.testing.assert_array_equal(*(fit.predict(log, known=2000) for fit in (one, two)))
 
 
 def test_a_prediction_reads_only_the_known_rows():
