@@ -11,8 +11,10 @@ with the user's file and line, and the caller then runs the plant some other way
 
 A graph computes what Python would, but for these points:
 
-- Floats are float64 and integers are int64. Maths functions and matrix products may differ from
-  numpy's in the last bits, and a constant zero in a matrix drops its term even beside a NaN.
+- Floats are float64 and integers are int64, also where the plant asks for 32 bits. `np.asarray`
+  therefore copies an array if 32 bits are asked for, and never for 64.
+- Maths functions and matrix products may differ from numpy's in the last bits, and a constant zero
+  in a matrix drops its term even beside a NaN.
 - A number that is an integer on one side of a branch and a float on the other is a float, and `~`
   negates a boolean as it does in numpy.
 - Sorting, searching, `heaviside`, the largest-item norm and the bounds of `clip` do not treat NaN

@@ -63,6 +63,8 @@ def array(value: Any, dtype: Any = None) -> Any:
     # numpy keeps an array without axes whole when it finds one inside a list.
     result.flat = [item.item() if isinstance(item, np.ndarray) else item for item in result.flat]
     kind = kind_of_array(result) if dtype is None else kind_of_dtype(dtype)
+    if dtype is None and kind is int and result.ndim:
+        symbols.refuse_small_integers(value, *result.flat)
     result.flat = [symbols.cast(item, kind) for item in result.flat]
     return result
 
@@ -124,7 +126,10 @@ def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*operands)
         if masks := [each.mask for each in operands if isinstance(each, Masked)]:
             return Masked(mapped(*(unmasked(each, masks[0]) for each in operands)), masks[0])
-        return adopt(np.frompyfunc(function, len(operands), 1)(*map(as_array, operands)))
+        result = adopt(np.frompyfunc(function, len(operands), 1)(*map(as_array, operands)))
+        if np.size(result) and kind_of(np.ravel(result)[0]) is int:
+            symbols.refuse_small_integers(*operands)  # numpy has passed on their items as ints
+        return result
 
     return mapped
 

@@ -237,7 +237,9 @@ class Calls(abc.ABC):
         ):
             if function in PURE_BUILTINS or _is_pure(function):
                 options = {name: arrays.constant(value) for name, value in options.items()}
-                return adopt(function(*arrays.constant(arguments), **options))
+                result = adopt(function(*arrays.constant(arguments), **options))
+                self.memory.freeze_if_viewed(arguments, result)
+                return result
         elif function is complex or any(map(is_complex, arguments)):
             return complex_numbers.apply(function, *arguments, **options)
         elif stand_in := _stand_in(function):

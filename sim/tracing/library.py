@@ -55,6 +55,8 @@ def _clip(x: Any, low: Any, high: Any) -> Any:
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     """Limit the items to a range, as `np.clip` does."""
     low, high = a_min if min is None else min, a_max if max is None else max
+    if low is None and high is None:
+        return array(a)[()]
     a = a if low is None else elementwise(symbols.larger)(a, low)
     return a if high is None else elementwise(symbols.smaller)(a, high)
 
@@ -90,6 +92,22 @@ def _expm1(x: Any) -> Any:
     grown = exp(x)
     near_zero = select(symbols.equal(grown, 1), x, (grown - 1) * (x / log(grown)))
     return select(less(absolute(x), 1), near_zero, grown - 1)
+
+
+def _asinh(x: Any) -> Any:
+    size = absolute(x)
+    rest = select(less(size, 1e150), x * x / (1 + symbols.sqrt(x * x + 1)), size)
+    return symbols.copysign(_log1p(size + rest), x)
+
+
+def _logaddexp(a: Any, b: Any) -> Any:
+    gap = select(is_nan(a - b), 0.0, absolute(a - b))  # two like infinities have no difference
+    return _maximum(a, b) + _log1p(exp(-gap))
+
+
+def _remainder(x: Any, y: Any) -> Any:
+    times = _ROUNDINGS["rint"](divide(x, y))
+    return select(symbols.equal(times, 0), x, x - y * times)  # `y` may be infinite
 
 
 def _erf(x: Any) -> Any:
@@ -173,7 +191,7 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
 
 
 def _linspace(start: Any, stop: Any, num: int = 50) -> Any:
-    return array([start + index * divide(stop - start, num - 1) for index in range(num)])
+    return array([start + index * divide(stop - start, max(num - 1, 1)) for index in range(num)])
 
 
 def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
@@ -217,9 +235,9 @@ _SHARED: Table = {
     "expm1": _expm1,
     "exp2": lambda x: symbols.power(2.0, x),
     "cbrt": lambda x: symbols.copysign(symbols.power(absolute(x), 1 / 3), x),
-    "asinh": lambda x: symbols.copysign(log(absolute(x) + symbols.sqrt(x * x + 1)), x),
-    "acosh": lambda x: log(x + symbols.sqrt(x * x - 1)),
-    "atanh": lambda x: 0.5 * _log1p(2 * x / (1 - x)),
+    "asinh": _asinh,
+    "acosh": lambda x: log(x + symbols.sqrt(x - 1) * symbols.sqrt(x + 1)),
+    "atanh": lambda x: symbols.copysign(0.5 * _log1p(2 * absolute(x) / (1 - absolute(x))), x),
     "fmod": lambda x, y: multiply(_sign(x), symbols.modulo(absolute(x), absolute(y))),
     "isnan": is_nan,
     "isfinite": _is_finite,
@@ -272,7 +290,7 @@ _UFUNCS: Table = {
     np.fix: _trunc,
     np.square: lambda x: multiply(x, x),
     np.heaviside: lambda x, at_zero: select(symbols.equal(x, 0), at_zero, cast(less(0, x), float)),
-    np.logaddexp: lambda a, b: _maximum(a, b) + _log1p(exp(-absolute(a - b))),
+    np.logaddexp: _logaddexp,
     np.logical_and: lambda a, b: bitwise_and(truth(a), truth(b)),
     np.logical_or: lambda a, b: bitwise_or(truth(a), truth(b)),
     np.logical_xor: lambda a, b: symbols.bitwise_xor(truth(a), truth(b)),
@@ -294,14 +312,18 @@ def operate(function: Any, *operands: Any) -> Any:
     return function(*operands)
 
 
+def _is_within(a: Any, b: Any, allowed: Any) -> Any:
+    is_near = bitwise_and(_is_finite(a - b), less_equal(absolute(a - b), allowed))
+    return bitwise_or(symbols.equal(a, b), is_near)
+
+
 def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
-    return elementwise(lambda x, y: less_equal(absolute(x - y), atol + rtol * absolute(y)))(a, b)
+    return elementwise(lambda x, y: _is_within(x, y, atol + rtol * absolute(y)))(a, b)
 
 
 def _math_isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
-    allowed = symbols.larger(rel_tol * symbols.larger(absolute(a), absolute(b)), abs_tol)
-    is_near = bitwise_and(_is_finite(a - b), less_equal(absolute(a - b), allowed))
-    return bitwise_or(symbols.equal(a, b), is_near)
+    size = symbols.larger(absolute(a), absolute(b))
+    return _is_within(a, b, symbols.larger(rel_tol * size, abs_tol))
 
 
 def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
@@ -331,7 +353,7 @@ STAND_INS: Table = {
     **{ufunc: elementwise(function) for ufunc, function in _UFUNCS.items()},
     **{kind: _scalar(kind) for kind in (float, int, bool)},
     **{
-        kind: functools.partial(lambda k, x: array(x, k)[()], kind)
+        kind: functools.partial(lambda k, x: arrays.as_array(x, k)[()], kind)
         for kind in (np.float64, np.float32, np.int64, np.int32, np.bool_)
     },
     math.log: lambda x, base=None: log(x) if base is None else log(x) / log(base),
@@ -343,7 +365,7 @@ STAND_INS: Table = {
     math.floor: _to_int(_ROUNDINGS["floor"]),
     math.ceil: _to_int(_ROUNDINGS["ceil"]),
     math.trunc: _scalar(int),
-    math.remainder: lambda x, y: x - y * _ROUNDINGS["rint"](divide(x, y)),
+    math.remainder: _remainder,
     math.prod: lambda items, start=1: functools.reduce(multiply, items, start),
     round: lambda x, n=None: _to_int(_ROUNDINGS["rint"])(x) if n is None else _round(x, n),
     divmod: lambda a, b: (operate(operator.floordiv, a, b), operate(operator.mod, a, b)),

@@ -66,6 +66,7 @@ class ChangeTracker:
         self._clock = 0
         self._undo: list[tuple[int, dict[int, tuple[Any, Any]]]] = []  # for each open branch
         self._aliases: list[_Alias] = []
+        self._frozen: dict[int, Any] = {}
 
     def own(self, made: Owned) -> Owned:
         """Note that the plant has made this object, and return it."""
@@ -76,6 +77,16 @@ class ChangeTracker:
     def owns(self, target: Any) -> bool:
         """Return whether the plant made this object during the step."""
         return id(target) in self._made
+
+    def freeze_if_viewed(self, arguments: Any, result: Any) -> None:
+        """Forbid changes to the arrays among the arguments, if a library has returned a view.
+
+        It got read-only copies of them, so its view is read-only too, and would miss a change.
+        """
+        parts = result if isinstance(result, tuple | list) else [result]
+        if any(isinstance(each, np.ndarray) and not each.flags.writeable for each in parts):
+            roots = (_root(each) for each in arguments if isinstance(each, np.ndarray))
+            self._frozen |= {id(root): root for root in roots}
 
     def fail_if(self, condition: Any) -> None:
         """Note that Python would raise an exception here if the condition holds."""
@@ -93,6 +104,8 @@ class ChangeTracker:
                 f"This changes a {type(target).__name__} that may outlive the step. Keep whatever "
                 "changes in the state, or change a copy."
             )
+        if id(target) in self._frozen:
+            raise TraceError("This changes an array that shares its memory. Change a copy.")
         if self._undo and made <= self._undo[-1][0] and id(target) not in self._undo[-1][1]:
             self._undo[-1][1][id(target)] = target, _contents(target)
 

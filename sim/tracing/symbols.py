@@ -132,6 +132,13 @@ def kind_of(x: Any) -> type:
     raise TraceError(f"A real number is needed here, not a {type(x).__name__}.")
 
 
+def refuse_small_integers(*operands: Any) -> None:
+    """Raise TraceError for numpy's integers that wrap around long before a graph's int64 does."""
+    for dtype in (each.dtype for each in operands if isinstance(each, np.ndarray | np.integer)):
+        if dtype.kind == "u" or (dtype.kind == "i" and dtype.itemsize < 4):
+            raise TraceError(f"Arithmetic in {dtype} is not supported. Use int or float.")
+
+
 def widest(*kinds: type) -> type:
     """Return the one of these types that can hold the values of the others."""
     return float if float in kinds else int if int in kinds else bool
@@ -167,6 +174,8 @@ def truth(x: Any) -> Any:
 def _promoted(least: type, *operands: Any) -> tuple[Any, ...]:
     """The operands' common type, which is at least `least`, and then the operands in that type."""
     kind = widest(least, *map(kind_of, operands))
+    if kind is int:
+        refuse_small_integers(*operands)
     return kind, *(cast(each, kind) for each in operands)
 
 
@@ -176,7 +185,11 @@ def operation(name: str, least: type) -> Callable[..., Any]:
 
 
 def _comparison(name: str) -> Callable[..., Any]:
-    return lambda a, b: apply(name, bool, *_promoted(int, a, b)[1:])
+    def compare(a: Any, b: Any) -> Any:
+        kind = widest(int, kind_of(a), kind_of(b))
+        return apply(name, bool, cast(a, kind), cast(b, kind))
+
+    return compare
 
 
 negative, absolute = operation("neg", int), operation("abs", int)

@@ -24,6 +24,7 @@ import scipy.interpolate as si, scipy.linalg, scipy.special
 from scipy.integrate import solve_ivp
 LOG, BUFFER, COUNT, GENERATOR = [], np.zeros(3), 0, np.random.default_rng(0)
 GRID, VALUES = np.array([-2.0, -0.5, 0.3, 2.0]), np.array([1.0, -1.0, 0.5, 3.0])
+BYTES = np.array([200, 100, 7], np.uint8)
 SPLINE, STRICT = si.CubicSpline(GRID, VALUES), si.interp1d(GRID / 9, VALUES)
 MAP = si.RegularGridInterpolator((GRID, GRID), np.outer(VALUES, GRID), 'linear', False, None)
 
@@ -95,6 +96,10 @@ def define(load, body):
         "return scipy.linalg.cho_solve(c, x)",
         "return np.subtract.outer(x, GRID), np.maximum.outer([0, 1], [0, 1])",
         "z = complex(x[0], x[1]) * np.exp(2j * x); return np.angle(z), z.conj().sum().imag",
+        "return BYTES * x, BYTES[0] / 3, BYTES > 50, BYTES[0] == 200, BYTES.astype(int) + 100",
+        "y = np.float64(x); y[0] = 5; z = np.clip(x, None, None); z[1] = 6; return x",
+        "return np.real(np.linalg.eigvals(np.diag([1.0, 2.0, 3.0]))) * x",
+        "return math.remainder(x[0], math.inf), np.linspace(x[0], x[1], 1)",
     ],
 )
 def test_ordinary_python_is_followed(load, body):
@@ -133,6 +138,16 @@ def test_a_stand_in_gives_what_numpy_gives(function):
     )
 
 
+@pytest.mark.parametrize("function", [np.asinh, np.acosh, np.atanh, np.logaddexp, np.isclose])
+def test_a_stand_in_is_right_at_the_extremes(function):
+    sizes = np.array([1e-200, 1e-12, 1 - 1e-15, 1, 1e9, 1e200, np.inf])
+    arguments = np.meshgrid(*[np.append(-sizes, sizes)] * getattr(function, "nin", 2))
+    graph = trace(lambda *arrays: function(*arrays), *arguments).graph
+    with np.errstate(all="ignore"):
+        wanted = np.array(function(*arguments), float).ravel()
+    np.testing.assert_allclose(graph.evaluate(flatten(arguments))[:-1], wanted, rtol=1e-12)
+
+
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
@@ -160,6 +175,13 @@ def test_a_stand_in_gives_what_numpy_gives(function):
         ("return (x[0] > 0) + (x[1] > 0)", "sum of two booleans"),
         ("return np.zeros(10**7)", "more than 80,000 items"),
         ("return np.zeros(3, object)", "array of objects"),
+        ("return BYTES + BYTES", "uint8"),
+        ("return BYTES @ BYTES", "uint8"),
+        ("return BYTES[0] + int(x[0])", "uint8"),
+        ("return BYTES[int(x[0])] + 100", "uint8"),
+        ("return np.array(BYTES) + 100", "uint8"),
+        ("y = np.ones(3); z = np.real(y); y[0] = x[0]", "shares its memory"),
+        ("y = np.ones(3); z = np.broadcast_arrays(y, y); y[1:][0] = x[0]", "shares its memory"),
     ],
 )
 def test_a_refusal_names_the_line_and_changes_nothing(load, body, reason):
