@@ -175,6 +175,4 @@ def _pull_back_loop(loop: Symbol, adjoints: dict[int, Any], wanted: list[bool]) 
 
 def _record_loop(count: int, turn: Callable[[list[Any]], list[Any]], first: list[Any]) -> list[Any]:
     carried = [symbols.placeholder(symbols.kind_of(each)) for each in first]
-    body, fixed = symbols.loop_body(carried, turn(carried))
-    loop = symbols.record("repeat", tuple, *first, *fixed, value=(count, body))
-    return [symbols.record("result", each.kind, loop, value=at) for at, each in enumerate(carried)]
+    return symbols.record_loop(count, first, carried, turn(carried))

@@ -69,7 +69,7 @@ def norm(x: Any, ord: Any = None, axis: int | None = None, keepdims: bool = Fals
 
 
 def _triangular(matrix: Any, right: Any) -> tuple[Any, Any]:
-    """`[matrix | right]` after Gaussian elimination, and the sign that the swaps of rows give."""
+    """Return `[matrix | right]` after Gaussian elimination, and the sign of its swaps of rows."""
     matrix = array(matrix, float)
     if matrix.ndim != 2 or len(matrix) != matrix.shape[1]:
         raise TraceError("This takes one square matrix.")
@@ -91,7 +91,7 @@ _add_multiple = elementwise(multiply_add)
 
 
 def _over(value: Any, pivot: Any) -> Any:
-    """By the reciprocal, so that there is one division for each pivot."""
+    """Multiply by the pivot's reciprocal, so that each pivot costs only one division."""
     return multiply_add(value, symbols.divide(1.0, pivot), 0.0)
 
 
@@ -154,7 +154,7 @@ def block_diag(*blocks: Any) -> Any:
 
 
 def cho_factor(a: Any, lower: bool = False) -> tuple[Any, bool]:
-    """As scipy's, whose other triangle is not meant to be read."""
+    """Return the Cholesky factor as scipy does, but with zeros in the other triangle."""
     return (cholesky(a) if lower else cholesky(np.transpose(a)).T), lower
 
 
@@ -166,7 +166,7 @@ def cho_solve(c_and_lower: tuple[Any, bool], b: Any) -> Any:
 
 
 def expm(a: Any) -> Any:
-    """Halve the matrix until Taylor's series converges quickly, and square as often."""
+    """Return the matrix exponential, by scaling, Taylor's series and squaring."""
     a, halvings = array(a, float), []
     size, scale = functools.reduce(symbols.add, map(absolute, a.flat)), 1.0
     for _ in range(MAX_HALVINGS):

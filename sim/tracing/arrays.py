@@ -36,7 +36,7 @@ class Masked:
 
 @dataclass(frozen=True)
 class Complex:
-    """Its parts are two numbers, or two arrays of one shape. It cannot be changed in place."""
+    """A complex number or array, as two numbers or two arrays. It cannot be changed in place."""
 
     real: Any
     imag: Any
@@ -56,7 +56,7 @@ def kind_of_dtype(dtype: Any) -> type:
 
 
 def array(value: Any, dtype: Any = None) -> Any:
-    """A new array of the numbers in `value`."""
+    """Return a new array of the numbers in `value`."""
     if isinstance(value, np.ndarray) and value.size > symbols.MAX_SYMBOLS:
         raise TraceError(f"This array has more than {symbols.MAX_SYMBOLS:,} items.")
     result: Any = np.array(value, object)
@@ -78,7 +78,7 @@ def as_array(value: Any, dtype: Any = None) -> Any:
 
 
 def adopt(result: Any) -> Any:
-    """What a library returned, with each new array in it as an array of objects of one type."""
+    """Turn each new array in a library's result into an array of objects of one type."""
     if type(result) in (tuple, list):
         return type(result)(map(adopt, result))
     if not isinstance(result, np.ndarray) or not result.flags.writeable:
@@ -91,7 +91,7 @@ def adopt(result: Any) -> Any:
 
 
 def protect(value: Any) -> Any:
-    """`value` with the arrays from outside the plant replaced by views that cannot be written."""
+    """Replace the arrays from outside the plant by views that cannot be written."""
     if type(value) in (tuple, list):
         return type(value)(map(protect, value))
     if isinstance(value, np.ndarray) and value.dtype != object:
@@ -110,7 +110,7 @@ def is_constant(value: Any) -> bool:
 
 
 def constant(value: Any) -> Any:
-    """A value without symbols as a library expects it. Its arrays cannot be written."""
+    """Return a value that holds no symbols as a library expects it, with read-only arrays."""
     if type(value) in (tuple, list):
         return type(value)(map(constant, value))
     if isinstance(value, np.ndarray) and value.dtype == object:
@@ -119,7 +119,7 @@ def constant(value: Any) -> Any:
 
 
 def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function of numbers as a function of arrays, with broadcasting."""
+    """Turn a function of numbers into one of arrays, with broadcasting."""
 
     def mapped(*operands: Any) -> Any:
         if all(isinstance(each, SCALARS) for each in operands):
@@ -147,7 +147,7 @@ where = elementwise(symbols.select)
 
 
 def along_axis(function: Callable[[list[Any]], Any]) -> Callable[..., Any]:
-    """A function of a list of numbers as a numpy function with an `axis`."""
+    """Turn a function of a list of numbers into a numpy function with an `axis`."""
 
     def reduced(values: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
         values = as_array(values)

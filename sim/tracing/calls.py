@@ -88,7 +88,7 @@ class Inline:
 class Lazy:
     """A generator expression, or an iterator such as `zip`, which reads each item when it is due.
 
-    Going through it twice could be the two sides of one branch.
+    A second use is refused: it may be on the other side of a branch, and would find no items left.
     """
 
     def __init__(self, items: Iterator[Any], *, runs_code: bool = True) -> None:
@@ -463,7 +463,7 @@ class Calls(abc.ABC):
         )
 
     def _draw(self, stream: Any) -> Any:
-        """The position is a variable like any other, so a draw in a branch counts only there."""
+        """Record a draw. The stream's position is a variable, so one in a branch counts there."""
         position = stream._position
         self.set_attribute(stream, "_position", symbols.add(position, 1))
         return symbols.record("random", float, position)

@@ -3,12 +3,12 @@
 import ast
 import builtins
 import contextlib
-import functools
 import inspect
 import operator
 import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -115,9 +115,7 @@ class Interpreter(Calls):
     def _block(self, statements: Sequence[ast.stmt], scope: Scope) -> None:
         for index, statement in enumerate(statements):
             if _jumped(scope) is not False:
-                self._unless_jumped(
-                    scope, functools.partial(self._block, statements[index:], scope)
-                )
+                self._unless_jumped(scope, partial(self._block, statements[index:], scope))
                 return
             with _located(statement, scope):
                 self._statements += 1
@@ -136,7 +134,7 @@ class Interpreter(Calls):
         self.memory.branch(_jumped(scope), lambda: None, carry_on)
 
     def _execute(self, node: ast.stmt, scope: Scope) -> None:
-        value = functools.partial(self.evaluate, scope=scope)
+        value = partial(self.evaluate, scope=scope)
         match node:
             case ast.Expr():
                 value(node.value)
@@ -229,7 +227,7 @@ class Interpreter(Calls):
             self._set(scope, CONTINUED, False)
 
         for item in items:
-            self._unless_jumped(scope, functools.partial(turn, item))
+            self._unless_jumped(scope, partial(turn, item))
             if _jumped(scope) is True:
                 break
             # Taking a further item would run code that Python may never reach.
@@ -266,16 +264,13 @@ class Interpreter(Calls):
 
     def _place(self, node: ast.expr, scope: Scope) -> tuple[Callable[[], Any], Callable[..., None]]:
         """How to read and how to write a name, an attribute or an item."""
-        partial = functools.partial
         if isinstance(node, ast.Name):
             return partial(_look_up, scope, node.id), partial(self._set, scope, node.id)
         assert isinstance(node, ast.Attribute | ast.Subscript)
         owner = self.evaluate(node.value, scope)
         if isinstance(node, ast.Attribute):
-            name = node.attr
-            return partial(self.get_attribute, owner, name), partial(
-                self.set_attribute, owner, name
-            )
+            where = owner, node.attr
+            return partial(self.get_attribute, *where), partial(self.set_attribute, *where)
         index = self.evaluate(node.slice, scope)
         return partial(self.get_item, owner, index), partial(self.set_item, owner, index)
 
@@ -288,13 +283,13 @@ class Interpreter(Calls):
             for argument, default in zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
             if default
         }
-        return Inline(functools.partial(self._enter, node, inspect.signature(blank), scope))
+        return Inline(partial(self._enter, node, inspect.signature(blank), scope))
 
     # Expressions
 
     def evaluate(self, node: ast.expr, scope: Scope) -> Any:
         """Return the value of an expression."""
-        value = functools.partial(self.evaluate, scope=scope)
+        value = partial(self.evaluate, scope=scope)
         match node:
             case ast.Name():
                 return _look_up(scope, node.id)
@@ -398,7 +393,7 @@ class Interpreter(Calls):
             result = symbols.logical_not(result)
         if len(nodes) == 1:
             return result
-        rest = functools.partial(self._compare, right, kinds[1:], nodes[1:], scope)
+        rest = partial(self._compare, right, kinds[1:], nodes[1:], scope)
         return self._either(self.truth(result), rest, lambda: result)
 
     def _turns(self, loops: list[ast.comprehension], scope: Scope) -> Iterator[Scope]:
@@ -432,7 +427,7 @@ def _raise() -> None:
 
 
 def _jumped(scope: Scope) -> Any:
-    return functools.reduce(symbols.bitwise_or, (scope.variables[jump] for jump in JUMPS))
+    return reduce(symbols.bitwise_or, (scope.variables[jump] for jump in JUMPS))
 
 
 def _look_up(scope: Scope, name: str) -> Any:

@@ -40,7 +40,7 @@ def _greater(a: Any, b: Any) -> Any:
 
 
 def _maximum(a: Any, b: Any) -> Any:
-    """numpy's, which is NaN if either is."""
+    """Return the larger number, or as in numpy NaN if either is."""
     return select(is_nan(b), b, symbols.larger(a, b))
 
 
@@ -135,7 +135,7 @@ def _first_extreme(beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 
 def _sorted(values: Any) -> list[Any]:
-    """By exchanges in a fixed order."""
+    """Sort by a sorting network, whose comparisons do not depend on the values."""
     items = list(values)
     for i, j in itertools.combinations(range(len(items)), 2):
         swap = less(items[j], items[i])
@@ -210,7 +210,7 @@ def _scalar_sum(a: Any, b: Any) -> Any:
 
 
 def _array_power(base: Any, exponent: Any) -> Any:
-    """Like numpy, with a product for the square and a root for one half."""
+    """Return a power as numpy does, with a product for the square and a root for one half."""
     if symbols.equals(exponent, 0.5):
         return symbols.sqrt(base)
     if symbols.equals(exponent, 2):
@@ -304,7 +304,7 @@ OPERATORS = set(_ON_ARRAYS)
 
 
 def operate(function: Any, *operands: Any) -> Any:
-    """One of Python's operators, on anything but the user's own classes."""
+    """Apply one of Python's operators to anything but the user's own classes."""
     if all(isinstance(each, symbols.SCALARS) for each in operands):
         return _ON_NUMBERS[function](*operands)
     if any(isinstance(each, np.ndarray | Masked) for each in operands):

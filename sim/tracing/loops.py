@@ -38,9 +38,7 @@ def traced_repeat(memory: ChangeTracker, count: int, turn: Callable[[Any], Any],
         carried.pop()
     else:
         after.append(memory.fault)
-    body, fixed = symbols.loop_body(carried, after)
-    loop = symbols.record("repeat", tuple, *first, *fixed, value=(count, body))
-    last = [symbols.record("result", each.kind, loop, value=at) for at, each in enumerate(carried)]
+    last = symbols.record_loop(count, first, carried, after)
     if len(last) > len(flatten(state)):
         memory.fault = last[-1]
     return unflatten(state, last, memory.own)

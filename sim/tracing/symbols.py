@@ -63,7 +63,7 @@ def recording() -> Iterator[None]:
 
 
 def record(name: str, kind: type, *operands: Any, value: Any = None) -> Symbol:
-    """The symbol for an operation. The same operation on the same operands is recorded once."""
+    """Return the symbol for an operation, which is recorded once for the same operands."""
     recorded = _RECORDED.get()
     operands = tuple(map(_as_symbol, operands))
     key = name, kind, repr(value), *(each.number for each in operands)
@@ -84,12 +84,12 @@ def _as_symbol(x: Any) -> Symbol:
 
 
 def placeholder(kind: type) -> Symbol:
-    """A symbol like no other, for a variable of a loop."""
+    """Return a new symbol, for a variable of a loop."""
     return record("placeholder", kind, value=len(_RECORDED.get()))
 
 
 def graph_of(results: Sequence[Any], inputs: Sequence[Symbol] = ()) -> Graph:
-    """The recorded operations that these results need. Any `inputs` become the graph's inputs."""
+    """Return the operations that these results need. Any `inputs` become the graph's inputs."""
     outputs = [_as_symbol(each) for each in results]
     recorded, needed = list(_RECORDED.get().values()), {each.number for each in outputs}
     given = {symbol.number: index for index, symbol in enumerate(inputs)}
@@ -106,8 +106,13 @@ def graph_of(results: Sequence[Any], inputs: Sequence[Symbol] = ()) -> Graph:
     return Graph(tuple(operations), tuple(place[each.number] for each in outputs))
 
 
-def loop_body(carried: list[Symbol], results: list[Any]) -> tuple[Graph, list[Symbol]]:
-    """The graph of one turn, whose inputs are `carried` and then the values that stay the same."""
+def record_loop(
+    count: int, first: list[Any], carried: list[Symbol], results: list[Any]
+) -> list[Any]:
+    """Record a loop, and return its variables after `count` turns.
+
+    They start as `first`, and a turn takes them from the placeholders `carried` to `results`.
+    """
     varying = {each.number for each in carried}
     fixed: dict[int, Symbol] = {}
     for symbol in list(_RECORDED.get().values())[carried[0].number :]:
@@ -116,7 +121,9 @@ def loop_body(carried: list[Symbol], results: list[Any]) -> tuple[Graph, list[Sy
             fixed |= {each.number: each for each in symbol.operands}
     fixed |= {each.number: each for each in map(_as_symbol, results)}
     outer = [s for s in fixed.values() if s.number not in varying and s.name != "constant"]
-    return graph_of(results, carried + outer), outer
+    body = graph_of(results, carried + outer)
+    loop = record("repeat", tuple, *first, *outer, value=(count, body))
+    return [record("result", each.kind, loop, value=at) for at, each in enumerate(carried)]
 
 
 def kind_of(x: Any) -> type:
@@ -172,7 +179,7 @@ def truth(x: Any) -> Any:
 
 
 def _promoted(least: type, *operands: Any) -> tuple[Any, ...]:
-    """The operands' common type, which is at least `least`, and then the operands in that type."""
+    """Return the operands' common type, at least `least`, and then the operands in that type."""
     kind = widest(least, *map(kind_of, operands))
     if kind is int:
         refuse_small_integers(*operands)
@@ -228,7 +235,7 @@ def divide(a: Any, b: Any) -> Any:
 
 
 def multiply_add(a: Any, b: Any, total: Any) -> Any:
-    """One term of a matrix product. A constant zero drops the term, as in a sparse matrix."""
+    """Return `a * b + total`. A constant zero drops the product, as in a sparse matrix."""
     kind, a, b, total = _promoted(int, a, b, total)
     if equals(a, 0) or equals(b, 0):
         return total
@@ -300,7 +307,7 @@ def select(condition: Any, yes: Any, no: Any) -> Any:
 
 
 def larger(a: Any, b: Any) -> Any:
-    """Python's `max`, which keeps `a` if either is NaN."""
+    """Return Python's `max`, which keeps `a` if either is NaN."""
     return select(less(a, b), b, a)
 
 
