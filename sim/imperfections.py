@@ -1,6 +1,5 @@
 """The ways in which a real plant differs from its equations, which any Task can simulate."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -94,7 +93,7 @@ class Imperfections(Record, frozen=True, kw_only=True):
         for name in ("vary", *SENSOR_IMPERFECTIONS, "pushes"):
             for key, value in _entries(name, getattr(self, name)):
                 if isinstance(value, tuple):
-                    _require_range(key, value, -math.inf, math.inf)
+                    _require_range(key, value, -1e300, 1e300)
                 elif name == "vary" and not 0 <= value < 1:
                     raise InputError(
                         f"{key} is a share, such as 0.2 for up to 20% either way, or a pair of "
@@ -214,7 +213,7 @@ def _entries(setting: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 def _require_range(name: str, pair: Range, least: float, most: float) -> None:
     for end in pair:
-        require_within(name, end, max(least, -1e300), min(most, 1e300))
+        require_within(name, end, least, most)
     if pair[0] > pair[1]:
         raise InputError(f"{name} needs its lower end first, not {list(pair)}.")
 

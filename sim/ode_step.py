@@ -8,6 +8,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,7 +92,7 @@ class StepChooser:
     def _step_at(self, p: Parameters, changes: Mapping[str, Any]) -> OdeStep:
         key = tuple(flatten(p._replace(**changes)))
         if key not in self._chosen:
-            error = lambda trial: self._error(trial, p, changes)  # noqa: E731
+            error = partial(self._error, p=p, changes=changes)
             self._chosen[key] = self._doubled_until_exact(self._least, error, p, changes)
         return self._chosen[key]
 
@@ -109,7 +110,7 @@ class StepChooser:
         varied: Mapping[str, Any] | None = None,
     ) -> OdeStep:
         earlier = 0.0
-        while (error := _guarded(error_of, step)) > self._tolerance:
+        while (error := _guarded(partial(error_of, step))) > self._tolerance:
             if step.steps >= MAX_STEPS:
                 raise PlantError(_too_stiff(step.steps, p.dt, error, varied or {}))
             step, earlier = _doubled(step), error
@@ -186,16 +187,14 @@ def _error(step: OdeStep, samples: Samples, p: Parameters) -> float:
         is_near_end = any(step.is_done(x, p) for x in ends) and errors.max() < UNSTABLE
         return 0 * errors if is_near_end else errors
 
-    return _guarded(
-        lambda _: float(np.mean([error_at(*each) for each in samples.points], axis=0).max()), step
-    )
+    return _guarded(lambda: np.mean([error_at(*each) for each in samples.points], axis=0).max())
 
 
-def _guarded(error_of: Callable[[OdeStep], float], step: OdeStep) -> float:
+def _guarded(measure: Callable[[], float]) -> float:
     """Return the error, which is infinite if the state does not stay finite."""
     try:
         with np.errstate(all="ignore"):
-            error = error_of(step)
+            error = float(measure())
     except PlantError:
         raise
     except Exception as raised:

@@ -10,4 +10,5 @@
 - `step_response`: overshoot, rise and settling time, and the verdict on the specifications.
 - `lqr`: a linear-quadratic regulator with a Kalman filter, designed on the model from `linearise`.
   That fits it to `single_steps` of the plant.
+- `holding_action`: the constant command that holds a plant still.
 """

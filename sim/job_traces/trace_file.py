@@ -110,6 +110,7 @@ def _read_swf(path: Path) -> tuple[F64Array, Ints, int]:
     parts, lines = [np.empty((4, 0))], [np.empty(0, np.int64)]
     header = {"MaxNodes": "0"}
     for first, chunk in _chunks(path):
+        # A blank line or a comment holds no job.
         numbered = [(n, line) for n, line in enumerate(chunk, first) if line.strip()[:1] not in ";"]
         if len(numbered) < len(chunk):
             header.update(re.findall(r";\s*(MaxProcs|MaxNodes):\s*(\d{1,9})\b", "\n".join(chunk)))

@@ -46,6 +46,7 @@ def with_imperfections(inner: PlantKernels, task: Task, signals: Sequence[Signal
 
 
 def _fill(table: Any, count: str, **columns: Any) -> None:
+    """Fill the start of each column, and set the field `count` to their length."""
     for name, column in columns.items():
         table[count], table[name][: len(column)] = len(column), column
 
@@ -108,11 +109,7 @@ def _set_actuators(table: Any, task: Task) -> None:
             raise InputError("A masked choice cannot have a delay: it may no longer be allowed.")
     if lag.any() and task.dt is None:
         raise InputError("lag is in seconds, so the task needs its control period: Task(..., dt=).")
-    safe, (penalty, largest) = (
-        list(leaves(task.action.example())),
-        change_costs(task.change_penalty, task.action.stage()),
-    )
-    _fill(table, "actuators", safe=safe, penalty=penalty, largest_change=largest)
+    penalty, largest = change_costs(task.change_penalty, stage)
     longest = math.ceil(imperfections.strength * delay.max())
     require_within("delay times strength", longest, 0, MAX_DELAY)
     table["slots"], table["strength"] = 1 << longest.bit_length(), imperfections.strength
@@ -120,6 +117,9 @@ def _set_actuators(table: Any, task: Task) -> None:
     _fill(
         table,
         "actuators",
+        safe=stage.safe_action,
+        penalty=penalty,
+        largest_change=largest,
         delay=delay,
         fractional=[*map(is_fractional, delay)],
         dead_zone=imperfections.strength * dead_zone,
@@ -158,12 +158,7 @@ def _set_pushes(table: Any, task: Task) -> None:
         )
     first = PARAMETERS + len(list(leaves(task.p)))
     sizes = [imperfections.strength * size for size in pushes.values()]
-    _fill(
-        table,
-        "pushed_count",
-        pushed=[first + places[name] for name in pushes],
-        push=sizes,
-    )
+    _fill(table, "pushed_count", pushed=[first + places[name] for name in pushes], push=sizes)
     # Rounded down and raised by one, such waits give each period the same chance of a push.
     chance = 1 / imperfections.push_every
     table["push_every"] = -1 / math.log1p(-chance) if chance < 1 else 0

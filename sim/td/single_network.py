@@ -3,6 +3,9 @@
 The population kernel would leave all lanes but one idle. Here a *layer*, which is a series of nodes
 that do not feed one another, has a row of weights for each of its sources. Every sum keeps its
 order, so both kernels give the same bits.
+
+`Policy.step` also puts nodes across the lanes, but only those with the same sources, and packs
+their weights tightly. Learning needs whole rows that it can write, with ABSENT for missing links.
 """
 
 from typing import NamedTuple

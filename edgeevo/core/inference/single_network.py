@@ -159,9 +159,8 @@ def _propagate_one(network: SingleNetwork, value: F32Array) -> None:
         total, row = load_from(network.bias, node), network.inputs + node
         place = network.first[node]
         for link in range(unsigned(network.first[node]), unsigned(network.first[node + 1])):
-            total += (
-                load_from(network.layer_weights, place) * value[unsigned(network.source[link]), 0]
-            )
+            source = value[unsigned(network.source[link]), 0]
+            total += load_from(network.layer_weights, place) * source
             place += width
         store(value, row, activate(network.activation[node], total))
         for lane in range(1, width):

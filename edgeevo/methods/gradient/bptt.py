@@ -178,9 +178,8 @@ class BpttLearner(Learner):
         starts, saving_steps = self._starts() if self._uses_saved_states else (NO_STATES, 0)
         search, count, decay = self._search, self._episodes, self._method.decay
         if decay is None:
-            decay = (
-                1 - STRETCH_DECAYS / max(self._horizon, SHORTEST_HORIZON) * self._uses_saved_states
-            )
+            stretch = max(self._horizon, SHORTEST_HORIZON)
+            decay = 1 - STRETCH_DECAYS / stretch if self._uses_saved_states else 1.0
         found = episode_gradients(
             evaluator,
             self.task,

@@ -38,8 +38,7 @@ from edgeevo.sim.rollout.lanes import new_plant_state, release_lane, start_episo
 from edgeevo.sim.task import Task
 
 EPSILON_GREEDY, SOFTMAX, GAUSSIAN = range(3)
-# A tick is one step in every busy lane.
-TICK_WORK = 500  # what it costs besides the network, in parameters
+TICK_WORK = 500  # a tick, which is a step in every busy lane, costs as much as so many parameters
 
 # The rows of a lane's tags: its episode's number, its last row counted from the table's end, the
 # steps for which it still holds a random action, and the seed of that action.
@@ -186,9 +185,8 @@ def _play_ticks(
         compute_action(wiring, block)
         for lane in range(counts[BUSY]):
             _record_state(state, wiring, block, mlp, lane, table[end + lane])
-            if not math.isfinite(
-                _record_step(state, rollout, lane, table, end) + block.fault[0, lane]
-            ):
+            reward = _record_step(state, rollout, lane, table, end)
+            if not math.isfinite(reward + block.fault[0, lane]):
                 return -1
         update_path_state(wiring, block)
         end += counts[BUSY]
@@ -257,9 +255,8 @@ def _record_state(
         row[ACTION_INDEX] = block.action[0, lane] - wiring.start
         for index in range(block.outputs):
             allowed = not len(wiring.mask) or block.observation[wiring.mask[index], lane] > 0
-            row[OUTPUTS + index] = (
-                allowed or index == row[ACTION_INDEX]
-            )  # the safe one, if no other
+            # If none is allowed, the safe one was taken.
+            row[OUTPUTS + index] = allowed or index == row[ACTION_INDEX]
     for index in range(block.inputs):
         row[OUTPUTS + block.outputs + index] = mlp.value[index, lane]
 
@@ -281,10 +278,9 @@ def _record_step(
 
 @inline
 def _end_episodes(state: U64Array, block: Block, rollout: RolloutState) -> None:
-    for lane in range(rollout.counts[BUSY] - 1, -1, -1):
+    counts = rollout.counts
+    for lane in range(counts[BUSY] - 1, -1, -1):
         if state[STATUS, lane] != RUNNING:
             rollout.returns[rollout.tags[EPISODE, lane]] = from_bits(state[TOTAL_REWARD, lane])
-            rollout.counts[BUSY] = release_lane(
-                block, state, rollout.tags, lane, rollout.counts[BUSY]
-            )
-            copy_lane(block.action, rollout.counts[BUSY], lane)
+            counts[BUSY] = release_lane(block, state, rollout.tags, lane, counts[BUSY])
+            copy_lane(block.action, counts[BUSY], lane)

@@ -97,14 +97,13 @@ class LifetimeLearning:
         """Train each network on its own episode, last step first, which carries rewards back."""
         assert played.transitions
         saved, ends = with_signals(self._wiring, played.transitions), (played.steps + 1).cumsum()
-        sizes = np.diff(networks.first_node + networks.first_link)[genomes].astype(np.int64)
-        learned = LearnedWeights(np.append(0, sizes.cumsum()), np.empty(sizes.sum(), np.float32))
+        learned = LearnedWeights.allocate(networks, genomes, kept=True)
         for episodes in group_by_length(played.steps):
             steps = played.steps[episodes]
             back = np.arange(steps.max())[:, None]
             rows, rates = ends[episodes] - 2 - back % steps, rate[episodes] * (back < steps)
             job = self._replay_wiring, networks, genomes[episodes], self._rule, saved, rows, rates
-            into = concatenated_ranges(learned.first[episodes], sizes[episodes])
+            into = concatenated_ranges(learned.first[episodes], np.diff(learned.first)[episodes])
             learned.weights[into] = self._host.replay(*job).weights
         return learned
 

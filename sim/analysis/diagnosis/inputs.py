@@ -59,11 +59,8 @@ def _signals(trials: Trials) -> F32Array:
 
 def _effects(trials: Trials, signals: F32Array, held: list[int]) -> F64Array:
     """Return the mean change of the command when each of these signals is held at its mean."""
-    wiring, network, stage = (
-        trials.policy.wiring,
-        trials.policy.network,
-        trials.policy.wiring.action,
-    )
+    wiring, network = trials.policy.wiring, trials.policy.network
+    stage = wiring.action
     if isinstance(stage, Commands):  # a rate limit would hide an effect
         stage = Commands(tuple(replace(each, most_change=0) for each in stage.actuators))
     policy, means = Policy(wiring.without_path(stage), network), signals[:, held].mean(axis=0)
