@@ -244,7 +244,7 @@ class Task:
         """The name of each actuator."""
         return [label.name for label in self.action.stage().labels]
 
-    @property
+    @cached_property
     def defines_success(self) -> bool:
         """Whether episodes succeed or fail, by `success` or by the specifications."""
         return self.success is not None or self.specifications.are_required
@@ -281,7 +281,7 @@ class Task:
     @property
     def is_random(self) -> bool:
         """Whether anything draws a random number. If nothing does, one episode is enough."""
-        return self.imperfections.are_random or self.backend.is_random()
+        return self.backend.is_random() or self.imperfections.are_random
 
     def with_parameters(self, **changes: Any) -> "Task":
         """Return the same task with other values for some of its parameters."""

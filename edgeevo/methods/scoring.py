@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgeevo.core.arrays import F64Array, Seeds
+from edgeevo.core.arrays import Bools, F64Array, Seeds
 from edgeevo.core.inference.packing import Networks
 from edgeevo.core.jit.rng import seeds
 from edgeevo.core.model.wiring import Wiring
@@ -22,7 +22,7 @@ def step_work(task: Task, links: float) -> float:
 def mean_of_worst(returns: F64Array, share: float) -> F64Array:
     """Return the CVaR over the last axis. An episode on the edge of the share counts in part."""
     if share == 1:
-        return returns.mean(axis=-1)  # type: ignore[no-any-return]
+        return np.add.reduce(returns, -1) / returns.shape[-1]  # type: ignore[no-any-return]
     counted = share * returns.shape[-1]
     weights = np.clip(counted - np.arange(returns.shape[-1]), 0, 1) / counted
     return (np.sort(returns, axis=-1) * weights).sum(axis=-1)  # type: ignore[no-any-return]
@@ -52,15 +52,21 @@ class Scorer:
 
     def __call__(self, wiring: Wiring, networks: Networks, starts: Seeds) -> F64Array:
         """Return each network's score, or raise SpentError if the budget does not allow that."""
+        return self.with_success(wiring, networks, starts)[0]
+
+    def with_success(
+        self, wiring: Wiring, networks: Networks, starts: Seeds
+    ) -> tuple[F64Array, Bools]:
+        """Return each network's score, and whether it succeeded in every episode."""
         count, links = networks.size, len(networks.weight) / networks.size
         if self.left < count * len(starts) * self.episode * step_work(self.task, links):
             raise SpentError
-        players = np.arange(count, dtype=np.int32).repeat(len(starts))
-        played = self.evaluator.play(self.task, wiring, networks, players, np.tile(starts, count))
+        played = self.evaluator.play_each(self.task, wiring, networks, starts)
         self.spend(int(played.steps.sum()), links)
         self.episode = float(played.steps.mean())
-        earned = played.returns + self.scale * (played.succeeded == 1)
-        return mean_of_worst(earned.reshape(count, -1), self.worst)
+        succeeded = (played.succeeded == 1).reshape(count, -1)
+        earned = played.returns.reshape(count, -1) + self.scale * succeeded
+        return mean_of_worst(earned, self.worst), succeeded.all(axis=1)
 
     def spend(self, steps: int, links: float, effort: int = 0) -> None:
         """Count the work that was done with networks of this size."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from edgeevo.core.limits import require_within
 from edgeevo.sim.task import Task
@@ -31,7 +32,7 @@ class Budget:
         if self.target is not None:
             require_within("target", self.target, -math.inf, math.inf)
 
-    @property
+    @cached_property
     def limited(self) -> bool:
         """Whether any limit is stated. A target alone is none."""
         return any(getattr(self, name) is not None for name in LIMITS)

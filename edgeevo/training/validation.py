@@ -115,7 +115,9 @@ class Validator:
 
     def select_best(self, candidates: Networks, leader: Validated | None) -> tuple[Validated, int]:
         """Return the better of the leader and the best candidate, and the steps that this took."""
-        screened = self._play(self.quiet_task, candidates, self._screening, self._most)
+        if candidates.size > self._most:
+            candidates = candidates.take(np.arange(self._most, dtype=np.int32))[0]
+        screened = self._play(self.quiet_task, candidates, self._screening)
         returns = screened.returns.reshape(-1, len(self._screening))
         successes = (screened.succeeded == 1).reshape(returns.shape).mean(axis=1)
         winner = int(np.lexsort((-mean_of_worst(returns, self.worst), -successes))[0])
@@ -172,10 +174,5 @@ class Validator:
                 self._unconfirmed = champion
         return champion is not self._unconfirmed
 
-    def _play(
-        self, task: Task, networks: Networks, starts: Seeds, most: int | None = None
-    ) -> Episodes:
-        """Play each of the first `most` networks from each of the starts, network by network."""
-        count = min(networks.size, most or networks.size)
-        players = np.arange(count, dtype=np.int32).repeat(len(starts))
-        return self.evaluator.play(task, self._wiring, networks, players, np.tile(starts, count))
+    def _play(self, task: Task, networks: Networks, starts: Seeds) -> Episodes:
+        return self.evaluator.play_each(task, self._wiring, networks, starts)

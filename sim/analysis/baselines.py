@@ -157,7 +157,7 @@ def classical_baselines(
 
     @functools.cache
     def play(each: Policy) -> Episodes:
-        return on.play(task, each.wiring, each.networks, np.zeros(episodes, np.int32), seeds)
+        return on.play_each(task, each.wiring, each.networks, seeds)
 
     for name, design in classical_controllers(task, policy, on).items():
         with scores.trying(name):

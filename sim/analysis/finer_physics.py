@@ -90,9 +90,8 @@ class FinerPhysics:
 
     def _play(self, networks: list[Network], starts: Seeds) -> tuple[Episodes, Episodes]:
         """Play each network from each start, with the coarse step and then with the fine one."""
-        players = np.arange(len(networks), dtype=np.int32).repeat(len(starts))
-        job = self._wiring, pack_networks(networks), players, np.tile(starts, len(networks))
-        return self._on.play(self.coarse, *job), self._on.play(self.task, *job)
+        job = self._wiring, pack_networks(networks), starts
+        return self._on.play_each(self.coarse, *job), self._on.play_each(self.task, *job)
 
     def _is_worse(self, played: Episodes, than: Episodes, tolerance: float = 1.0) -> bool:
         if _exceeds(than.succeeded.astype(float) - played.succeeded, tolerance * LOST_SUCCESS):

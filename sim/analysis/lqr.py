@@ -77,12 +77,12 @@ def _best_design(task: Task) -> Policy:
     from threadpoolctl import threadpool_limits
 
     starts = seeds(derive_seed(0, Purpose.VALIDATION), TRIAL_EPISODES if task.is_random else 1)
-    players, plants = np.zeros(len(starts), np.int32), (task, task.steady())
+    plants = task, task.steady()
 
     def score(policy: Policy) -> float:
         try:
-            job = policy.wiring, policy.networks, players, starts
-            return sum(float(lanes.play(plant, *job).returns.mean()) for plant in plants)
+            job = policy.wiring, policy.networks, starts
+            return sum(float(lanes.play_each(plant, *job).returns.mean()) for plant in plants)
         except PlantError:
             return -np.inf
 

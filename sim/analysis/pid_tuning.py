@@ -168,8 +168,7 @@ class PidSpace:
     def play(self, trial: Trial, task: Task, on: Evaluator) -> tuple[F64Array, Episodes]:
         """Return the mean return of each of a trial's points, and the episodes."""
         count, (points, starts) = len(trial.points), trial
-        players = np.arange(count, dtype=np.int32).repeat(len(starts))
-        played = on.play(task, self.wiring, self.networks(points), players, np.tile(starts, count))
+        played = on.play_each(task, self.wiring, self.networks(points), starts)
         return played.returns.reshape(count, -1).mean(axis=1), played
 
 

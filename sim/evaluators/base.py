@@ -84,6 +84,12 @@ class Evaluator:
         """
         return self.run(EpisodeRequest(task, wiring, networks, players, seeds, exploration, record))
 
+    def play_each(self, task: Task, wiring: Wiring, networks: Networks, starts: Seeds) -> Episodes:
+        """Play every network from every start, and list the outcomes network by network."""
+        players = np.arange(networks.size, dtype=np.int32).repeat(len(starts))
+        seeds = starts[None].repeat(networks.size, axis=0).ravel()
+        return self.play(task, wiring, networks, players, seeds)
+
     def run(self, request: EpisodeRequest) -> Episodes:
         """Play the episodes that `play` was asked for."""
         raise NotImplementedError

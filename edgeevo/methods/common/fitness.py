@@ -36,9 +36,9 @@ class FitnessSettings(Settings):
 
     def with_success(self, returns: F64Array, succeeded: Bools, population: int) -> F64Array:
         """Return a generation's returns, with a bonus that puts each success before any reward."""
-        if self.plain or not succeeded.any() or succeeded.all():
+        if self.plain or np.count_nonzero(succeeded) in (0, len(succeeded)):
             return returns
-        return returns + np.ptp(returns) * (len(returns) / population) * succeeded
+        return returns + (returns.max() - returns.min()) * (len(returns) / population) * succeeded
 
     def initial_episodes(self, task: Task, default: int) -> int:
         """Return the episodes per network at first. A deterministic task needs only one."""

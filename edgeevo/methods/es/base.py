@@ -146,8 +146,7 @@ class FixedTopologyLearner(Learner):
         """Play every point on the same episodes, and return each one's fitness."""
         networks, count = self.space.networks(points.astype(np.float32)), len(points)
         starts = seeds(derive_seed(self.seed, Purpose.TRAINING, self.generation), episodes)
-        players = np.arange(count, dtype=np.int32).repeat(episodes)
-        played = evaluator.play(self.task, self.wiring, networks, players, np.tile(starts, count))
+        played = evaluator.play_each(self.task, self.wiring, networks, starts)
         self.generation += 1
         fitness = self._method.fitness(played, count)
         return fitness, Generation(played.returns, int(played.steps.sum()))

@@ -59,8 +59,8 @@ class WeightSpace(NamedTuple):
             first_node=np.arange(count + 1, dtype=np.int32) * np.int32(nodes),
             first_link=np.arange(count + 1, dtype=np.int32) * np.int32(links),
             bias=np.empty(count * nodes, np.float32),
-            target=np.tile(origin.target, count),
-            source=np.tile(origin.source, count),
+            target=origin.target[None].repeat(count, axis=0).ravel(),
+            source=origin.source[None].repeat(count, axis=0).ravel(),
             weight=np.empty(count * links, np.float32),
         )
         _fill_networks(self, points, normalisation or Normalisation.none(origin.inputs), networks)

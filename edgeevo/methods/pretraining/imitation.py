@@ -45,8 +45,7 @@ def imitation(
         return None
     inputs, outputs = scaled_inputs(wiring, steps.observations), (steps.actions - centre) / gain
     fits = pack_networks([_ridge_regression(inputs, outputs, ridge) for ridge in RIDGES])
-    players = np.arange(fits.size, dtype=np.int32).repeat(len(starts))
-    tried = on.play(task, wiring, fits, players, np.tile(starts, fits.size))
+    tried = on.play_each(task, wiring, fits, starts)
     totals = (each.reshape(fits.size, -1).sum(axis=1) for each in (tried.returns, tried.succeeded))
     return fits.network(int(np.lexsort(tuple(totals))[-1]))
 
