@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import cloudpickle
+
 from edgeevo.core.errors import InputError
 from edgeevo.core.limits import require_within
 from edgeevo.firmware_export.firmware.board import Board
@@ -21,12 +23,17 @@ from edgeevo.sim.task import Task
 MAX_DELAY = 10_000
 
 
+class LoadPlant(NamedTuple):
+    """The first request to the emulator. The reply is None, or a module that it cannot import."""
+
+    import_path: list[str]
+    plant: bytes  # a pickled Task
+
+
 class RigSetup(NamedTuple):
-    """The first request to the emulator, which answers with the rig's port. See `boot_rig`."""
+    """A request to start the rig with the arguments of `boot_rig`. The reply is its port."""
 
     boot: Boot
-    import_path: list[str]  # with ours, it can import whichever module the plant comes from
-    plant: bytes  # a pickled Task
     delay: int
     seed: int
     patience: float
@@ -89,13 +96,28 @@ def boot_rig(
     require_virtual_rig(firmware.board)
     require_within("The rig's delay", delay, 0, MAX_DELAY)
     boot = Boot(firmware.board, firmware.image)
-    setup = RigSetup(
-        boot, sys.path, pickle_for_workers(plant), delay, seed, patience, head_start, resets
-    )
+    setup = RigSetup(boot, delay, seed, patience, head_start, resets)
     with start_emulator("rig", "The virtual rig") as running:
+        _send_plant(running, plant)
         rig = VirtualRig(running, setup)
         try:
             yield rig
         except LinkError:
             rig.history()  # raises if the emulator has stopped, and says why
             raise
+
+
+def _send_plant(emulator: Emulator, plant: Task) -> None:
+    """Send the plant, with the code of any module that the emulator cannot import.
+
+    pytest's importlib mode, for one, imports modules that are not on the path.
+    """
+    with contextlib.ExitStack() as stack:
+        while missing := emulator.request(LoadPlant(sys.path, pickle_for_workers(plant))):
+            if missing not in sys.modules or missing in cloudpickle.list_registry_pickle_by_value():
+                raise InputError(
+                    f"The virtual rig's process cannot import {missing!r}, which the plant needs. "
+                    "Put its folder on sys.path."
+                )
+            cloudpickle.register_pickle_by_value(sys.modules[missing])
+            stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[missing])

@@ -7,7 +7,7 @@ import threading
 from edgeevo.hil.emulation.worker.board import EmulatedCpu
 from edgeevo.hil.emulation.worker.rig_peripherals import ResetCause, ResetError, RigChip, RigPlant
 from edgeevo.hil.emulation.worker.server import UartSocket, run_in_thread, serve
-from edgeevo.hil.rig.virtual import RigQuery, RigSetup
+from edgeevo.hil.rig.virtual import LoadPlant, RigQuery, RigSetup
 
 
 class EmulatedRig:
@@ -18,19 +18,30 @@ class EmulatedRig:
     def __init__(self) -> None:
         self._uart, self._heard, self._open = UartSocket(), False, threading.Event()
 
-    def answer(self, request: RigSetup | RigQuery) -> object:
+    def answer(self, request: LoadPlant | RigSetup | RigQuery) -> object:
         """Serve a control message, and return its reply."""
         if request is RigQuery.HISTORY:
             return list(self._plant.history.copy())
         if request is RigQuery.SUCCESS:
             return self._plant.succeeded
-        sys.path[:] = request.import_path
+        if isinstance(request, LoadPlant):
+            return self._load(request)
         self._setup, self._head_start = request, request.head_start
         self._resets = list(request.resets)
-        self._plant = RigPlant(pickle.loads(request.plant), request.delay, request.seed)
+        self._plant = RigPlant(self._task, request.delay, request.seed)
         run_in_thread(self._run)
         self._open.wait()
         return self._uart.port
+
+    def _load(self, request: LoadPlant) -> str | None:
+        sys.path[:] = request.import_path
+        try:
+            self._task = pickle.loads(request.plant)
+        except ModuleNotFoundError as error:
+            if not error.name:
+                raise
+            return error.name
+        return None
 
     def _run(self) -> None:
         boot, ram = self._setup.boot, self._setup.boot.board.ram

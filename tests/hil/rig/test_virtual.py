@@ -1,0 +1,50 @@
+"""How a plant reaches the virtual rig's process."""
+
+import dataclasses
+import importlib.util
+import sys
+import types
+
+import cloudpickle
+import pytest
+from support import rigs
+from support.boards import need_board
+
+import edgeevo as ee
+
+GOOD = rigs.controller(0.0, feedback=-1.5)
+
+
+def import_by_path(name, path, monkeypatch):
+    """Import a file that is not on the path, as pytest's importlib mode does."""
+    package = name.rpartition(".")[0]
+    if package and package not in sys.modules:
+        monkeypatch.setitem(sys.modules, package, types.ModuleType(package))
+    spec = importlib.util.spec_from_file_location(name, path)
+    monkeypatch.setitem(sys.modules, name, module := importlib.util.module_from_spec(spec))
+    spec.loader.exec_module(module)
+    return module
+
+
+def rewards_on_a_rig(task):
+    need_board("stm32f4")
+    with ee.open_rig(task) as rig:
+        return rig.episode(GOOD, task).rewards.tolist()
+
+
+# The second name's package can be imported, but has no such module.
+@pytest.mark.parametrize("name", ["checks.test_slider", "json.test_slider"])
+def test_a_plant_from_a_module_that_is_not_on_the_path_plays_the_same(name, monkeypatch):
+    plant = import_by_path(name, rigs.__file__, monkeypatch).slider
+    assert rewards_on_a_rig(plant) == rewards_on_a_rig(rigs.slider)
+    assert not {name, "checks"} & cloudpickle.list_registry_pickle_by_value()
+
+
+def test_a_module_that_cannot_be_sent_either_is_named(tmp_path, monkeypatch):
+    (tmp_path / "needs_gears.py").write_text("import gears\ndef reset(p, random): return 0.5, 0.0")
+    monkeypatch.syspath_prepend(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "gears", rigs)
+        reset = import_by_path("needs_gears", tmp_path / "needs_gears.py", monkeypatch).reset
+    with pytest.raises(ee.InputError, match="cannot import 'gears'"):
+        rewards_on_a_rig(dataclasses.replace(rigs.slider, reset=reset))
