@@ -111,12 +111,15 @@ def reproduce(
     jobs = [job for job in _jobs(folder, size, usual) if task in (None, job.task)]
     require_replaceable(_EXPERIMENT, *(job.file for job in jobs))
     require_replaceable(_FIGURE, *{folder / f"{job.task}.png" for job in jobs})
-    waiting = [partial(_run_and_save, job) for job in jobs if not is_output(_EXPERIMENT, job.file)]
+    waiting = [job for job in jobs if not is_output(_EXPERIMENT, job.file)]
     finished = len(jobs) - len(waiting)
     on_progress(finished, len(jobs))
     with WorkerPool(threads, executor) as pool:
-        for count, _ in enumerate(pool.as_completed(waiting), finished + 1):
-            on_progress(count, len(jobs))
+        for index, result in pool.as_completed([job.run for job in waiting]):
+            stored = _RunFile("edgeevo-experiment", VERSION, result)
+            write_atomically(waiting[index].file, msgspec.json.encode(stored))
+            finished += 1
+            on_progress(finished, len(jobs))
 
     results: dict[str, _Results] = {job.task: {} for job in jobs}
     for job in jobs:
@@ -152,12 +155,6 @@ def _jobs(folder: Path, size: ExperimentSize, usual: ExperimentSize) -> Iterator
     for name in load_task(published.SCHEDULING).baselines:
         run = partial(experiments.run_scheduler, published.SCHEDULING, name, size)
         yield job(published.SCHEDULING, name, size.scoring, run)
-
-
-def _run_and_save(job: _Job) -> None:
-    write_atomically(
-        job.file, msgspec.json.encode(_RunFile("edgeevo-experiment", VERSION, job.run()))
-    )
 
 
 def _row(task: str, method: str, parts: list[RunResult]) -> TableRow:

@@ -1,5 +1,6 @@
+import contextlib
 import json
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -47,6 +48,22 @@ def test_reproduce_reports_what_the_methods_do_and_goes_on_after_a_stop(tiny, tm
     assert main(command) == 0 and "(-10,530)" in capsys.readouterr().out
     assert json.loads(lost.read_text())["result"]["scores"] == scores
     assert kept.stat().st_mtime_ns == written
+
+
+def test_runs_are_saved_here_even_if_the_workers_are_elsewhere(tmp_path, monkeypatch):
+    class Elsewhere(Executor):
+        def submit(self, function, *arguments):
+            future = Future()
+            with contextlib.chdir(tmp_path / "worker"):
+                future.set_result(function(*arguments))
+            return future
+
+    (tmp_path / "worker").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(reproduce, "QUICK", TINY)
+    result = reproduce.reproduce("out", quick=True, task="scheduling", executor=Elsewhere())
+    assert result.tables["scheduling"]["NEAT"].runs == 2
+    assert not any((tmp_path / "worker").iterdir())
 
 
 def test_a_figure_of_the_users_own_is_refused_before_any_run(tiny, tmp_path, capsys):
