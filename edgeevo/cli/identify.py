@@ -54,10 +54,11 @@ def identify(
             steps, and less if the plant is unstable.
         no_correction: Do not learn a network for what the equations lack.
     """
-    plant, page = changes.apply(changes.load(task)), out.with_suffix(".html")
+    plant = changes.apply(changes.load(task))
     if validate_column and not validate:
         raise InputError("--validate-column needs a log to read: give --validate too.")
     require_savable(out, plant)
+    page = out.with_suffix(".html")
     require_replaceable(FIT_PAGE, page)
     api.require_identifiable(plant)
     columns = parse_columns(column)
