@@ -81,10 +81,10 @@ def build(
         ("Firmware", f"{mode}; {out / BUILD_FOLDER}"),
         ("Size", f"{flash:,} bytes of flash, {ram:,} of RAM"),
     ]
-    if port:
-        rows.append(("Flashed", port))
-    if port and policy:
-        rows.append(("Next", "switch the rig off and on, unless it has already started"))
+    if flashed := port or drive:
+        rows.append(("Flashed", str(flashed)))
+        if policy:
+            rows.append(("Next", "switch the rig off and on, unless it has already started"))
     show(json, {**facts, "flash_bytes": flash, "ram_bytes": ram}, rows)
 
 

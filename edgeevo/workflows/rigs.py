@@ -80,7 +80,7 @@ def build_rig(
     *,
     policy: Controller | None = None,
     port: str | None = None,
-    drive: Path | None = None,
+    drive: str | PathLike[str] | None = None,
     return_seconds: float = RETURN_SECONDS,
     safe: ArrayLike | None = None,
 ) -> RigBuild:
@@ -101,6 +101,7 @@ def build_rig(
         safe: The action that leaves the plant safe, if the task states none and zero is not "off".
     """
     target, folder = load_board(board), Path(out)
+    drive = None if drive is None else Path(drive)
     where = require_flashable(target, port, drive) if port or drive else None
     target = target.for_usb_port(where.usb) if where else target
     generated = rig_sources(task, target, policy, return_seconds, safe)

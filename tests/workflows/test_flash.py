@@ -10,9 +10,11 @@ from pathlib import Path
 import pytest
 import serial
 from serial.tools import list_ports
+from support import rigs
 from support.boards import cartpole_policy, need, need_board, usb_port
 from support.commands import facts, refusal
 
+import edgeevo as ee
 from edgeevo.cli import main
 from edgeevo.core.policy_file import load_policy, save_policy
 from edgeevo.firmware_export.firmware.board import load_board
@@ -274,14 +276,22 @@ def test_another_nucleo_is_not_flashed(policy, attached, fake_tool, tmp_path, ca
     assert not (drive / "firmware.bin").exists()
 
 
+PICO = "rp2040:rp2040:rpipico"
+PICO_UF2 = struct.pack("<8I", 0x0A324655, 0x9E5D5157, 0x2000, 0x1000_0000, 256, 0, 1, 0xE48BFF56)
+
+
+@pytest.fixture
+def pico(fake_tool, tmp_path):
+    """The drive of a new Pico, with a compiler for it."""
+    fake_tool("arduino-cli", arduino_cli_with(PICO_UF2.ljust(512, b"\0")))
+    return drive_with(tmp_path / "RPI-RP2", "INFO_UF2.TXT", "Model: RP2\nBoard-ID: RPI-RP2\n")
+
+
 def test_a_new_pico_is_flashed_through_its_drive_and_greeted_on_its_new_port(
-    policy, attached, fake_tool, tmp_path, capsys, monkeypatch
+    policy, attached, pico, tmp_path, capsys, monkeypatch
 ):
-    header = struct.pack("<8I", 0x0A324655, 0x9E5D5157, 0x2000, 0x1000_0000, 256, 0, 1, 0xE48BFF56)
-    fake_tool("arduino-cli", arduino_cli_with(header.ljust(512, b"\0")))
-    pico = drive_with(tmp_path / "RPI-RP2", "INFO_UF2.TXT", "Model: RP2\nBoard-ID: RPI-RP2\n")
     pico_2 = drive_with(tmp_path / "RP2350", "INFO_UF2.TXT", "Board-ID: RP2350\n")
-    command = "flash", policy, "--board", "rp2040:rp2040:rpipico"
+    command = "flash", policy, "--board", PICO
     assert "BOOTSEL" in refusal(capsys, *command)
     assert "RP2350, but --board rpipico" in refusal(capsys, *command, "--drive", pico_2)
     assert not (pico_2 / "firmware.ino.uf2").exists()
@@ -292,7 +302,18 @@ def test_a_new_pico_is_flashed_through_its_drive_and_greeted_on_its_new_port(
         copy = pico / "firmware.ino.uf2"
         monkeypatch.setattr(list_ports, "comports", lambda: [old, new] if copy.exists() else [old])
         assert facts(capsys, *command, "--drive", pico)["port"] == board.port
-    assert copy.read_bytes().startswith(header)
+    assert copy.read_bytes().startswith(PICO_UF2)
+
+
+def test_rig_build_says_that_it_flashed_a_drive(pico, tmp_path, capsys):
+    flags = "--board", PICO, "--drive", str(pico), "--out", str(tmp_path / "rig")
+    assert main(["rig", "build", rigs.__file__, *flags]) == 0
+    assert "Flashed" in capsys.readouterr().out and (pico / "firmware.ino.uf2").exists()
+
+
+def test_a_rigs_drive_may_be_named_by_a_string(pico, tmp_path):
+    ee.build_rig(rigs.slider, tmp_path / "rig", PICO, drive=str(pico))
+    assert (pico / "firmware.ino.uf2").read_bytes().startswith(PICO_UF2)
 
 
 @pytest.mark.parametrize(
