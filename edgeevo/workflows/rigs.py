@@ -224,7 +224,7 @@ def rig_name(task: Task, port: str | None, plant: Task | None, delay: int) -> st
     plant = plant or task
     changes = [f"{k}={v}" for k, v in plant.parameters.items() if task.parameters.get(k) != v]
     if plant.source != task.source and plant.declared:
-        # What the file itself says is not for the host to know.
+        # Only changes are named: the file's own values stand for a real rig's unknown ones.
         declared, now = plant.declared.parameters, stored_parameters(plant)
         changes = [f"the plant of {plant.source}"]
         changes += [f"{k}={v}" for k, v in now.items() if declared.get(k) != v]

@@ -121,7 +121,7 @@ class Rig(Evaluator):
                 "bounds or another safe action. Give the --safe that it was built with, or flash "
                 "it again with `edgeevo rig build TASK`."
             )
-        link.listen()  # an earlier host's samples could have our tags
+        link.listen()  # discards an earlier host's samples, which could have our tags
 
     def _require_bandwidth(self, baud: int) -> None:
         if (needed := telemetry_baud(self._spec)) > baud:
@@ -202,10 +202,8 @@ class Rig(Evaluator):
         wait = 0.0
         while not status.ending:
             time.sleep(wait)
-            before, status = (
-                status,
-                self._request(STATUS, samples=(status.steps - before.steps) // 2),
-            )
+            expected = (status.steps - before.steps) // 2
+            before, status = status, self._request(STATUS, samples=expected)
             if status.steps > before.steps:
                 frames += self._link.listen()
             # Asking without a pause would crowd the line. A virtual rig's clock outruns ours.
@@ -238,9 +236,8 @@ class Rig(Evaluator):
                 rewards[:] = self._rewards[task](observations, actions)
         finally:
             if self._folder:
-                write_atomically(
-                    self._free_path(self._folder), episode.file(self._spec.period / 1e6)
-                )
+                content = episode.file(self._spec.period / 1e6)
+                write_atomically(self._free_path(self._folder), content)
             self.played += 1
         return episode
 

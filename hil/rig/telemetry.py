@@ -20,7 +20,7 @@ from edgeevo.sim.backends.interpreter import first_state, user_traceback
 from edgeevo.sim.change_penalty import change_costs
 from edgeevo.sim.episodes import Transitions
 from edgeevo.sim.task import Task
-from edgeevo.sim.tracing.forms import flatten, unflatten
+from edgeevo.sim.tracing.forms import unflatten
 
 SAMPLE = 0xF0
 
@@ -134,15 +134,13 @@ def reward_function(task: Task) -> Callable[[F32Array, F32Array], F64Array]:
         )
     reward, weigh, p = task.reward, task.functions.weigher(), task.p
     example = WholeStep(task.functions).observe(first_state(task.functions), p)
-    safe = flatten(task.action.example())
-    whole, (weights, largest) = (
-        isinstance(safe[0], int),
-        change_costs(task.change_penalty, task.action.stage()),
-    )
+    stage = task.action.stage()
+    action_type = np.int64 if stage.discrete else np.float64
+    weights, largest = change_costs(task.change_penalty, stage)
 
     def rewards(observations: F32Array, actions: F32Array) -> F64Array:
         seen = [unflatten(example, row) for row in observations.tolist()]
-        taken = map(task.as_action, actions.astype(np.int64 if whole else np.float64).tolist())
+        taken = map(task.as_action, actions.astype(action_type).tolist())
         try:
             steps = zip(seen, taken, seen[1:], strict=False)
             earned = np.array([weigh(reward(*step, p), p) for step in steps], np.float64)
@@ -151,7 +149,7 @@ def reward_function(task: Task) -> Callable[[F32Array, F32Array], F64Array]:
         if not np.isfinite(earned).all():
             step = int(np.isfinite(earned).argmin())
             raise PlantError(f"reward gave {earned[step]} for the rig's {seen[step + 1]}.")
-        changes = np.abs(np.diff(actions[: len(earned)], axis=0, prepend=[safe]))
+        changes = np.abs(np.diff(actions[: len(earned)], axis=0, prepend=[stage.safe_action]))
         return earned - np.minimum(changes, largest) ** 2 @ weights  # type: ignore[no-any-return]
 
     return rewards

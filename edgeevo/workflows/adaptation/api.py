@@ -1,4 +1,4 @@
-"""`adapt`, which wins a rig back in a few episodes."""
+"""`adapt`, which opens the rig, runs the rounds, and then evolves on-line."""
 
 import warnings
 from collections.abc import Callable
@@ -26,8 +26,6 @@ from edgeevo.workflows.adaptation.online import ScreenedRig, evolve_online
 from edgeevo.workflows.adaptation.rounds import Adapter, has_converged
 from edgeevo.workflows.rigs import open_rig, rig_name
 
-TOTAL_EPISODES, MIN_SUCCESS = 10, 0.9
-
 
 @dataclass(frozen=True)
 class Adaptation:
@@ -54,8 +52,8 @@ def adapt(
     task: Task | None = None,
     *,
     out: str | PathLike[str],
-    total_episodes: int = TOTAL_EPISODES,
-    min_success: float = MIN_SUCCESS,
+    total_episodes: int = 10,
+    min_success: float = 0.9,
     board: str | None = None,
     port: str | None = None,
     plant: Task | None = None,

@@ -11,10 +11,11 @@ from edgeevo.sim.evaluators.base import Evaluator
 from edgeevo.sim.task import Task
 
 _EPISODES = 512
-_SEED = 0x5EED  # apart from the episodes that scores are usually taken on
-_UNUSUAL = 0.05  # the share of simulated episodes that a rig's may fall among unremarked
+_SEED = 0x5EED  # not that of the episodes on which scores are usually taken
+_LOW_QUANTILE = 0.05  # of the simulated returns: a rig's return below it is a surprise
 _TOLERANCE = 0.03  # of the score, for what no model has, such as noise in the rig's reward
-_GAIN = 0.01  # of the score, or twice this in success, which is worth an episode on the rig
+# The least gains that are worth an episode on the rig. The first is a share of the score.
+_SCORE_GAIN, _SUCCESS_GAIN = 0.01, 0.02
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,12 @@ class Prediction:
 
     def allows(self, score: float) -> bool:
         """Return whether an episode on the rig scored about as much as was expected, or more."""
-        return bool(score >= np.quantile(self.returns, _UNUSUAL) - _TOLERANCE * abs(self.score))
+        lowest = np.quantile(self.returns, _LOW_QUANTILE) - _TOLERANCE * abs(self.score)
+        return bool(score >= lowest)
 
     def beats(self, other: "Prediction") -> bool:
         """Return whether it succeeds clearly more often, or as often with a higher score."""
-        if abs(self.success - other.success) > 2 * _GAIN:
+        if abs(self.success - other.success) > _SUCCESS_GAIN:
             return self.success > other.success
         gain, (least, _) = mean_and_interval(self.returns - other.returns)
-        return least > 0 and gain > _GAIN * abs(other.score)
+        return least > 0 and gain > _SCORE_GAIN * abs(other.score)

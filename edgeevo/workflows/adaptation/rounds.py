@@ -27,13 +27,14 @@ from edgeevo.workflows.adaptation.prediction import Prediction
 CONFIRMATIONS = 3  # episodes of the best policy, after which the rounds end if none gains
 PATIENCE = 3  # rounds without a new best policy, after which they end in any case
 
-_MARGIN = 0.03  # the least share by which training varies each fitted parameter
-_MOST_MARGIN = 0.2
+# Training varies each fitted parameter by at least a margin. That is a share of its value, which
+# doubles with each episode that scored less than the fit predicts.
+_FIRST_MARGIN, _MAX_MARGIN = 0.03, 0.2
 _CLEARLY_WORSE = 1.3  # a ratio of two misfits
 _AGREEING = 0.7  # the share of a policy's episodes that must score as predicted, to confirm it
-_SEARCHES = 3  # at most in one round, and two once a policy may go to the rig
-_PROMISING = 0.3  # a success from which a search starts
-_RELIABLE = 0.98  # a success that another search is not started for
+_SEARCHES = 3  # at most in one round; it stops at two if it has a policy that may go to the rig
+_PROMISING = 0.3  # a search starts from a policy only if that succeeds so often
+_RELIABLE = 0.98  # a policy that succeeds so often needs no further search
 
 
 def has_converged(rounds: Sequence[Round]) -> bool:
@@ -76,11 +77,11 @@ class Adapter:
         best = following = max(ranks, key=ranks.__getitem__)
         confirmed = ranks[best][0]
         surprises = sum(not expected[each.policy].allows(each.score) for each in episodes)
-        wider = _with_margin(fitted, min(_MARGIN * 2**surprises, _MOST_MARGIN))
+        wider = _with_margin(fitted, min(_FIRST_MARGIN * 2**surprises, _MAX_MARGIN))
         to_beat = Prediction.of(folder.policy(best), wider, self.host) if confirmed else None
-        # The policy that the run started from was not trained for this plant, so it gets a rival.
+        # Policy 0 was not trained for this plant, so it gets a rival even if it is reliable.
         unbeaten = any(x.confirmed and x.best == x.next == best for x in folder.progress.rounds)
-        settled = to_beat and (unbeaten or (best and to_beat.success >= _RELIABLE))
+        settled = to_beat and (unbeaten or (best != 0 and to_beat.success >= _RELIABLE))
         if not (last or settled):
             policy = self._trained(folder.policy(best), fitted, wider, to_beat, number)
             if policy:
@@ -140,17 +141,14 @@ class Adapter:
         """Return a policy that may go to the rig and is expected to gain, if a search finds one."""
         played = {self.folder.policy(each.policy).digest for each in self.folder.progress.episodes}
         method, found, refined = _method_of(present), None, set()
-        lead, its = present, Prediction.of(present, wider, self.host)
+        leader, leaders_prediction = present, Prediction.of(present, wider, self.host)
         for attempt in range(_SEARCHES):
             # A search from a policy that seldom succeeds tends to stay in that policy's basin.
-            search, is_promising = method, its.success >= _PROMISING
-            if (
-                is_promising
-                and lead.digest not in refined
-                and isinstance(method, WarmStartSettings)
-            ):
-                search = method.starting_from(lead)
-                refined.add(lead.digest)
+            warm_start = leaders_prediction.success >= _PROMISING and leader.digest not in refined
+            search = method
+            if warm_start and isinstance(method, WarmStartSettings):
+                search = method.starting_from(leader)
+                refined.add(leader.digest)
             self.report(f"Training on the fit by {method.name}")
             seed = derive_seed(self.seed, number, attempt) % SEED
             policy = train(wider, search, seed=seed, on=self.host).champion
@@ -158,8 +156,8 @@ class Adapter:
                 method = method.limited_to(self.rig.most_links(policy.wiring))
                 continue
             expected = Prediction.of(policy, wider, self.host)
-            if expected.beats(its):
-                lead, its = policy, expected
+            if expected.beats(leaders_prediction):
+                leader, leaders_prediction = policy, expected
             gains = policy.digest not in played and (not to_beat or expected.beats(to_beat))
             if gains and self.admits(policy, fitted):
                 found, to_beat = policy, expected
@@ -190,10 +188,8 @@ def _with_margin(fitted: Task, margin: float) -> Task:
     imperfections, vary = fitted.imperfections, dict(fitted.imperfections.vary)
     for name, spread in vary.items():
         if isinstance(spread, tuple) and isinstance(nominal := fitted.parameters[name], float):
-            ends = (
-                *imperfections.varied_range(name, nominal),
-                *(nominal * (1 + x) for x in (-margin, margin)),
-            )
+            low, high = imperfections.varied_range(name, nominal)
+            ends = low, high, nominal * (1 - margin), nominal * (1 + margin)
             vary[name] = min(ends), max(ends)
         elif isinstance(spread, float):
             vary[name] = max(spread, margin)

@@ -16,7 +16,8 @@ class EmulatedRig:
     _plant: RigPlant
 
     def __init__(self) -> None:
-        self._uart, self._heard, self._open = UartSocket(), False, threading.Event()
+        self._uart, self._heard = UartSocket(), False
+        self._ready = threading.Event()  # set once the head starts are over
 
     def answer(self, request: LoadPlant | RigSetup | RigQuery) -> object:
         """Serve a control message, and return its reply."""
@@ -30,7 +31,7 @@ class EmulatedRig:
         self._resets = list(request.resets)
         self._plant = RigPlant(self._task, request.delay, request.seed)
         run_in_thread(self._run)
-        self._open.wait()
+        self._ready.wait()
         return self._uart.port
 
     def _load(self, request: LoadPlant) -> str | None:
@@ -59,14 +60,14 @@ class EmulatedRig:
 
     def _exchange(self, sent: bytes) -> bytes:
         interval = self._plant.exchange_interval / 1e6
-        if not self._open.is_set():
+        if not self._ready.is_set():
             self._head_start -= interval
             if self._head_start > 0:
                 return b""
             if self._resets:
                 self._head_start = self._setup.head_start
                 raise ResetError(self._resets.pop(0))
-            self._open.set()
+            self._ready.set()
         self._uart.send(sent)
         # Wait for a host that is merely slow. After that, the rig goes on in real time.
         seconds = self._setup.patience if self._heard else interval

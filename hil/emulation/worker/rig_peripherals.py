@@ -52,7 +52,8 @@ class RigPlant:
         self.spec, self._plant, self._backend = RigSpec.of(task), compile_plant(task), task.backend
         self._delay, self._seed = delay, seed
         self.exchange_interval = self.spec.silence * 2 // 5  # microseconds
-        self.powered, self.at_limit, self.winch, self.starts = False, False, 0, 0
+        self.powered, self.at_limit, self.starts = False, False, 0
+        self.winch = 0  # the periods until the plant is back at a start
         self.history: deque[PeriodRecord] = deque(maxlen=HISTORY_PERIODS)
         self._words = np.zeros((self._plant.handle.rows, LANES), np.uint64)
         self._seen = np.zeros((self.spec.observations, LANES), np.float32)
