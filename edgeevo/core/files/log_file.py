@@ -45,10 +45,10 @@ def read_columns(
     for name in mapped.keys() - names:
         raise InputError(f"A {kind} has no use for a column {name!r}. {suggest(name, names)}")
     labels = {name: label for name, (label, _) in mapped.items()}
-    # A column that is mapped to one name is no longer the column of another.
-    kept = [x for x in names if x in labels or x not in labels.values() or x not in optional]
+    # An optional name gives up its column if that is mapped to another name.
+    taken = {x for x in labels.values() if x in optional and x not in labels}
     wanted = Wanted(
-        {name: labels.get(name, name) for name in kept},
+        {name: labels.get(name, name) for name in names if name not in taken},
         frozenset(optional) - labels.keys(),
         {name: others for name, others in (aliases or {}).items() if name not in labels},
     )

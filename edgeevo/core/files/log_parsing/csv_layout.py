@@ -78,6 +78,7 @@ def _rows(lines: Sequence[str], separator: str) -> Iterator[_Row]:
 
 
 def _misfit(row: _Row, below: _Row) -> bool:
+    """Return whether the row `below` cannot be data under the header `row`."""
     fits = _labels(row) == _labels(below) if _labels(row) else any(map(is_value, below.cells))
     return not fits or len(below.cells) < row.width
 
@@ -108,7 +109,7 @@ def _require_no_other_order(path: Path, above: list[_Row], wanted: Wanted) -> No
     names = list(wanted.labels)
     for line, cells, _ in above:
         if any(found != [names.index(name)] for name, found in wanted.matches(cells).items()):
-            wanted.columns(cells, f"{path}, line {line}")
+            wanted.columns(cells, f"{path}, line {line}")  # which refuses an incomplete header
     full = [row for row in above if row.width == len(names)]
     if full and not re.fullmatch(rf"(?!(?:{MISSING})$)#.*", full[-1].cells[0]):
         line, cells, _ = full[-1]
@@ -122,7 +123,10 @@ def _require_no_other_order(path: Path, above: list[_Row], wanted: Wanted) -> No
 
 
 def _without_names(path: Path, tops: dict[str, list[_Row]], wanted: Wanted) -> Layout:
-    """Return the layout of columns that are asked for by number, or else say what the file has."""
+    """Return the layout of columns that are asked for by number.
+
+    If the file has names, but not the wanted ones, `wanted.columns` refuses it and lists them.
+    """
     for separator, rows in tops.items():
         for place, (row, below) in enumerate(itertools.pairwise(rows)):
             # A serial monitor may open in the middle of a line, which is then shorter.
