@@ -11,10 +11,11 @@ from edgeevo.cli.task_options import TaskChanges
 from edgeevo.core.errors import InputError
 from edgeevo.core.files.access import FileKind, require_distinct, require_replaceable
 from edgeevo.core.policy_file import POLICY_FILE, load_policy, save_policy
+from edgeevo.firmware_export.importers.action_stage import OutputMapping
 from edgeevo.firmware_export.importers.scaling import read_scaling
 from edgeevo.sim.evaluation import evaluate
 from edgeevo.sim.spaces import Continuous, Discrete, Integers, MultiBinary, MultiDiscrete
-from edgeevo.workflows.importing import TOLERANCE, ImportedAction, OutputMapping, import_policy
+from edgeevo.workflows.importing import TOLERANCE, ImportedAction, import_policy
 
 _EPISODES = 64
 # An earlier import may be replaced, since it can be made again. A trained policy may not.

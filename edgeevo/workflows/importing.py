@@ -16,7 +16,7 @@ from edgeevo.core.limits import require_within
 from edgeevo.core.model.wiring import ActionStage, Commands, Label, Level, Wiring
 from edgeevo.core.policy import Origin, Policy
 from edgeevo.firmware_export.importers import action_stage
-from edgeevo.firmware_export.importers.action_stage import OutputMapping as OutputMapping
+from edgeevo.firmware_export.importers.action_stage import OutputMapping
 from edgeevo.firmware_export.importers.check import check_import
 from edgeevo.firmware_export.importers.model import (
     ImportedModel,

@@ -17,7 +17,7 @@ from edgeevo.firmware_export.c.syntax import functions, literal, render, require
 from edgeevo.firmware_export.c.unrolled import Constant, Statements, constant
 from edgeevo.firmware_export.c_tables import Tables, loop_source, pack
 from edgeevo.firmware_export.int16 import arithmetic
-from edgeevo.firmware_export.int16.arithmetic import INT32_MAX, SINE, SINE_SHIFT
+from edgeevo.firmware_export.int16.arithmetic import INT32_MAX, SINE
 from edgeevo.firmware_export.int16.forward import CELL
 from edgeevo.firmware_export.int16.policy import (
     Controller,
@@ -99,7 +99,6 @@ def c_files(
         "limit_tests": [_outside(x.observation, x.low, x.high, literal) for x in limits],
         "limit_table": _limit_table(policy.wiring),
         "integer_limit_tests": _integer_limit_tests(policy),
-        "sine_shift": SINE_SHIFT,
         "arithmetic": arithmetic,
         "inputs": inputs,
         "cells": cells,

@@ -8,7 +8,7 @@ from edgeevo.core.model.wiring import Commands, Wiring
 from edgeevo.firmware_export.c.syntax import c_expression, literal
 from edgeevo.firmware_export.formulas import calls_in, stage_expression
 from edgeevo.firmware_export.int16.policy import Controller, FixedPolicy
-from edgeevo.firmware_export.int16.stages import CScope
+from edgeevo.firmware_export.int16.stage import CScope
 
 
 def signal_name(wiring: Wiring, signal: int) -> str:

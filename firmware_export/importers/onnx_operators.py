@@ -140,13 +140,13 @@ def _require_size(shape: Sequence[int]) -> None:
     limits.require_within("its size", math.prod(shape), 0, limits.OPERATOR_NUMBERS)
 
 
-def as_tensor(value: Tensor | np.ndarray) -> Tensor:
+def _as_tensor(value: Tensor | np.ndarray) -> Tensor:
     """Return the value as a Tensor, also if it is a constant."""
     return value if isinstance(value, Tensor) else Tensor(Affine.constant(value), np.shape(value))
 
 
 def _concatenate(inputs: list[Any], axis: int) -> Tensor:
-    parts = [as_tensor(each) for each in inputs]
+    parts = [_as_tensor(each) for each in inputs]
     starts = np.cumsum([0, *(len(part.sums) for part in parts)])
     places = [start + part.places for start, part in zip(starts, parts, strict=False)]
     joined = Affine.join([part.sums for part in parts])
@@ -155,7 +155,7 @@ def _concatenate(inputs: list[Any], axis: int) -> Tensor:
 
 def _broadcast(*values: Any) -> list[Tensor]:
     """Broadcast the values against each other."""
-    tensors = [as_tensor(value) for value in values]
+    tensors = [_as_tensor(value) for value in values]
     shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
     _require_size(shape)
     return [tensor.rearranged(np.broadcast_to(tensor.places, shape)) for tensor in tensors]
@@ -213,9 +213,9 @@ def _gemm(
 
     product = _matrix_product(builder, turned(a, "transA"), turned(b, "transB"))
     product = _multiply(product, options.get("alpha", 1.0))
-    return (
-        product if c is None else _add(product, _multiply(as_tensor(c), options.get("beta", 1.0)))
-    )
+    if c is None:
+        return product
+    return _add(product, _multiply(_as_tensor(c), options.get("beta", 1.0)))
 
 
 def _clip(builder: NetworkBuilder, options: dict[str, Any], x: Any, *bounds: Any) -> Tensor:
@@ -277,7 +277,7 @@ _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "MatMul": lambda net, _, a, b: _matrix_product(net, a, b),
     "Add": lambda _, __, a, b: _add(a, b),
     "Sum": lambda _, __, *terms: _add(*terms),
-    "Sub": lambda _, __, a, b: _add(a, _multiply(as_tensor(b), -1.0)),
+    "Sub": lambda _, __, a, b: _add(a, _multiply(_as_tensor(b), -1.0)),
     "Neg": lambda _, __, x: _multiply(x, -1.0),
     "Mul": lambda _, __, a, b: _multiply(a, b),
     "Div": lambda _, __, a, b: _with_constants(lambda x, by: x.scaled(1 / by), a, b),

@@ -59,6 +59,17 @@ def split_gain(gain: float) -> tuple[int, int]:
     return usable_shift(exponent), min(round(mantissa * 2**16), 2**16 - 1)
 
 
+def split_share(share: float) -> tuple[int, int]:
+    """Return a 16-bit `fraction` and `drop`, where `share` is `fraction / 2 ** (16 + drop)`."""
+    shift, fraction = split_gain(min(share, 1 - 2**-16))
+    return fraction, -shift
+
+
+def fixed_limit(limit: float, bits: int) -> int:
+    """Return a limit with `bits` fraction bits, and no larger than MAX_COUNTS."""
+    return min(round(math.ldexp(limit, bits)), MAX_COUNTS)
+
+
 def usable_shift(shift: int) -> int:
     """Limit a shift to the range outside which every value saturates or vanishes anyway."""
     return min(max(shift, -31), 29)

@@ -111,11 +111,8 @@ def _with_comparable_outputs(policy: Policy) -> Network:
     """Add identity copies of a choice's outputs, if it needs them to share one scale."""
     network = policy.network
     kinds = set(network.activations[network.hidden :])
-    if (
-        len(_scaled_outputs(policy.wiring)) == network.outputs
-        or len(kinds) == 1
-        or kinds <= _LINEAR
-    ):
+    has_choice = len(_scaled_outputs(policy.wiring)) < network.outputs
+    if not has_choice or len(kinds) == 1 or kinds <= _LINEAR:
         return network
     last_step = network.inputs + network.size
     moved = np.where(network.source < last_step, 0, network.outputs).astype(np.int32)

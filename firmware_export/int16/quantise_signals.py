@@ -48,7 +48,7 @@ def signal_bits(
     ranges = SignalRanges(finest, widest, largest, whole, unbounded)
     for signal, low, high, distance in requirements:
         ranges.resolve(signal, distance or np.inf)
-        widest[signal] = max(widest[signal], abs(low), abs(high))
+        ranges.hold(signal, max(abs(low), abs(high)))
     stages = list(enumerate(wiring.derived, len(wiring.observations)))
     for signal, stage in reversed(stages):
         fixed_kind(stage).require(stage, signal, ranges)

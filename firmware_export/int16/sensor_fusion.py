@@ -17,12 +17,14 @@ from edgeevo.firmware_export.int16.arithmetic import (
     arctangent,
     bits_to_hold,
     clamp,
+    fixed_limit,
     multiply,
     part,
     phase,
     phase_gain,
     rescale,
     split_gain,
+    split_share,
     usable_shift,
     wrap,
 )
@@ -79,8 +81,9 @@ class FixedSum(FixedStage, frozen=True):
             split_gain(math.ldexp(abs(b), bits.own - bits.signals[stage.other])),
         )
         signs = (a > 0) - (a < 0), (b > 0) - (b < 0)
-        constant, limit = (round(math.ldexp(x, bits.own)) for x in (stage.offset, stage.limit))
-        return cls(stage.source, stage.other, weights, signs, constant, min(limit, MAX_COUNTS))
+        constant = round(math.ldexp(stage.offset, bits.own))
+        limit = fixed_limit(stage.limit, bits.own)
+        return cls(stage.source, stage.other, weights, signs, constant, limit)
 
     @staticmethod
     @inline
@@ -219,7 +222,7 @@ class FixedComplementary(FixedStage, frozen=True):
 
     @classmethod
     def quantise(cls, stage: floats.ComplementaryStage, bits: Bits) -> FixedStage:
-        exponent, fraction = split_gain(min(stage.share, 1 - 2**-16))
+        fraction, drop = split_share(stage.share)
         source_bits, speed_bits = bits.signals[stage.source], bits.signals[stage.speed]
         if stage.turn:
             return FixedAngleComplementary(
@@ -228,12 +231,12 @@ class FixedComplementary(FixedStage, frozen=True):
                 split_gain(math.ldexp(stage.gain / stage.turn, 29 - speed_bits)),
                 phase_gain(stage.turn, source_bits),
                 fraction,
-                -exponent,
+                drop,
                 split_gain(math.ldexp(stage.turn, bits.own - 32)),
             )
         gain = split_gain(math.ldexp(stage.gain, bits.own - speed_bits))
         shift = usable_shift(bits.own - source_bits)
-        return cls(stage.source, stage.speed, gain, shift, fraction, -exponent)
+        return cls(stage.source, stage.speed, gain, shift, fraction, drop)
 
     @staticmethod
     @inline

@@ -11,9 +11,10 @@ from edgeevo.core.jit.switch import switch
 from edgeevo.core.model.signal_formulas import RUNNING
 from edgeevo.core.model.wiring import Wiring
 from edgeevo.firmware_export.int16.arithmetic import PhaseGain, clamp
-from edgeevo.firmware_export.int16.stages import FixedStage, last_action
+from edgeevo.firmware_export.int16.stage import FixedStage
+from edgeevo.firmware_export.int16.stages import last_action
 
-_KINDS = FixedStage.__subclasses__()
+_KINDS = FixedStage.__subclasses__()  # importing `stages` has defined them all
 _step = switch(
     "step_fixed_stage",
     "stage, signals, state, safe",

@@ -91,7 +91,7 @@ class FixedStage(msgspec.Struct, frozen=True, array_like=True):
         """Pass what its signal needs back to its sources. By default they need the same."""
         for source in stage.sources:
             ranges.resolve(source, ranges.finest[signal])
-            ranges.widest[source] = max(ranges.widest[source], ranges.widest[signal])
+            ranges.hold(source, ranges.widest[signal])
             ranges.unbounded[source] |= ranges.unbounded[signal]
 
     @staticmethod

@@ -14,13 +14,13 @@ from edgeevo.core.jit.decorators import inline
 from edgeevo.core.model import signal_stages as floats
 from edgeevo.core.model.signal_formulas import INTERRUPTED, RUNNING
 from edgeevo.firmware_export.int16.arithmetic import (
-    MAX_COUNTS,
     SINE,
     SINE_BITS,
     SINE_SHIFT,
     PhaseGain,
     bits_to_hold,
     clamp,
+    fixed_limit,
     interpolate,
     multiply,
     part,
@@ -28,6 +28,7 @@ from edgeevo.firmware_export.int16.arithmetic import (
     phase_gain,
     rescale,
     split_gain,
+    split_share,
     to_fixed,
     usable_shift,
     wrap,
@@ -38,9 +39,14 @@ from edgeevo.firmware_export.int16.sensor_fusion import (
     FixedComplementary,
     FixedSum,
 )
-from edgeevo.firmware_export.int16.stage import HEADROOM, PATH_HEADROOM, Bits, SignalRanges
-from edgeevo.firmware_export.int16.stage import CScope as CScope
-from edgeevo.firmware_export.int16.stage import FixedStage as FixedStage
+from edgeevo.firmware_export.int16.stage import (
+    HEADROOM,
+    PATH_HEADROOM,
+    Bits,
+    CScope,
+    FixedStage,
+    SignalRanges,
+)
 
 _SUM_ROOM = 4  # in limits: one step may take a sum from one to the other, and saturates at half
 
@@ -146,9 +152,8 @@ class FixedLowPass(FixedStage, frozen=True):
 
     @classmethod
     def quantise(cls, stage: floats.LowPassStage, bits: Bits) -> Self:
-        exponent, fraction = split_gain(min(stage.share, 1 - 2**-16))
         shift = usable_shift(bits.own - bits.signals[stage.source])
-        return cls(stage.source, shift, fraction, -exponent)
+        return cls(stage.source, shift, *split_share(stage.share))
 
     @staticmethod
     @inline
@@ -237,7 +242,7 @@ class FixedDifference(FixedStage, frozen=True):
         if stage.turn:
             return FixedAngleDifference.quantise(stage, bits)
         a, b = (-usable_shift(bits.own - bits.signals[source]) for source in stage.sources)
-        return cls(stage.source, stage.minus, (a, b), _limit(stage.limit, bits.own))
+        return cls(stage.source, stage.minus, (a, b), fixed_limit(stage.limit, bits.own))
 
     @staticmethod
     @inline
@@ -265,15 +270,14 @@ class FixedAngleDifference(FixedStage, frozen=True):
     def quantise(cls, stage: floats.DifferenceStage, bits: Bits) -> Self:
         a, b = (phase_gain(stage.turn, bits.signals[source]) for source in stage.sources)
         gain = split_gain(math.ldexp(stage.turn, bits.own - 32))
-        return cls(stage.source, stage.minus, (a, b), *gain, _limit(stage.limit, bits.own))
+        return cls(stage.source, stage.minus, (a, b), *gain, fixed_limit(stage.limit, bits.own))
 
     @staticmethod
     @inline
     def step(stage: Any, signals: Ints, state: Indices, safe: Ints) -> int:
-        x = phase(signals[stage.source], stage.turns[0]) - phase(
-            signals[stage.minus], stage.turns[1]
-        )
-        return clamp(multiply(wrap(x), stage.shift, stage.fraction), -stage.limit, stage.limit)
+        a = phase(signals[stage.source], stage.turns[0])
+        b = phase(signals[stage.minus], stage.turns[1])
+        return clamp(multiply(wrap(a - b), stage.shift, stage.fraction), -stage.limit, stage.limit)
 
     def c_expression(self, c: CScope) -> str:
         a, b = map(c.phase, (self.source, self.minus), self.turns)
@@ -304,7 +308,7 @@ class FixedIntegral(FixedStage, frozen=True):
     @classmethod
     def quantise(cls, stage: floats.IntegralStage, bits: Bits) -> Self:
         gain = split_gain(math.ldexp(stage.gain, bits.own - bits.signals[stage.source]))
-        return cls(stage.source, *gain, _limit(stage.limit, bits.own))
+        return cls(stage.source, *gain, fixed_limit(stage.limit, bits.own))
 
     @staticmethod
     @inline
@@ -342,7 +346,7 @@ class FixedAntiWindup(FixedStage, frozen=True):
     def quantise(cls, stage: floats.AntiWindupStage, bits: Bits) -> Self:
         gain = split_gain(math.ldexp(stage.gain, bits.own - bits.signals[stage.source]))
         ends = to_fixed([stage.low, stage.high], bits.signals[stage.command]).tolist()
-        return cls(stage.source, stage.command, *gain, _limit(stage.limit, bits.own), *ends)
+        return cls(stage.source, stage.command, *gain, fixed_limit(stage.limit, bits.own), *ends)
 
     @staticmethod
     @inline
@@ -383,7 +387,3 @@ def fixed_kind(stage: floats.Stage) -> type[FixedStage]:
     if type(stage) not in FIXED_KINDS:
         raise InputError(f"A {type(stage).__name__} has no int16 version. Export as float32.")
     return FIXED_KINDS[type(stage)]
-
-
-def _limit(limit: float, bits: int) -> int:
-    return min(round(math.ldexp(limit, bits)), MAX_COUNTS)

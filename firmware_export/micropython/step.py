@@ -22,7 +22,7 @@ from edgeevo.firmware_export.int16.policy import (
     FixedPolicy,
     FixedScaled,
 )
-from edgeevo.firmware_export.int16.stages import FixedStage
+from edgeevo.firmware_export.int16.stage import FixedStage
 from edgeevo.firmware_export.link_terms import Term, strides, terms
 from edgeevo.firmware_export.micropython.syntax import (
     LINE_WIDTH,
@@ -83,9 +83,8 @@ class StepCode:
         wiring = self._wiring
         if wiring.derived:
             yield f"progress = state[{self.progress}]" if wiring.state_size else "progress = 0"
-        for index, (stage, placed) in enumerate(
-            zip(wiring.derived, wiring.placed_stages, strict=True)
-        ):
+        stages = zip(wiring.derived, wiring.placed_stages, strict=True)
+        for index, (stage, placed) in enumerate(stages):
             signal = len(wiring.observations) + index
             yield f"# {self._labels[signal]}"
             if self._fixed:
@@ -210,9 +209,8 @@ class StepCode:
     def _decide(self) -> Iterator[str]:
         stage, first = self._wiring.action, self._policy.network.hidden
         quantised = iter(self._fixed.actuators if self._fixed else ())
-        for index, part in enumerate(
-            stage.actuators if isinstance(stage, Commands) else stage.parts
-        ):
+        parts = stage.actuators if isinstance(stage, Commands) else stage.parts
+        for index, part in enumerate(parts):
             yield f"# {describe(part.label)}"
             if isinstance(part, Choice):
                 yield from self._choose(index, part, first)

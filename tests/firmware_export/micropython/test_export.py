@@ -18,7 +18,7 @@ from edgeevo.core.model.wiring import Choice, Label, Scaled, SensorLimit, Wiring
 from edgeevo.core.policy import Decisions, Origin, Policy
 from edgeevo.firmware_export.check_vectors import CheckVector, check_vectors
 from edgeevo.firmware_export.int16.calibration import to_int16
-from edgeevo.firmware_export.int16.stages import FixedStage
+from edgeevo.firmware_export.int16.stage import FixedStage
 from edgeevo.firmware_export.micropython.check import check_micropython
 from edgeevo.firmware_export.micropython.export import micropython_files, module_source
 from edgeevo.firmware_export.onnx.verify import agreement, rounding_tolerance
