@@ -3,6 +3,7 @@
 import pickle
 import sys
 import threading
+import time
 
 from edgeevo.hil.emulation.worker.board import EmulatedCpu
 from edgeevo.hil.emulation.worker.rig_peripherals import ResetCause, ResetError, RigChip, RigPlant
@@ -16,7 +17,8 @@ class EmulatedRig:
     _plant: RigPlant
 
     def __init__(self) -> None:
-        self._uart, self._heard = UartSocket(), False
+        self._uart = UartSocket()
+        self._heard = b""  # in the last exchange
         self._ready = threading.Event()  # set once the head starts are over
 
     def answer(self, request: LoadPlant | RigSetup | RigQuery) -> object:
@@ -69,10 +71,18 @@ class EmulatedRig:
                 raise ResetError(self._resets.pop(0))
             self._ready.set()
         self._uart.send(sent)
-        # Wait for a host that is merely slow. After that, the rig goes on in real time.
-        seconds = self._setup.patience if self._heard else interval
-        received = self._uart.receive(seconds if self._plant.powered else None)
-        self._heard = bool(received)
+        self._heard = self._await_host(interval) if self._plant.powered else self._uart.receive()
+        return self._heard
+
+    def _await_host(self, interval: float) -> bytes:
+        """Wait for a host that is merely slow. After that, the rig goes on in real time."""
+        received = self._uart.receive(self._setup.patience if self._heard else interval)
+        # A retry is no heartbeat, so a few at full speed would make the firmware stop for silence.
+        deadline, earlier = time.monotonic() + interval, set(self._heard.split(b"\0"))
+        while received and earlier.issuperset(received.split(b"\0")):
+            if (left := deadline - time.monotonic()) <= 0:
+                break
+            received += self._uart.receive(left)
         return received
 
 

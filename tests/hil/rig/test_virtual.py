@@ -1,8 +1,9 @@
-"""How a plant reaches the virtual rig's process."""
+"""The virtual rig's process: how a plant reaches it, and how it keeps in step with the host."""
 
 import dataclasses
 import importlib.util
 import sys
+import time
 import types
 
 import cloudpickle
@@ -11,6 +12,7 @@ from support import rigs
 from support.boards import need_board
 
 import edgeevo as ee
+from edgeevo.hil.rig.telemetry import Ending
 
 GOOD = rigs.controller(0.0, feedback=-1.5)
 
@@ -48,3 +50,19 @@ def test_a_module_that_cannot_be_sent_either_is_named(tmp_path, monkeypatch):
         reset = import_by_path("needs_gears", tmp_path / "needs_gears.py", monkeypatch).reset
     with pytest.raises(ee.InputError, match="cannot import 'gears'"):
         rewards_on_a_rig(dataclasses.replace(rigs.slider, reset=reset))
+
+
+def test_the_retries_of_a_busy_host_do_not_run_the_rig_into_its_timeout(monkeypatch):
+    need_board("stm32f4")
+    task = dataclasses.replace(rigs.slider, max_steps=100)
+    with ee.open_rig(task) as rig:
+        port = rig._link._serial
+        write = port.write
+
+        def write_with_retries(request):
+            for _ in range(5):
+                write(request)
+                time.sleep(0.02)
+
+        monkeypatch.setattr(port, "write", write_with_retries)
+        assert rig.episode(GOOD, task).ending == Ending.TIME_LIMIT
