@@ -80,7 +80,7 @@ def build_rig(
     *,
     policy: Controller | None = None,
     port: str | None = None,
-    drive: Path | None = None,
+    drive: str | PathLike[str] | None = None,
     return_seconds: float = RETURN_SECONDS,
     safe: ArrayLike | None = None,
 ) -> RigBuild:
@@ -101,6 +101,7 @@ def build_rig(
         safe: The action that leaves the plant safe, if the task states none and zero is not "off".
     """
     target, folder = load_board(board), Path(out)
+    drive = None if drive is None else Path(drive)
     where = require_flashable(target, port, drive) if port or drive else None
     target = target.for_usb_port(where.usb) if where else target
     generated = rig_sources(task, target, policy, return_seconds, safe)
@@ -223,7 +224,7 @@ def rig_name(task: Task, port: str | None, plant: Task | None, delay: int) -> st
     plant = plant or task
     changes = [f"{k}={v}" for k, v in plant.parameters.items() if task.parameters.get(k) != v]
     if plant.source != task.source and plant.declared:
-        # What the file itself says is not for the host to know.
+        # Only changes are named: the file's own values stand for a real rig's unknown ones.
         declared, now = plant.declared.parameters, stored_parameters(plant)
         changes = [f"the plant of {plant.source}"]
         changes += [f"{k}={v}" for k, v in now.items() if declared.get(k) != v]
