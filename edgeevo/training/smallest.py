@@ -9,7 +9,7 @@ from edgeevo.core.model.network import Network
 from edgeevo.core.policy import Policy
 from edgeevo.methods.base import Learner
 from edgeevo.methods.pretraining.api import tuner_for
-from edgeevo.methods.pruning.pruner import Pruner
+from edgeevo.methods.pruning.pruner import EXHAUSTIVE, THOROUGH, Pruner
 from edgeevo.methods.scoring import Scorer, SpentError, step_work
 from edgeevo.sim.analysis import finer_physics
 from edgeevo.sim.analysis.finer_physics import FinerPhysics, WorseOfTwoSteps
@@ -25,6 +25,7 @@ SHORT_SEARCH, LONG_SEARCH = 0.5e9, 20e9
 POLISHING = 3
 # Once a network is small and sound, it is tuned with a penalty on movement so many times as large.
 LATER_PENALTY = 4
+RESTLESS = 0.01  # of the score: a network that loses less to the first penalty is quiet enough
 REGAINED = 0.05  # of the score, and of the episodes: what polishing usually wins back
 TUNING_SUBSTEPS = 4, 16  # the first is cheap, and nearly always enough
 SIZE_EPISODES = 64  # to see whether a network holds with finer physics
@@ -52,7 +53,7 @@ class Shrinker:
         self._first, self._target = learner.baseline, budget.target_for(task)
         self._tried = [champion]  # the networks that may still be chosen
         self._polished: set[int] = set()  # the sizes that were polished with the present penalty
-        self._substeps = iter(TUNING_SUBSTEPS)
+        self._substeps, self._effort = iter(TUNING_SUBSTEPS), THOROUGH
         self._baseline: Validated | None = None  # the first, once it has been validated
         work = tally.effort * step_work(task, champion.network.links)
         self._work, self._polishing = (
@@ -91,9 +92,10 @@ class Shrinker:
         self._tried = list(validator.front or self._tried)
         self._prune_and_polish()
         best = self._best
-        if best.score - best.merit > self._tally.resolution(best.merit):  # its movement counts
+        if best.score - best.merit > RESTLESS * self._tally.scale(best.merit):
             validator.change_penalty *= LATER_PENALTY
             self._scorer.task, self._polished = validator.quiet_task, set()
+            self._effort = EXHAUSTIVE  # since noise hides the first gains in quietness
             self._tried = [*filter(None, validator.validate_again(best, *validator.front or ()))]
             self._polish(self._promising)
             self._prune_and_polish()
@@ -113,7 +115,7 @@ class Shrinker:
     def _polish(self, validated: Validated) -> None:
         while _links(validated) not in self._polished:  # again, if the physics has become finer
             self._polished.add(_links(validated))
-            self._validate(self._pruner.polished(validated.network), self._polishing)
+            self._validate(self._pruner.polished(validated.network, self._effort), self._polishing)
 
     @property
     def _promising(self) -> Validated:

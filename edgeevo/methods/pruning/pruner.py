@@ -24,7 +24,8 @@ from edgeevo.methods.scoring import Scorer, SpentError
 CANDIDATE_LINKS = 64  # the most links that one step tries to remove; it takes the smallest weights
 LEAST_CUT = 0.15  # of the links of a large network
 SCREENING_EPISODES, FINAL_EPISODES, POLISHING_EPISODES = 4, 32, 192
-BRIEF, THOROUGH = Effort(8, 2), Effort(24, 10, patience=10)
+BRIEF, THOROUGH = Effort(6, 0, patience=2), Effort(24, 6, patience=6)
+EXHAUSTIVE = Effort(24, 10, patience=10, exhaustive=True)
 ACCEPTED_LOSS, REPAIRABLE_LOSS, LARGEST_LOSS = 0.003, 0.25, 0.5  # as shares of a good score
 
 
@@ -57,9 +58,9 @@ class Pruner:
                     break
         return network
 
-    def polished(self, network: Network) -> Iterator[Network]:
+    def polished(self, network: Network, effort: Effort = THOROUGH) -> Iterator[Network]:
         """Yield ever better versions of a network, none of them larger."""
-        return self._better(network, THOROUGH, POLISHING_EPISODES)
+        return self._better(network, effort, POLISHING_EPISODES)
 
     def learned(self, network: Network, episodes: int) -> Network:
         """Return the network with better weights, if a brief tuning finds any."""
@@ -82,19 +83,22 @@ class Pruner:
         first = score = float(self._score(pack_networks([network]), self._final_seeds)[0])
         while network.links > 1 and score >= first - LARGEST_LOSS * scale:
             wanted = score - ACCEPTED_LOSS * scale
-            network, score = self._cut(network, wanted)
+            cut, score = self._cut(network, wanted, LEAST_CUT)
+            if network.links > LARGE and score < wanted - LARGEST_LOSS * scale:
+                cut, score = self._cut(network, wanted, 0)  # or pruning would end here
+            network = cut
             job = Policy(self._wiring, network), self._scorer, self._key, BRIEF, FINAL_EPISODES
             tuning = self._tuner.better(*job)
             while score < wanted and (better := next(tuning, None)):
                 network, score = better[0].pruned(), better[1]
             yield self._to_given(network), (first - score) / (scale or 1)
 
-    def _cut(self, network: Network, wanted: float) -> tuple[Network, float]:
+    def _cut(self, network: Network, wanted: float, share: float) -> tuple[Network, float]:
         """Return the smallest of several cuts that scores `wanted`, or else the best of them."""
         candidates = np.abs(network.weight).argsort(kind="stable")
         tried = candidates[:CANDIDATE_LINKS]
         candidates[:CANDIDATE_LINKS] = tried[self._ranking(_without(network, list(tried[:, None])))]
-        least = int(LEAST_CUT * network.links) if network.links > LARGE else 2
+        least = max(1, int(share * network.links)) if network.links > LARGE else 2
         several = np.unique(np.geomspace(least, max(2, network.links // 2), FINALISTS).astype(int))
         singles = candidates[: FINALISTS * (network.links <= LARGE), None]
         cuts = _without(network, [*singles, *(candidates[:n] for n in several)])
