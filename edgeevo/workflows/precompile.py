@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from edgeevo.core.inference.path_kernels import path_addresses
 from edgeevo.core.inference.single_network import step_rows
 from edgeevo.core.model.network import Network, Node
 from edgeevo.core.model.wiring import Choice, Label, Scaled, Wiring
@@ -52,12 +51,16 @@ def precompiling(
 
 
 def _training_jobs(task: Task, method: Method) -> list[Callable[[], object]]:
-    """Return the jobs in the order that a run needs them, once it has its main kernel."""
+    """Return what a run needs once it has its main kernel.
+
+    Breeding does not come first, since the run itself begins by compiling a part of it.
+    """
     if not isinstance(method, Neat):
         return []
     if method.is_plain() or task.action.stage().discrete:
         return [_breed]
-    return [_breed, path_addresses, _tune, _add_imperfections]
+    has_wrapper = task.imperfections.need_wrapper or task.change_penalty
+    return [_tune, _breed] if has_wrapper else [_add_imperfections, _breed, _tune]
 
 
 class _NoPlant(Evaluator):

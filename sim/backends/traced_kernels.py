@@ -34,7 +34,7 @@ from edgeevo.sim.tracing.tracer import trace
 
 WORDS, OBSERVATION, ACTIONS, LIMIT = range(4)  # the arguments that a program gets
 
-plant: Any = None  # the two programs, bound by `specialise`
+plant: Any = None  # its `run` is the kernel's program, bound by `specialise`
 
 
 def _reset(
@@ -43,22 +43,27 @@ def _reset(
     words[SEED, lane] = seed
     for index in range(len(values)):
         words[PARAMETERS + index, lane] = values[index]
-    plant.reset(lane, (words, observation))
+    plant.run(lane, (words, observation))
 
 
 def _step(words: U64Array, observation: F32Array, actions: F32Array, lanes: int, limit: int) -> int:
-    ended: int = plant.step(lanes, (words, observation, actions, limit))
+    ended: int = plant.run(lanes, (words, observation, actions, limit))
     return ended
 
 
 def traced_kernels(traced: TracedPlant) -> tuple[Kernel[..., Any], Kernel[..., Any]]:
-    """Return the kernels. Their key holds the digest of the graphs, in the name of `plant`."""
-    bound = types.ModuleType(f"plant_{traced.digest()}_{own_sources()}")
-    vars(bound).update(
-        reset=lanes_function(functools.partial(_reset_program, traced), one_lane=True),
-        step=lanes_function(functools.partial(_step_program, traced), one_lane=False),
-    )
-    return specialise(_reset, "plant", bound), specialise(_step, "plant", bound)
+    """Return the kernels. Each one's key holds the digest of its graphs, in the name of `plant`.
+
+    So an edit of `step`, or another number of sub-steps, does not compile `reset` again.
+    """
+    kernels = []
+    for template, program in (_reset, _reset_program), (_step, _step_program):
+        is_reset = template is _reset
+        graphs = traced._replace(step=Graph((), ())) if is_reset else traced
+        bound = types.ModuleType(f"plant_{graphs.digest()}_{own_sources()}")
+        vars(bound)["run"] = lanes_function(functools.partial(program, graphs), one_lane=is_reset)
+        kernels.append(specialise(template, "plant", bound))
+    return kernels[0], kernels[1]
 
 
 class Inputs(list[Cell]):

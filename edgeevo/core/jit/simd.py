@@ -106,6 +106,18 @@ def truncate(_: Any, vector: Any) -> Any:
     return vector(vector), emit
 
 
+@intrinsic
+def resized(_: Any, vector: Any, like: Any) -> Any:
+    """Return the Vector with as many lanes as `like`. Any further lanes repeat the first."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = [lane % vector.lanes for lane in range(like.lanes)]
+        indices = ir.VectorType(ir.IntType(32), like.lanes)(lanes)
+        return builder.shuffle_vector(values[0], values[0], indices)
+
+    return like(vector, like), emit
+
+
 def _emit_fma(builder: Any, *operands: Any) -> Any:
     kind = operands[0].type
     function = cgutils.get_or_insert_function(

@@ -8,7 +8,7 @@ So they keep to a small language: assignments, float literals (which stand for t
 from collections.abc import Callable
 
 from edgeevo.core.jit.decorators import inline, out_of_line
-from edgeevo.core.jit.simd import Vector, clamp, truncate, where
+from edgeevo.core.jit.simd import Vector, broadcast, clamp, resized, truncate, where
 from edgeevo.core.limits import LARGEST
 
 
@@ -168,7 +168,7 @@ def activate(code: int, x: Vector) -> Vector:
         return tanh(x)
     if code == SIGMOID:
         return sigmoid(x)
-    return _activate_rare(code, x)
+    return resized(_activate_rare(code, resized(x, broadcast(0.0))), x)  # compiled for one width
 
 
 @out_of_line
