@@ -35,7 +35,8 @@ from edgeevo.workflows.hil import run_in_the_loop
 from edgeevo.workflows.hil_checks import Requirements, require_passed, write_junit
 from edgeevo.workflows.report import ReportFiles, keep_board_test
 
-RequirementFlags = Annotated[Requirements, Parameter(name="*", group=Group("To pass", sort_key=2))]
+TO_PASS = Group("To pass", sort_key=2)
+RequirementFlags = Annotated[Requirements, Parameter(name="*", group=TO_PASS)]
 DEFAULT_REQUIREMENTS = Requirements()
 
 

@@ -1,6 +1,6 @@
 """The command `run`, which goes from a task to tested firmware."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -9,7 +9,7 @@ from edgeevo.cli.board_output import loop_facts, loop_rows, verdict_rows
 from edgeevo.cli.common_options import Token
 from edgeevo.cli.control_output import describe_run
 from edgeevo.cli.firmware_options import FLOAT32, Drive, GoalFlag, Precision
-from edgeevo.cli.hil import DEFAULT_REQUIREMENTS, RequirementFlags
+from edgeevo.cli.hil import TO_PASS
 from edgeevo.cli.output import console, show
 from edgeevo.cli.report import report_rows, update_report
 from edgeevo.cli.train import run_facts, run_rows, run_training
@@ -17,9 +17,17 @@ from edgeevo.cli.train_options import TrainingOptions, parse_flags
 from edgeevo.training.run import Run
 from edgeevo.training.run_folder import RunFolder
 from edgeevo.workflows.deploy import deploy, require_outputs_replaceable, require_ready
-from edgeevo.workflows.hil_checks import require_passed
+from edgeevo.workflows.hil_checks import Requirements, require_passed
 from edgeevo.workflows.precompile import precompiling
 from edgeevo.workflows.report import ReportFiles, keep_board_test
+
+
+@Parameter(name="*", group=TO_PASS)
+@dataclass(frozen=True, kw_only=True)
+class RunRequirements(Requirements):
+    """The requirements without --max-flash, which `RunOptions` has already."""
+
+    max_flash: Annotated[int | None, Parameter(parse=False)] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +47,15 @@ class RunOptions(TrainingOptions):
     stress: bool = False
     """Add a stress test to the report, which takes a few more seconds."""
     precision: Precision = FLOAT32
-    requirements: RequirementFlags = DEFAULT_REQUIREMENTS
+    requirements: RunRequirements = RunRequirements()
+    max_flash: Annotated[int | None, Parameter(group=TO_PASS)] = None
+    """The bytes of flash that the whole firmware may use. With --fit, it is instead what the policy
+    may add when built with --goal size, as for `train`."""
+
+    def __post_init__(self) -> None:
+        if not self.fit:  # then it is no limit on training, but a check of the board test
+            checked = replace(self.requirements, max_flash=self.max_flash)
+            vars(self).update(requirements=checked, max_flash=None)
 
 
 def run(*tokens: Token, method: str = "neat") -> None:

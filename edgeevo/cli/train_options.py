@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
 
@@ -21,10 +21,10 @@ from edgeevo.sim.imperfections import IDEAL
 from edgeevo.sim.specifications import NOTHING_REQUIRED
 from edgeevo.sim.task import Task
 from edgeevo.training.budget import Budget
-from edgeevo.training.config_file import check_settings, known_settings, read_settings
+from edgeevo.training.config_file import TABLE_FIELDS, check_settings, known_settings, read_settings
 from edgeevo.training.run_folder import new_folder
 
-TABLES = "parameters", "imperfections", "specifications"
+TABLES = "parameters", *TABLE_FIELDS
 
 BudgetFlags = Annotated[Budget, Parameter(name="*", group=Group("When to stop", sort_key=1))]
 
@@ -102,7 +102,15 @@ def parse_flags(
         return options, Request(task, _fitted_to_board(chosen, task, options), budget)
 
     own = Group(f"Settings of {method}", sort_key=2)
-    flags = Parameter(name="*", group=own, negative=None, consume_multiple=True)  # --hidden 64 64
+    flags = Parameter(
+        name="*",
+        group=own,
+        negative=None,
+        negative_iterable=(),
+        consume_multiple=True,  # --hidden 64 64
+    )
+    if not fields(settings):  # cyclopts would make an argument of the class itself
+        flags = Parameter(parse=False)
     # cyclopts makes flags from a signature, and this one depends on the method.
     collect.__annotations__ = {
         "options": Annotated[kind, Parameter(name="*", group=Group("Options", sort_key=0))],
@@ -127,7 +135,7 @@ def _with_tables(
     task: Task, tables: Mapping[str, dict[str, Any]], method: type[Method], file: Path | None
 ) -> Task:
     """Return the task as the tables of a settings file change it."""
-    own = {"parameters": task.parameters.keys(), "imperfections": IDEAL.__struct_fields__}
+    own = {"parameters": task.parameters.keys(), **TABLE_FIELDS}
     for table in own.keys() & tables.keys():
         if misplaced := (tables[table].keys() - own[table]) & known_settings(method).keys():
             raise InputError(f"{file}: the setting {min(misplaced)!r} goes above [{table}].")

@@ -1,4 +1,7 @@
-"""Settings as TOML: one flat table with the names of the flags, and two tables for the task."""
+"""Settings as TOML: one flat table with the names of the flags, and three tables for the task.
+
+Those are `[parameters]`, `[imperfections]` and `[specifications]`.
+"""
 
 import dataclasses
 import keyword
@@ -18,6 +21,7 @@ from edgeevo.core.limits import SETTINGS_FILE_BYTES
 from edgeevo.methods.base import Method
 from edgeevo.methods.registry import METHODS
 from edgeevo.sim.imperfections import ACTUATOR_IMPERFECTIONS, ALL, IDEAL
+from edgeevo.sim.specifications import NOTHING_REQUIRED
 from edgeevo.training.budget import Budget
 from edgeevo.training.checkpoint import Checkpoint, plain_settings
 
@@ -35,6 +39,10 @@ GENERAL = {
     "parameters": dict[str, Any],
     "imperfections": dict[str, Any],
     "specifications": dict[str, Any],
+}
+TABLE_FIELDS = {
+    "imperfections": IDEAL.__struct_fields__,
+    "specifications": NOTHING_REQUIRED.__struct_fields__,
 }
 
 
@@ -106,11 +114,12 @@ def _unknown(name: str, value: Any, kinds: Mapping[str, Any], method: type[Metho
         return f"settings go at the top of the file, not under [{name}]. Delete that line."
     if owners := [other.name for other in METHODS.values() if name in _kinds(other)]:
         return f"{name!r} is a setting of {' and '.join(owners)}, not of {method.name}."
-    if name in IDEAL.__struct_fields__:
-        return f"{name!r} goes under [imperfections]."
+    for table, fields in TABLE_FIELDS.items():
+        if name in fields:
+            return f"{name!r} goes under [{table}]."
     return (
         f"there is no setting {name!r}. {suggest(name.lower(), kinds)} "
-        "The task's own go under [parameters] and [imperfections]."
+        "The task's own go under [parameters], [imperfections] and [specifications]."
     )
 
 

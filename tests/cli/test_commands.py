@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 import tomllib
@@ -11,6 +12,7 @@ from support.commands import facts, refusal
 import edgeevo as ee
 from edgeevo.cli import COMMANDS, main
 from edgeevo.firmware_export.c_check import compile_policies
+from edgeevo.methods.registry import METHODS
 
 EXAMPLE = Path(__file__).parents[2] / "examples/thermostat.py"
 
@@ -55,6 +57,16 @@ def test_tasks_and_check(capsys):
 def test_every_command_has_help(capsys, command):
     assert main([*command.split(), "--help"]) == 0
     assert f"Usage: edgeevo {command}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("command", ["train ", "run --method="])
+@pytest.mark.parametrize("method", METHODS)
+def test_help_lists_each_flag_once_and_nothing_else(capsys, command, method):
+    assert main([*(command + method).split(), "--help"]) == 0
+    text = capsys.readouterr().out
+    flags = re.findall(r"^\S (--[\w-]+)", text, re.MULTILINE)
+    assert "--seed" in flags and sorted(flags) == sorted(set(flags))
+    assert "--empty-" not in text and not re.search(r"^\S \* ", text, re.MULTILINE)
 
 
 def test_help_imports_nothing_slow():
@@ -159,6 +171,8 @@ def test_flags_win_over_the_file_even_at_their_defaults(capsys):
         ("populaton = 30", "Did you mean 'population'"),
         ("[neat]\npopulation = 30", "not under [neat]"),
         ("mass = 2", "go under [parameters]"),
+        ("overshoot = 5", "goes under [specifications]"),
+        ("[specifications]\npopulation = 30", "goes above [specifications]"),
         ("[parameters]\npopulation = 30", "goes above [parameters]"),
         ("population = 30.5", "population = 30.5"),
         ("population = true", "population = True"),

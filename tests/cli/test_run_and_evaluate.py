@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.boards import need_board
-from support.commands import facts
+from support.commands import facts, refusal
 
 import edgeevo as ee
 from edgeevo.cli import main
@@ -32,6 +32,18 @@ def test_run_fails_a_controller_that_is_too_slow_or_never_succeeds(capsys):
     failed = [check["name"] for check in result["checks"] if not check["passed"]]
     assert failed == ["success", "period"] and Path(result["policy"]).exists()
     assert facts(capsys, *command, "--min-success=0", "--deadline-ms=1")["passed"]
+
+
+def test_run_checks_the_flash_of_its_own_board(capsys):
+    need_board("stm32f4")
+    command = ["run", "cartpole", "--generations=1", "--plain", "--min-success=0", "--no-report"]
+    assert main([*command, "--max-flash=100", "--json"]) == 1
+    checks = json.loads(capsys.readouterr().out)["checks"]
+    assert [check["name"] for check in checks if not check["passed"]] == ["flash"]
+    assert facts(capsys, *command, "--max-flash=100000")["passed"]
+    assert "Not even one link" in refusal(
+        capsys, *command, "--fit=stm32f4", "--max-flash=20", "--max-links=1"
+    )
 
 
 @pytest.mark.parametrize("flag", ["--baselines", "--stress"])
