@@ -74,8 +74,9 @@ class Task:
             state.
         observations: A name or a `Signal` for each observation, or for each array of them.
         inputs: What the network is given: observations by name, and the `Difference`,
-            `Integral`, `Rate`, `Sin`, `Cos`, `LowPass`, `History` and `LastAction` that the policy
-            computes. By default it is given every observation.
+            `Sum`, `Integral`, `Rate`, `Sin`, `Cos`, `Atan2`, `LowPass`, `SecondOrder`, `Notch`,
+            `Complementary`, `History` and `LastAction` that the policy computes. By default it is
+            given every observation.
         reward: The function `(observation, action, next_observation, p) -> reward`.
         reward_terms: Names of parameters. The reward is then given as a tuple with a term for each,
             and these parameters are the weights of their sum.

@@ -9,11 +9,14 @@ file to write, a pickle to load or a module to import. So text is passed on only
 given it before.
 """
 
+import contextlib
 import hashlib
 import importlib.util
 import json
 import os
+import re
 import shlex
+import tomllib
 import warnings
 from collections.abc import Mapping
 from importlib.machinery import PathFinder
@@ -74,12 +77,29 @@ def require_trusted_arguments(arguments: Mapping[str, Any], task_name: str) -> N
     if unknown := [name for name in text if not _is_trusted(name, text[name])]:
         command = ["edgeevo", "check", task_name]
         for name, value in arguments.items():
-            command += ["--set", f"{name}={value!r}"]
+            command += ["--set", f"{name}={_as_typed(value)}"]
         raise InputError(
             f"The policy gives its environment text for {', '.join(map(repr, unknown))}, which "
             "could name a file or code, so the environment was not made. If you trust these "
-            f"arguments, give them once yourself: {shlex.join(command)}"
+            f"arguments, give them once yourself: {' '.join(map(_quoted, command))}"
         )
+
+
+def _as_typed(value: Any) -> str:
+    """Return the text for --set. That is read as TOML first, where ' turns off escapes."""
+    unescaped = repr(value).replace("\\\\", "\\")
+    with contextlib.suppress(tomllib.TOMLDecodeError):
+        if tomllib.loads(f"value = {unescaped}")["value"] == value:
+            return unescaped
+    return repr(value)
+
+
+def _quoted(word: str) -> str:
+    """Prefer double quotes, the only ones that cmd knows, unless a shell would expand the word."""
+    if re.fullmatch(r"[\w+=:./-]+", word):
+        return word
+    is_expanded = re.search(r'["$`!%]|\\\\|\\$|[\u201c-\u201e]', word)  # PowerShell's quotes
+    return shlex.quote(word) if is_expanded else f'"{word}"'
 
 
 def _with_text(arguments: Mapping[str, Any]) -> dict[str, Any]:

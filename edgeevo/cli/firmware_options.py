@@ -37,7 +37,7 @@ class Precision:
     max_loss: float = MAX_LOSS
     """The share of its score that the policy may lose by quantisation to int16."""
     recording: Path | None = None
-    """A CSV file of observations from the real plant, to calibrate int16 on."""
+    """A log of the real plant (CSV, .mat, .npz or a rig's episode), to calibrate int16 on."""
 
     def load(self, path: Path, task: str | None) -> Controller:
         """Load a policy in this precision. Refuse one that no longer fits its task."""

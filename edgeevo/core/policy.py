@@ -128,7 +128,8 @@ class Policy:
         """Step one controller.
 
         Args:
-            observation: The raw readings. One that is not finite gives the safe action.
+            observation: The raw readings. One that is not finite, or is outside the policy's
+                sensor limits, gives the safe action.
             state: The result of `new_state`, which is updated in place. A policy with no state
                 needs none.
 

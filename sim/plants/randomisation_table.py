@@ -137,7 +137,7 @@ def _are_named(task: Task, setting: str) -> list[bool]:
             f"With two actuators, {setting}={list(value)} could mean one value for each, or a "
             f"range for both. For the first, write {setting}={for_each}; for the second, "
             f"{setting}={ {ALL: list(value)} }. With a flag, that is --with "
-            f"'{setting}.{names[0]}={value[0]:g}' or --with '{setting}.{ALL}={list(value)}'."
+            f'"{setting}.{names[0]}={value[0]:g}" or --with "{setting}.{ALL}={list(value)}".'
         )
     return [isinstance(value, dict) and name in value for name in names]
 

@@ -7,6 +7,7 @@ from support.boards import need_board
 from support.commands import facts, refusal
 
 import edgeevo as ee
+from edgeevo.sim.trust import require_trusted_arguments
 
 SOURCE = '''
 import gymnasium
@@ -79,6 +80,18 @@ def test_text_in_a_sent_policy_reaches_no_constructor_until_the_user_gives_it(ca
     Path("edited.json").write_text(json.dumps(stored))
     assert "text for 'logs'" in refusal(capsys, "evaluate", "edited.json")
     assert not Path("other.txt").exists()
+
+
+@pytest.mark.parametrize("text", ["a b & c", r"C:\logs", "$HOME `id`", 'a "b"'])
+def test_the_remedy_gives_the_same_text_through_a_shell(capsys, text):
+    arguments = {"sensors": 1, "doubled": [text], "max_episode_steps": 2}
+    with pytest.raises(ee.InputError) as refused:
+        require_trusted_arguments(arguments, "envs.py")
+    remedy = str(refused.value).partition("yourself: edgeevo ")[2]
+    # cmd knows only double quotes, but within those a POSIX shell runs what follows $ or `.
+    assert ('--set "doubled=' in remedy) == set(text).isdisjoint('$"')
+    assert facts(capsys, *shlex.split(remedy))["deterministic"]
+    require_trusted_arguments(arguments, "envs.py")
 
 
 def test_a_fitted_file_gives_a_constructor_no_text(capsys):
