@@ -1,4 +1,4 @@
-"""The parts that are needed of two libraries, without the wait for the rest of them.
+"""Where libraries are, and the parts that are needed of two, without the wait for the rest.
 
 `import cmaes` spends 0.6 s on scipy.stats, for optimisers that are not used here. `import onnx`
 spends as long on ml_dtypes, for number formats that no export has.
@@ -6,8 +6,12 @@ spends as long on ml_dtypes, for number formats that no export has.
 
 import functools
 import importlib.util
+import sysconfig
 from pathlib import Path
 from typing import Any, Literal
+
+# The folders of Python and of its packages. Code elsewhere is taken for the user's own.
+INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 def optimiser_class(name: Literal["CMA", "SepCMA"]) -> Any:

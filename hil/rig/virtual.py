@@ -6,8 +6,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import cloudpickle
-
 from edgeevo.core.errors import InputError
 from edgeevo.core.limits import require_within
 from edgeevo.firmware_export.firmware.board import Board
@@ -98,26 +96,14 @@ def boot_rig(
     boot = Boot(firmware.board, firmware.image)
     setup = RigSetup(boot, delay, seed, patience, head_start, resets)
     with start_emulator("rig", "The virtual rig") as running:
-        _send_plant(running, plant)
+        if missing := running.request(LoadPlant(sys.path, pickle_for_workers(plant))):
+            raise InputError(
+                f"The virtual rig's process cannot import {missing!r}, which the plant needs. "
+                "Put its folder on sys.path."
+            )
         rig = VirtualRig(running, setup)
         try:
             yield rig
         except LinkError:
             rig.history()  # raises if the emulator has stopped, and says why
             raise
-
-
-def _send_plant(emulator: Emulator, plant: Task) -> None:
-    """Send the plant, with the code of any module that the emulator cannot import.
-
-    pytest's importlib mode, for one, imports modules that are not on the path.
-    """
-    with contextlib.ExitStack() as stack:
-        while missing := emulator.request(LoadPlant(sys.path, pickle_for_workers(plant))):
-            if missing not in sys.modules or missing in cloudpickle.list_registry_pickle_by_value():
-                raise InputError(
-                    f"The virtual rig's process cannot import {missing!r}, which the plant needs. "
-                    "Put its folder on sys.path."
-                )
-            cloudpickle.register_pickle_by_value(sys.modules[missing])
-            stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[missing])

@@ -1,7 +1,9 @@
 """Making calls in other processes: local workers, a Dask cluster, or any other Executor."""
 
 import contextlib
+import io
 import signal
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -13,11 +15,15 @@ from concurrent.futures import (
     Future,
     wait,
 )
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Any, Self, TypeVar
 
 import cloudpickle
 
 from edgeevo.core.errors import InputError
+from edgeevo.core.libraries import INSTALLED
 
 Result = TypeVar("Result")
 
@@ -107,12 +113,47 @@ class WorkerPool:
 def pickle_for_workers(value: object) -> bytes:
     """Pickle a value, with the code that a worker could not import, such as a notebook's."""
     try:
-        return cloudpickle.dumps(value)  # type: ignore[no-any-return]
+        with io.BytesIO() as file, contextlib.ExitStack() as registered:
+            _Pickler(file, registered).dump(value)
+            return file.getvalue()
     except Exception as error:
         raise InputError(
             f"The task cannot be sent to worker processes: {error}. Open files and connections "
             "inside the environment's factory, or keep to this process with --threads 1."
         ) from None
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """A pickler that also sends the code of modules which are not on the path, as pytest's are."""
+
+    def __init__(self, file: io.BytesIO, registered: contextlib.ExitStack) -> None:
+        super().__init__(file)
+        self._registered = registered
+        self._seen = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type | FunctionType | ModuleType):
+            name = value.__name__ if isinstance(value, ModuleType) else value.__module__
+            if name not in self._seen and _is_off_the_path(module := sys.modules.get(name)):
+                cloudpickle.register_pickle_by_value(module)
+                self._registered.callback(cloudpickle.unregister_pickle_by_value, module)
+            self._seen.add(name)
+        return super().reducer_override(value)
+
+
+def _is_off_the_path(module: ModuleType | None) -> bool:
+    """Return whether it is the user's, and importing its name afresh would not find its file."""
+    file = getattr(module, "__file__", None) or ""
+    if not module or not file.endswith(".py") or file.startswith(INSTALLED):
+        return False
+    top, *inner = module.__name__.split(".")
+    if top == "edgeevo":
+        return False
+    # `importlib.util.find_spec` would only look in `sys.modules`.
+    spec = next(filter(None, (finder.find_spec(top, None) for finder in sys.meta_path)), None)
+    for name in inner:
+        spec = spec and PathFinder.find_spec(name, list(spec.submodule_search_locations or ()))
+    return not (spec and spec.origin and Path(spec.origin).resolve() == Path(file).resolve())
 
 
 def _unpickle_and_call(payload: bytes) -> Any:

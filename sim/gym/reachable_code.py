@@ -3,7 +3,6 @@
 import dis
 import functools
 import sys
-import sysconfig
 import types
 import zlib
 from collections.abc import Callable, Container, Iterable, Iterator
@@ -12,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from edgeevo.core.jit.fingerprint import LITERALS, code_objects, fingerprint
+from edgeevo.core.libraries import INSTALLED
 
 Numbers = tuple[Any, ...]
 NumbersRead = dict[str, set[str]]  # for each function by name, the numbers that it reads, as text
 
 LONGEST_CONSTANT = 1000  # A longer list or dict is taken for data that is being logged.
 _NAMING = "LOAD_GLOBAL", "LOAD_DEREF", "IMPORT_NAME", "STORE_GLOBAL", "STORE_DEREF"
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 class EnvironmentCode:
@@ -126,7 +125,7 @@ def _is_own(value: Any, package: str) -> bool:
     if top in ("gymnasium", "edgeevo", *sys.builtin_module_names):
         return False
     file = getattr(sys.modules.get(module), "__file__", None) or ""
-    return top in (package, "__main__") or not file.startswith(_INSTALLED)
+    return top in (package, "__main__") or not file.startswith(INSTALLED)
 
 
 def _named_by(function: types.FunctionType, skipped: Container[str] = ()) -> Iterator[Any]:

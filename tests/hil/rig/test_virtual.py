@@ -1,31 +1,19 @@
 """The virtual rig's process: how a plant reaches it, and how it keeps in step with the host."""
 
 import dataclasses
-import importlib.util
 import sys
 import time
-import types
 
 import cloudpickle
 import pytest
 from support import rigs
 from support.boards import need_board
+from support.modules import import_by_path
 
 import edgeevo as ee
 from edgeevo.hil.rig.telemetry import Ending
 
 GOOD = rigs.controller(0.0, feedback=-1.5)
-
-
-def import_by_path(name, path, monkeypatch):
-    """Import a file that is not on the path, as pytest's importlib mode does."""
-    package = name.rpartition(".")[0]
-    if package and package not in sys.modules:
-        monkeypatch.setitem(sys.modules, package, types.ModuleType(package))
-    spec = importlib.util.spec_from_file_location(name, path)
-    monkeypatch.setitem(sys.modules, name, module := importlib.util.module_from_spec(spec))
-    spec.loader.exec_module(module)
-    return module
 
 
 def rewards_on_a_rig(task):

@@ -9,8 +9,10 @@ from pathlib import Path
 import loky
 import numpy as np
 import pytest
+from support import rigs
 from support.commands import facts, refusal
 from support.environments import sampler
+from support.modules import import_by_path
 
 import edgeevo as ee
 from edgeevo.core.jit.rng import seeds
@@ -38,6 +40,14 @@ def killing_one_worker(mark):
 def outcome(task, **options):
     run = ee.train(task, TINY, generations=2, **options)
     return run.champion.digest, run.score, run.returns.tolist()
+
+
+# The second name can be imported, but as another module.
+@pytest.mark.parametrize("name", ["checks.test_slider", "colorsys"])
+def test_workers_get_a_plant_from_a_module_that_they_cannot_import(name, monkeypatch):
+    task = import_by_path(name, rigs.__file__, monkeypatch).slider
+    with loky.ProcessPoolExecutor(1) as pool:
+        assert outcome(task, executor=pool) == outcome(task, threads=1)
 
 
 def test_playing_learning_and_mapping_give_what_lanes_give():
