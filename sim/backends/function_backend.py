@@ -11,7 +11,7 @@ import numpy as np
 from edgeevo.core.arrays import F32Array, U64Array
 from edgeevo.core.errors import PlantError
 from edgeevo.core.jit.fingerprint import PlantDigest, fingerprint
-from edgeevo.core.jit.graph import TraceError
+from edgeevo.core.jit.graph import NeedsPythonError, TraceError
 from edgeevo.core.jit.soa import from_words, to_words
 from edgeevo.sim.backends import interpreter
 from edgeevo.sim.backends.abi import PARAMETERS, SEED, STEP_COUNT
@@ -154,7 +154,7 @@ class _Compilation:
         """The plant's machine code, or None if it must run in Python."""
         if isinstance(self.trace, TracedPlant):
             return compile_kernels(*traced_kernels(self.trace))
-        if self.reaches_shared_generator:
+        if self.reaches_shared_generator or isinstance(self.trace, NeedsPythonError):
             return None
         from edgeevo.sim.backends import numba_kernels  # it is slow to import, and seldom needed
 

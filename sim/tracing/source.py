@@ -8,6 +8,7 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from edgeevo.core.jit.fingerprint import code_objects
 from edgeevo.core.jit.graph import TraceError
 
 Definition = ast.FunctionDef | ast.Lambda
@@ -51,8 +52,12 @@ def _find(text: str, code: types.CodeType) -> Definition | None:
         tree, compiled = _parse(text)
     except SyntaxError:
         return None
-    # A notebook compiles each statement by itself, which can give other instructions.
-    if code not in compiled and not any(code in _compile([each]) for each in tree.body):
+    if not (
+        code in compiled
+        or any("@pytest_ar" in each.co_names for each in code_objects(code))  # a rewritten assert
+        # A notebook compiles each statement by itself, which can give other instructions.
+        or any(code in _compile([each]) for each in tree.body)
+    ):
         return None
     candidates = [
         node
@@ -82,14 +87,7 @@ def _parse(text: str) -> tuple[ast.Module, set[types.CodeType]]:
 
 def _compile(statements: list[ast.stmt]) -> set[types.CodeType]:
     module = ast.Module(statements, [])
-    return set(_nested(compile(module, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)))
-
-
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _nested(constant)
+    return set(code_objects(compile(module, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)))
 
 
 def _instructions_in(node: Definition, code: Any) -> int:

@@ -17,6 +17,7 @@ from edgeevo.core.jit.graph import (
     TOO_LARGE,
     TRANSCENDENTAL,
     Graph,
+    NeedsPythonError,
     Operation,
     TraceError,
 )
@@ -140,10 +141,10 @@ def kind_of(x: Any) -> type:
 
 
 def refuse_small_integers(*operands: Any) -> None:
-    """Raise TraceError for numpy's integers that wrap around long before a graph's int64 does."""
+    """Refuse numpy's integers that wrap around long before a graph's int64 does."""
     for dtype in (each.dtype for each in operands if isinstance(each, np.ndarray | np.integer)):
         if dtype.kind == "u" or (dtype.kind == "i" and dtype.itemsize < 4):
-            raise TraceError(f"Arithmetic in {dtype} is not supported. Use int or float.")
+            raise NeedsPythonError(f"Arithmetic in {dtype} is not supported. Use int or float.")
 
 
 def widest(*kinds: type) -> type:
@@ -252,7 +253,7 @@ def power(base: Any, exponent: Any) -> Any:
         if float not in (kind_of(base), kind_of(exponent)) and equals(base, -1):
             return subtract(1, multiply(2, bitwise_and(exponent, 1)))
         if float not in (kind_of(base), kind_of(exponent)):
-            raise TraceError("A computed power of an integer needs a float: write 2.0 ** n.")
+            raise NeedsPythonError("A computed power of an integer needs a float: write 2.0 ** n.")
         return apply("power", *_promoted(float, base, exponent))
     result, left = cast(1, widest(int, kind_of(base))), abs(int(exponent))
     while left:

@@ -256,10 +256,11 @@ def _holds_data(function: object) -> bool:
 
 
 def _is_foreign(value: Any) -> bool:
-    """Return whether a module, class or function is from Python itself or a numerical library."""
+    """Return whether a module, class or function is from Python, pytest or a numerical library."""
     name = value.__name__ if isinstance(value, types.ModuleType) else value.__module__ or ""
     package = name.partition(".")[0]
-    return package in (*LIBRARIES, *LARGE_LIBRARIES) or package in sys.stdlib_module_names
+    libraries = *LIBRARIES, *LARGE_LIBRARIES, "_pytest"  # which a test module's `assert` calls
+    return package in libraries or package in sys.stdlib_module_names
 
 
 def is_shared_generator(value: object) -> bool:

@@ -54,6 +54,10 @@ class TraceError(EdgeevoError):
         return f"{self.file}, line {self.line}: {self.reason}" if self.file else self.reason
 
 
+class NeedsPythonError(TraceError):
+    """A plant does arithmetic that numba would compile, but to other results than Python's."""
+
+
 class Operation(NamedTuple):
     """One step of a graph.
 

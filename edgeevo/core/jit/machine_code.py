@@ -193,10 +193,13 @@ class _Emitter:
 
         LLVM would copy them all to the stack before the loop, which is slow and may overflow it.
         """
+        divisors = {  # LLVM must see these, to drop the test for infinity
+            each.operands[1] for each in graph.operations if each.name in ("modulo", "floor_divide")
+        }
         floats = {
             position: value
             for position, (name, kind, _, value) in enumerate(graph.operations)
-            if name == "constant" and kind is float
+            if name == "constant" and kind is float and position not in divisors
         }
         if len(floats) <= MAX_CONSTANTS:
             return {}

@@ -205,14 +205,17 @@ def hypot(x: float, y: float) -> float:
 @inline
 def modulo(x: float, divisor: float) -> float:
     """Return Python's `x % divisor`, which has the divisor's sign."""
-    rest = fused(-np.floor(x / divisor), divisor, x)
+    finite = 0.0 if abs(divisor) == math.inf else divisor  # since 0 * inf is NaN
+    rest = fused(-np.floor(x / divisor), finite, x)
     return float(rest + divisor if rest * divisor < 0 else rest)
 
 
 @inline
 def floor_divide(x: float, divisor: float) -> float:
     """Return Python's `x // divisor`."""
-    return float(np.rint((x - modulo(x, divisor)) / divisor))
+    rest = modulo(x, divisor)
+    quotient = np.rint((x - rest) / divisor)
+    return float(-1.0 if (abs(divisor) == math.inf) & (rest == divisor) else quotient)
 
 
 @inline

@@ -51,3 +51,12 @@ def test_functions_of_two_numbers_agree_with_numpy(ours, theirs):
     a, b = np.concatenate([a, WIDE / 10, [1, 0.3]]), np.concatenate([b, 4 * UNIT, [0.1, 0.1]])
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(over(ours, a, b), theirs(a, b), 1e-13, 1e-15)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [(vector_math.modulo, np.mod), (vector_math.floor_divide, np.floor_divide)]
+)
+def test_an_infinite_divisor_gives_what_numpy_does(ours, theirs):
+    a, b = (each.ravel() for each in np.meshgrid(EDGES, [np.inf, -np.inf]))
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(over(ours, a, b), theirs(a, b), 0)

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import math
+import operator
 import pickle
 import subprocess
 import sys
@@ -117,6 +118,62 @@ def test_check_names_the_backend_and_the_slow_line(backend):
     assert (result.backend, result.vectorised) == (backend, backend == "traced")
     line = f"choice_of_backend.py, line {DETOURS[backend].__code__.co_firstlineno + 1}:"
     assert (line in " ".join(result.advice)) == (backend != "traced")
+
+
+def drifting(helper):
+    """A plant whose reward is `helper` of the number of its steps."""
+
+    def step(count, u, p, random):
+        return count + 1, float(helper(count + 1)), False
+
+    return ee.Task(lambda p, random: 0, step, action=ee.Continuous(-1, 1), max_steps=20)
+
+
+def asserting(count):
+    assert count > 0
+    return count
+
+
+def asserting_in_python(count):
+    return with_a_library(asserting(count))
+
+
+@pytest.mark.parametrize(
+    ("helper", "backend"), [(asserting, "traced"), (asserting_in_python, "python")]
+)
+def test_an_assert_that_pytest_has_rewritten_changes_nothing(helper, backend):
+    task = drifting(helper)
+    assert played(task, [0.0], 1)[-1, 1] == sum(range(21)) and task.backend.name == backend
+
+
+BYTES = np.arange(21, dtype=np.uint8) * 10
+
+
+def negative_power(count):
+    return 2 ** (12 - count)
+
+
+def sum_of_bytes(count):
+    return BYTES[count] + BYTES[10]
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("helper", [negative_power, sum_of_bytes])
+def test_integer_arithmetic_that_numba_does_otherwise_runs_in_python(helper):
+    """Both differ only after the first steps, on which numba's code is checked."""
+    task, expected = drifting(helper), [float(helper(count)) for count in range(1, 21)]
+    assert played(task, [0.0], 1)[:, 1].tolist() == np.cumsum(expected).tolist()
+    assert task.backend.name == "python"
+
+
+@pytest.mark.parametrize("operation", [operator.mod, operator.floordiv, math.fmod])
+def test_a_traced_divisor_may_be_infinite(operation):
+    def helper(count):
+        return min(operation(count - 12.5, 3.0 if count < 10 else math.inf), 99.0)
+
+    task, expected = drifting(helper), [helper(count) for count in range(1, 21)]
+    assert played(task, [0.0], 1)[:, 1].tolist() == np.cumsum(expected).tolist()
+    assert task.backend.name == "traced"
 
 
 def test_lqr_and_sub_steps_take_an_array_state():
