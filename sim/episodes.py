@@ -6,6 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeevo.core.arrays import Bools, F32Array, F64Array, Indices, Ints
+from edgeevo.core.inference.offline_signals import signals_over
+from edgeevo.core.model.wiring import Wiring
+from edgeevo.sim.backends.abi import RUNNING
 
 # The columns of a table that transitions are recorded in. The action follows the observations.
 REWARD_COLUMN, STATUS_COLUMN, FIRST_OBSERVATION = range(3)
@@ -59,3 +62,25 @@ class Episodes(NamedTuple):
         returns, steps, succeeded, recorded = zip(*parts, strict=True)
         joined = Transitions.join(recorded) if recorded[0] else None
         return cls(np.concat(returns), np.concat(steps), np.concat(succeeded), joined)
+
+
+def group_by_length(lengths: Ints) -> list[Ints]:
+    """Group indices so that padding each group to its longest at most doubles the work."""
+    sizes = np.frexp(lengths)[1]
+    return [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
+
+
+def with_signals(wiring: Wiring, saved: Transitions) -> Transitions:
+    """Return whole episodes with all of the wiring's signals in place of their observations."""
+    if not wiring.derived:
+        return saved
+    ends = np.flatnonzero(saved.status != RUNNING) + 1
+    lengths = np.diff(ends, prepend=0)
+    signals = np.empty((len(saved.status), len(wiring.signals)), np.float32)
+    for episodes in group_by_length(lengths):
+        end, length = ends[episodes, None], lengths[episodes, None]
+        rows = end - length + np.arange(length.max())
+        padded = np.minimum(rows, end - 1)
+        computed = signals_over(wiring, saved.observations[padded], saved.actions[padded])
+        signals[rows[rows < end]] = computed[rows < end]
+    return saved._replace(observations=signals)

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import math
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,12 +53,20 @@ def _step(words: U64Array, observation: F32Array, actions: F32Array, lanes: int,
 
 def traced_kernels(traced: TracedPlant) -> tuple[Kernel[..., Any], Kernel[..., Any]]:
     """Return the kernels. Their key holds the digest of the graphs, in the name of `plant`."""
-    bound = types.ModuleType(f"plant_{traced.digest()}_{own_sources()}")
+    bound = types.ModuleType(f"plant_{traced.digest()}_{_own_sources()}")
     vars(bound).update(
         reset=lanes_function(functools.partial(_reset_program, traced), one_lane=True),
         step=lanes_function(functools.partial(_step_program, traced), one_lane=False),
     )
     return specialise(_reset, "plant", bound), specialise(_step, "plant", bound)
+
+
+def bind_program(function: Callable[..., Any], program: Program) -> Kernel[..., Any]:
+    """Return `function` as a kernel in which `program.run` is this program, keyed by its graph."""
+    digest = hashlib.sha256(repr((program.graph, program.inputs, program.outputs)).encode())
+    bound = types.ModuleType(f"program_{digest.hexdigest()[:20]}_{_own_sources()}")
+    vars(bound).update(run=lanes_function(lambda: program, one_lane=False))
+    return specialise(function, "program", bound)
 
 
 class Inputs(list[Cell]):
@@ -166,7 +174,7 @@ def maths_graph(name: str) -> Graph:
 
 
 @functools.cache
-def own_sources() -> str:
+def _own_sources() -> str:
     """Return a digest of the code that turns a graph into a kernel, for the cache's key."""
     paths = [*Path(symbols.__file__).parent.glob("*.py")]
     paths += map(Path, (abi.__file__, loop_fission.__file__, machine_code.__file__, __file__))

@@ -6,8 +6,6 @@ be repeated here: a reading has the derivative of the true observation.
 """
 
 import functools
-import hashlib
-import types
 from collections.abc import Callable
 from typing import Any
 
@@ -15,16 +13,14 @@ import numpy as np
 
 from edgeevo.core.arrays import F32Array, F64Array, Ints, U64Array
 from edgeevo.core.jit.addresses import address_caller
-from edgeevo.core.jit.decorators import specialise
 from edgeevo.core.jit.graph import MAX_OPERATIONS, Cell, Graph, Program
-from edgeevo.core.jit.machine_code import lanes_function
 from edgeevo.core.jit.simd import clamp
 from edgeevo.core.jit.vectorisation import compile_for
 from edgeevo.core.model.signal_formulas import RUNNING, recall, slew
 from edgeevo.core.model.wiring import Commands, Wiring
 from edgeevo.sim.backends.abi import PARAMETERS, SEED, STEP_COUNT
 from edgeevo.sim.backends.caches import task_cache
-from edgeevo.sim.backends.traced_kernels import Inputs, maths_graph, own_sources, replay
+from edgeevo.sim.backends.traced_kernels import Inputs, bind_program, maths_graph, replay
 from edgeevo.sim.change_penalty import change_costs
 from edgeevo.sim.gradients.reverse import measured, pull_back
 from edgeevo.sim.plants import randomisation
@@ -54,7 +50,7 @@ SIGNATURE = (
 QUEUE_COST = 10  # about the most operations that a step of delay adds for an actuator
 
 call_backward = address_caller(SIGNATURE)
-program: Any = None  # bound by `specialise`
+program: Any = None  # bound by `bind_program`
 
 
 def backward(
@@ -88,10 +84,7 @@ def compile_backward(task: Task, wiring: Wiring) -> Any:
     """Return `backward` for a task and a wiring. It is cached on disk, by its graph."""
     with symbols.recording():
         made = _Period(task, wiring).backward_program()
-    digest = hashlib.sha256(repr(made[:3]).encode()).hexdigest()[:20]
-    bound = types.ModuleType(f"period_{digest}_{own_sources()}")
-    vars(bound).update(run=lanes_function(lambda: made, one_lane=False))
-    return compile_for(specialise(backward, "program", bound).dispatcher, SIGNATURE)
+    return compile_for(bind_program(backward, made).dispatcher, SIGNATURE)
 
 
 def why_no_gradient(task: Task) -> str | None:

@@ -3,19 +3,15 @@
 Its observations are float64, in the rows after the state, and an encoder's are not rounded.
 """
 
-import hashlib
-import types
 from typing import Any
 
 import numpy as np
 
 from edgeevo.core.arrays import F32Array, U64Array
-from edgeevo.core.jit.decorators import specialise
 from edgeevo.core.jit.graph import Cell, Graph, Program
-from edgeevo.core.jit.machine_code import lanes_function
 from edgeevo.sim.backends.abi import PARAMETERS
 from edgeevo.sim.backends.base import compile_step
-from edgeevo.sim.backends.traced_kernels import Inputs, maths_graph, own_sources, replay
+from edgeevo.sim.backends.traced_kernels import Inputs, bind_program, maths_graph, replay
 from edgeevo.sim.backends.traced_plant import TracedPlant
 from edgeevo.sim.tracing import symbols
 from edgeevo.sim.tracing.forms import flatten
@@ -25,7 +21,7 @@ WORDS, ACTIONS = range(2)  # the arguments of `program`
 MEAN_ROUNDING = {"floor": -0.5, "floor_divide": -0.5, "rint": 0.0, "to_int": 0.0, "ceil": 0.5}
 ARITHMETIC = "add", "sub", "mul", "neg", "divide", "modulo", "multiply_add", "select", "sin", "cos"
 
-program: Any = None  # bound by `specialise`
+program: Any = None  # bound by `bind_program`
 
 
 def _step(words: U64Array, observation: F32Array, actions: F32Array, lanes: int, limit: int) -> int:
@@ -46,10 +42,7 @@ def compile_smooth_step(plant: TracedPlant) -> Any:
         seen = [symbols.select(fault, np.nan, cast(each, float)) for each in seen]
         graph = symbols.graph_of([*state, *seen, False])
     cells = [Cell(WORDS, PARAMETERS + len(p) + row) for row in range(len(state + seen))]
-    digest = hashlib.sha256(repr((graph, inputs, cells)).encode()).hexdigest()[:20]
-    bound, made = types.ModuleType(f"smooth_{digest}_{own_sources()}"), (graph, inputs, cells)
-    vars(bound).update(run=lanes_function(lambda: Program(*made, maths_graph), one_lane=False))
-    return compile_step(specialise(_step, "program", bound))
+    return compile_step(bind_program(_step, Program(graph, inputs, cells, maths_graph)))
 
 
 def _unrounded(observe: Graph, state: list[Any], p: list[Any]) -> list[Any]:

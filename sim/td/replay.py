@@ -7,39 +7,15 @@ import numpy as np
 from edgeevo.core.arrays import F32Array, Indices, Ints
 from edgeevo.core.inference.forward import compute_inputs, propagate
 from edgeevo.core.inference.lane_block import Block, new_block
-from edgeevo.core.inference.offline_signals import signals_over
 from edgeevo.core.inference.packing import Networks, PackedWiring
 from edgeevo.core.jit.decorators import inline, kernel
 from edgeevo.core.jit.simd import LANES, broadcast, store
-from edgeevo.core.model.wiring import Wiring
-from edgeevo.sim.backends.abi import RUNNING, TERMINATED
+from edgeevo.sim.backends.abi import TERMINATED
 from edgeevo.sim.episodes import Transitions
 from edgeevo.sim.rollout.lanes import STOP, take_block
 from edgeevo.sim.td.jobs import LearnedWeights, TDRule
 from edgeevo.sim.td.sparse_weights import FoldedGrids, fold_grids, load_weights, save_weights
 from edgeevo.sim.td.update import DISCOUNT, REWARD, STEP_SIZE, TDState, new_td_state, td_update
-
-
-def group_by_length(lengths: Ints) -> list[Ints]:
-    """Group indices so that padding each group to its longest at most doubles the work."""
-    sizes = np.frexp(lengths)[1]
-    return [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
-
-
-def with_signals(wiring: Wiring, saved: Transitions) -> Transitions:
-    """Return whole episodes with all of the wiring's signals in place of their observations."""
-    if not wiring.derived:
-        return saved
-    ends = np.flatnonzero(saved.status != RUNNING) + 1
-    lengths = np.diff(ends, prepend=0)
-    signals = np.empty((len(saved.status), len(wiring.signals)), np.float32)
-    for episodes in group_by_length(lengths):
-        end, length = ends[episodes, None], lengths[episodes, None]
-        rows = end - length + np.arange(length.max())
-        padded = np.minimum(rows, end - 1)
-        computed = signals_over(wiring, saved.observations[padded], saved.actions[padded])
-        signals[rows[rows < end]] = computed[rows < end]
-    return saved._replace(observations=signals)
 
 
 class ReplayJob(NamedTuple):

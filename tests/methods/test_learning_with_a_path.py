@@ -23,9 +23,9 @@ from edgeevo.methods.gradient.buffer import (
 from edgeevo.methods.gradient.collector import GAUSSIAN, Collector, Exploration, epsilon_greedy
 from edgeevo.methods.td.tile_coding import tile_coded_wiring
 from edgeevo.sim.backends.abi import RUNNING
+from edgeevo.sim.episodes import with_signals
 from edgeevo.sim.evaluators.base import Evaluator
 from edgeevo.sim.td.jobs import TDRule
-from edgeevo.sim.td.replay import with_signals
 from edgeevo.sim.wiring.input_scaling import wiring_for
 from edgeevo.sim.wiring.signal_path import PathBuilder
 

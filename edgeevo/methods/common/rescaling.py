@@ -17,9 +17,9 @@ from edgeevo.core.model.network import Network
 from edgeevo.core.model.wiring import Scaled, Wiring
 from edgeevo.core.policy import Policy
 from edgeevo.methods.common.observation_normaliser import InputMoments
+from edgeevo.sim.episodes import with_signals
 from edgeevo.sim.evaluators.base import Evaluator
 from edgeevo.sim.task import Task
-from edgeevo.sim.td.replay import with_signals
 from edgeevo.sim.wiring.input_scaling import MAX_SCALED_INPUT
 
 EPISODES = 16

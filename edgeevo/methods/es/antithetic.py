@@ -16,10 +16,9 @@ from edgeevo.core.jit.rng import open_stream, seeds_at
 from edgeevo.core.model.wiring import Wiring
 from edgeevo.methods.common.observation_normaliser import InputMoments, Normalisation
 from edgeevo.methods.es.parameterisation import WeightSpace
-from edgeevo.sim.episodes import Episodes
+from edgeevo.sim.episodes import Episodes, with_signals
 from edgeevo.sim.evaluators.base import Evaluator
 from edgeevo.sim.task import Task
-from edgeevo.sim.td.replay import with_signals
 
 GROUP = 8  # pairs that play the same episodes when fitness is ranked
 RANK_DEVIATION = 6**-0.5  # the standard deviation of the difference of two random ranks

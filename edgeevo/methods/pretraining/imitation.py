@@ -13,9 +13,9 @@ from edgeevo.core.model.wiring import Commands, Wiring
 from edgeevo.core.policy import Policy
 from edgeevo.methods.common.observation_normaliser import scaled_inputs
 from edgeevo.sim.backends.abi import RUNNING
+from edgeevo.sim.episodes import with_signals
 from edgeevo.sim.evaluators.base import Evaluator
 from edgeevo.sim.task import Task
-from edgeevo.sim.td.replay import with_signals
 
 EPISODES = 32
 WORKING = 0.5  # the share of successful episodes below which a teacher is not worth imitating

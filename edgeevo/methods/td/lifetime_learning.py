@@ -12,12 +12,11 @@ from edgeevo.core.model.wiring import Wiring
 from edgeevo.methods.neat.episode_seeds import EpisodeSeeds
 from edgeevo.methods.neat.online.scheduler import EpisodeResults
 from edgeevo.methods.td.settings import TDSettings
-from edgeevo.sim.episodes import Episodes, Transitions
+from edgeevo.sim.episodes import Episodes, Transitions, group_by_length, with_signals
 from edgeevo.sim.evaluators.base import Evaluator
 from edgeevo.sim.evaluators.threads import Lanes
 from edgeevo.sim.task import Task
 from edgeevo.sim.td.jobs import DIVERGED, LearnedWeights, TDBatch, TDRule
-from edgeevo.sim.td.replay import group_by_length, with_signals
 
 
 class LifetimeLearning:

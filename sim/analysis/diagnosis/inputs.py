@@ -7,7 +7,7 @@ from edgeevo.core.arrays import F32Array, F64Array
 from edgeevo.core.model.wiring import Commands, Scaled
 from edgeevo.core.policy import Policy
 from edgeevo.sim.analysis.diagnosis.trials import Trials, amount, listed
-from edgeevo.sim.td.replay import with_signals
+from edgeevo.sim.episodes import with_signals
 from edgeevo.sim.wiring.input_scaling import random_rollout_signals
 
 NO_EFFECT = 0.01  # of the most that any input changes a command
