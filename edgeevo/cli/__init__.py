@@ -7,7 +7,7 @@ not wait for numba.
 
 - `common_options`, `task_options`, `train_options`, `firmware_options` and `hardware_options` hold
   the flags that commands share.
-- `output`, `board_output` and `progress` show results and progress.
+- `output`, `board_output`, `control_output` and `progress` show results and progress.
 - Every other module holds the commands that it is named for.
 """
 

@@ -1,7 +1,7 @@
 """The HTML report of a policy, and plots of learning curves.
 
 The report is one self-contained file. Each module in `sections` works out what one section shows,
-and the template of the same name in `templates/` writes that as HTML and SVG.
+and its template in `templates/` writes that as HTML and SVG.
 
 - `page` holds all that a report shows, and renders it.
 - `collect` runs the episodes that the baselines, the replay and the stress test need.

@@ -123,7 +123,7 @@ class BoardEvaluator(Evaluator):
             try:
                 if isinstance(interruption, UnpluggedError):
                     self.agent.link.reopen()
-                # since the last time, the board may have been reset or flashed
+                # The board may have been reset or flashed since the last handshake.
                 self.agent.handshake()
                 while (player := queue.next_player()) is not None:
                     self._play(queue, player, real_time)

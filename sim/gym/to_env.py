@@ -38,8 +38,8 @@ class TaskEnv(gymnasium.Env[F32Array, Any]):
     def __init__(self, task: Task) -> None:
         plan, self.task, self._plant = PathBuilder(with_true_bounds(task)), task, VectorEnv(task)
         self._wiring, self._stage = plan.wiring(), plan.action
-        self._input_numbers = [tap.number for tap in plan.input_signals]
-        bounds = [(tap.signal.low, tap.signal.high) for tap in plan.input_signals]
+        self._input_numbers = [each.number for each in plan.input_signals]
+        bounds = [(each.signal.low, each.signal.high) for each in plan.input_signals]
         with np.errstate(over="ignore"):  # past float32 is unbounded
             self._low, self._high = np.array(bounds, np.float32).T
         self.observation_space = spaces.Box(self._low, self._high)

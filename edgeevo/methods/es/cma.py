@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from edgeevo.core.arrays import F64Array
-from edgeevo.core.libraries import optimiser_class
 from edgeevo.core.inference.packing import Networks
+from edgeevo.core.libraries import optimiser_class
 from edgeevo.core.limits import require_within
 from edgeevo.core.model.wiring import Wiring
 from edgeevo.methods.base import Arrays, Generation

@@ -1,4 +1,4 @@
-"""The data behind each section of the report. Each has a template of the same name.
+"""The data behind each section of the report. Each has its own template.
 
 `summary` serves the first screen, `replay` records episodes, `schedule` charts a job trace,
 `baselines` scores the policy beside other controllers, `step_responses` measures specifications,
