@@ -186,3 +186,11 @@ def test_flags_win_over_the_file_even_at_their_defaults(capsys):
 def test_a_misspelt_or_misplaced_setting_is_explained(capsys, content, message):
     Path("settings.toml").write_text(content, encoding="utf-8")
     assert message in refusal(capsys, "train", "neat", "pendulum", "--config", "settings.toml")
+
+
+def test_the_flags_that_a_remedy_names_are_quoted_for_any_shell(capsys):
+    plant = "import edgeevo as ee\n"
+    plant += "task = ee.Task(lambda p, r: 0.0, lambda s, a, p, r: (s, 0.0, False), max_steps=2, "
+    Path("plant.py").write_text(plant + "action=ee.Continuous(-1, 1, shape=2))")
+    message = refusal(capsys, "train", "neat", "plant.py", "--with", "delay=[1,2]")
+    assert '--with "delay.all=[1, 2]"' in message
