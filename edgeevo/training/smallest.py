@@ -74,7 +74,7 @@ class Shrinker:
         while not mended and self._use_finer_physics():
             self._scorer.left = 2 * self._polishing
             with contextlib.suppress(SpentError):
-                for tuned in self._pruner.polished(network):
+                for tuned in self._pruner.polished(network, EXHAUSTIVE):
                     network = tuned
                     if self._physics.mends(tuned, original):
                         return tuned

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import math
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,10 +60,18 @@ def traced_kernels(traced: TracedPlant) -> tuple[Kernel[..., Any], Kernel[..., A
     for template, program in (_reset, _reset_program), (_step, _step_program):
         is_reset = template is _reset
         graphs = traced._replace(step=Graph((), ())) if is_reset else traced
-        bound = types.ModuleType(f"plant_{graphs.digest()}_{own_sources()}")
+        bound = types.ModuleType(f"plant_{graphs.digest()}_{_own_sources()}")
         vars(bound)["run"] = lanes_function(functools.partial(program, graphs), one_lane=is_reset)
         kernels.append(specialise(template, "plant", bound))
     return kernels[0], kernels[1]
+
+
+def bind_program(function: Callable[..., Any], program: Program) -> Kernel[..., Any]:
+    """Return `function` as a kernel in which `program.run` is this program, keyed by its graph."""
+    digest = hashlib.sha256(repr((program.graph, program.inputs, program.outputs)).encode())
+    bound = types.ModuleType(f"program_{digest.hexdigest()[:20]}_{_own_sources()}")
+    vars(bound).update(run=lanes_function(lambda: program, one_lane=False))
+    return specialise(function, "program", bound)
 
 
 class Inputs(list[Cell]):
@@ -171,7 +179,7 @@ def maths_graph(name: str) -> Graph:
 
 
 @functools.cache
-def own_sources() -> str:
+def _own_sources() -> str:
     """Return a digest of the code that turns a graph into a kernel, for the cache's key."""
     paths = [*Path(symbols.__file__).parent.glob("*.py")]
     paths += map(Path, (abi.__file__, loop_fission.__file__, machine_code.__file__, __file__))

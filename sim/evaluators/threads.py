@@ -170,9 +170,8 @@ class Lanes(Evaluator):
 
 def _work(task: Task, networks: Networks, episodes: int) -> int:
     """Return the most work that the episodes can take."""
-    return int(
-        episodes * task.max_steps * (40 * task.step_cost + len(networks.weight) // networks.size)
-    )
+    plant = 20 * (1 + task.substeps) * task.step_cost
+    return int(episodes * task.max_steps * (plant + len(networks.weight) // networks.size))
 
 
 def usable_cores() -> int:

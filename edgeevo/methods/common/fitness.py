@@ -20,7 +20,8 @@ class FitnessSettings(Settings):
     worst: float = 1.0
     """Rank networks by the mean of this share of their episodes, the worst ones (CVaR)."""
     plain: bool = False
-    """Use the method as published, with no pre-training, learning or penalty on movement."""
+    """Evolve by return alone, with no pre-training, learning, pruning or penalty on movement. The
+    champion is still chosen by success first."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -38,7 +39,8 @@ class FitnessSettings(Settings):
         """Return a generation's returns, with a bonus that puts each success before any reward."""
         if self.plain or np.count_nonzero(succeeded) in (0, len(succeeded)):
             return returns
-        return returns + (returns.max() - returns.min()) * (len(returns) / population) * succeeded
+        bonus = float(returns.max() - returns.min()) * (len(returns) / population)
+        return returns + bonus * succeeded
 
     def initial_episodes(self, task: Task, default: int) -> int:
         """Return the episodes per network at first. A deterministic task needs only one."""

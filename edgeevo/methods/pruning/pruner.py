@@ -58,7 +58,7 @@ class Pruner:
                     break
         return network
 
-    def polished(self, network: Network, effort: Effort = THOROUGH) -> Iterator[Network]:
+    def polished(self, network: Network, effort: Effort) -> Iterator[Network]:
         """Yield ever better versions of a network, none of them larger."""
         return self._better(network, effort, POLISHING_EPISODES)
 
