@@ -9,7 +9,7 @@ from edgeevo.core.model.network import Network
 from edgeevo.core.policy import Policy
 from edgeevo.methods.base import Learner
 from edgeevo.methods.pretraining.api import tuner_for
-from edgeevo.methods.pruning.pruner import EXHAUSTIVE, THOROUGH, Pruner
+from edgeevo.methods.pruning.pruner import EXHAUSTIVE, REPAIRING, THOROUGH, Pruner
 from edgeevo.methods.scoring import Scorer, SpentError, step_work
 from edgeevo.sim.analysis import finer_physics
 from edgeevo.sim.analysis.finer_physics import FinerPhysics, WorseOfTwoSteps
@@ -74,7 +74,7 @@ class Shrinker:
         while not mended and self._use_finer_physics():
             self._scorer.left = 2 * self._polishing
             with contextlib.suppress(SpentError):
-                for tuned in self._pruner.polished(network, EXHAUSTIVE):
+                for tuned in self._pruner.polished(network, REPAIRING):
                     network = tuned
                     if self._physics.mends(tuned, original):
                         return tuned

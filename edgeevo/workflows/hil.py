@@ -23,7 +23,7 @@ from edgeevo.firmware_export.int16 import closed_loop
 from edgeevo.firmware_export.int16.policy import Controller, in_float32
 from edgeevo.hil.checks import Check, StepTime
 from edgeevo.hil.emulation.fault_injection import Cable
-from edgeevo.hil.emulation.virtual_board import boot, require_emulator
+from edgeevo.hil.emulation.virtual_board import build_and_boot
 from edgeevo.hil.loop.board_evaluator import BoardEvaluator, connect, connect_to
 from edgeevo.hil.loop.control_loops import RealTime
 from edgeevo.hil.loop.episode_queue import CutShortError
@@ -220,8 +220,8 @@ def run_in_the_loop(
 
     if port is None:
         target = load_board(board or DEFAULT_BOARD)
-        require_emulator(target)
-        with boot(build(target), cable) as virtual, connect_to(target, virtual.port) as device:
+        booting = build_and_boot(target, lambda: build(target), cable)
+        with booting as virtual, connect_to(target, virtual.port) as device:
             score = play(device)
             cost = Footprint.of(virtual.firmware, virtual.measure(device.tally.sample))
     else:

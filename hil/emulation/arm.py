@@ -92,10 +92,10 @@ class Pi(VirtualBoard):
 
 
 @contextlib.contextmanager
-def boot_cortex_m(firmware: Firmware) -> Iterator[CortexM]:
-    """Run the firmware on a virtual Cortex-M until the block ends."""
-    with start_emulator("board", f"The virtual {firmware.board.name}") as running:
-        yield CortexM(firmware, running)
+def boot_cortex_m(name: str, build: Callable[[], Firmware]) -> Iterator[CortexM]:
+    """Run firmware on a virtual Cortex-M until the block ends. It is built while that starts."""
+    with start_emulator("board", f"The virtual {name}") as running:
+        yield CortexM(build(), running)
 
 
 @contextlib.contextmanager

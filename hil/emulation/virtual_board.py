@@ -1,7 +1,7 @@
 """Starts a virtual board: chooses the emulator for a board, and boots firmware on it."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from numpy.typing import ArrayLike
 
@@ -43,12 +43,22 @@ def require_emulator(board: Board) -> None:
     require_tools(emulator_tools(board), f"The virtual {board.name}")
 
 
-@contextlib.contextmanager
-def boot(firmware: Firmware, cable: Cable | None = None) -> Iterator[VirtualBoard]:
+def boot(
+    firmware: Firmware, cable: Cable | None = None
+) -> contextlib.AbstractContextManager[VirtualBoard]:
     """Run `firmware` on the board that it was built for, until the block ends."""
-    require_emulator(firmware.board)
-    start = {"atmega328p": boot_uno, "linux": boot_pi}.get(firmware.board.chip, boot_cortex_m)
-    with start(firmware) as board, contextlib.ExitStack() as plugged:
+    return build_and_boot(firmware.board, lambda: firmware, cable)
+
+
+@contextlib.contextmanager
+def build_and_boot(
+    target: Board, build: Callable[[], Firmware], cable: Cable | None = None
+) -> Iterator[VirtualBoard]:
+    """Run the firmware that `build` makes, until the block ends."""
+    require_emulator(target)
+    start = {"atmega328p": boot_uno, "linux": boot_pi}.get(target.chip)
+    booting = start(build()) if start else boot_cortex_m(target.name, build)
+    with booting as board, contextlib.ExitStack() as plugged:
         if cable:
             board.relay = Relay(cable, board.port, board.reset)
             board.port = plugged.enter_context(contextlib.closing(board.relay)).port

@@ -26,6 +26,7 @@ LEAST_CUT = 0.15  # of the links of a large network
 SCREENING_EPISODES, FINAL_EPISODES, POLISHING_EPISODES = 4, 32, 192
 BRIEF, THOROUGH = Effort(6, 0, patience=2), Effort(24, 6, patience=6)
 EXHAUSTIVE = Effort(24, 10, patience=10, exhaustive=True)
+REPAIRING = EXHAUSTIVE._replace(episodes=4)  # so that most generations meet a failure
 ACCEPTED_LOSS, REPAIRABLE_LOSS, LARGEST_LOSS = 0.003, 0.25, 0.5  # as shares of a good score
 
 
