@@ -31,8 +31,8 @@ from edgeevo.methods.scoring import Scorer, SpentError
 LARGE = 32  # links, above which gradients are quicker than CMA-ES
 FINALISTS = 8
 LEAST_GAIN = 0.002  # of a good score
-# A network is sound if it succeeds in every episode that it is compared on. Its tuning takes smaller
-# steps, and ends after so many rounds without a gain.
+# A network is sound if it succeeds in every episode that it is compared on. Its tuning then takes
+# smaller steps, and ends after so many rounds without a gain.
 NOISE, FINE_NOISE, SOUND_PATIENCE = 0.2, 0.1, 4
 # A round is so many generations or updates, after which the results are compared.
 GENERATIONS, UPDATES = 6, 60
