@@ -4,9 +4,10 @@ import json
 from pathlib import Path
 from statistics import median
 
-from benchmarks.baseline import on_both, script_result
+from benchmarks.baseline import on_both, script_result, trees
 from benchmarks.harness import benchmark
 from benchmarks.measuring import count
+from benchmarks.scores.built_in_tasks import BEST_SCORES
 
 SCRIPT = Path(__file__).parent / "scripts" / "train.py"
 RATES = {  # the method, its episodes for each network, and the generations
@@ -59,3 +60,30 @@ def es_pendulum(bench):
     met = bench.target(median(ours) <= median(theirs) / 4 and max(ours) <= 3 * median(ours))
     bench.row("This checkout", f"{median(ours):.2f}", f"{max(ours):.2f}", met)
     bench.row(bench.options.against, f"{median(theirs):.2f}", f"{max(theirs):.2f}")
+
+
+@benchmark
+def best_scores_sooner(bench):
+    """The scores of `best-scores` in a third of the time that the baseline takes for them.
+
+    The baseline trains with that table's budgets, by the wall clock on two threads. This checkout
+    then gets a third of its median time. Scores are medians, on the same 10,000 fresh episodes.
+    """
+    ours, *others = trees(bench)
+    bench.table(
+        "Task", "Method", bench.options.against, "Seconds", "This checkout", "Seconds", "Met"
+    )
+    for name in bench.rows(BEST_SCORES, tiny=["mountain-car"]):
+        *_, method, steps = BEST_SCORES[name]
+        job = {"task": name, "method": type(method).__name__, "settings": {}, "warm_up": 1}
+        job["seeds"] = [*bench.seeds(10)]
+        then, seconds = score_and_seconds(bench, (others or [ours])[0], job, steps=steps)
+        now, spent = score_and_seconds(bench, ours, job, seconds=seconds / 3)
+        cells = f"{then:,.2f}", f"{seconds:.1f}", f"{now:,.2f}", f"{spent:.1f}"
+        bench.row(name, method.name, *cells, bench.target(now >= then))
+
+
+def score_and_seconds(bench, tree, job, **limit):
+    options = {"threads": 2} | bench.budget(**limit)
+    runs = script_result(tree, SCRIPT, json.dumps(job | {"options": options}))
+    return (median(run[key] for run in runs) for key in ("score", "seconds"))

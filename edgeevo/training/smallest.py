@@ -9,7 +9,8 @@ from edgeevo.core.model.network import Network
 from edgeevo.core.policy import Policy
 from edgeevo.methods.base import Learner
 from edgeevo.methods.pretraining.api import tuner_for
-from edgeevo.methods.pruning.pruner import EXHAUSTIVE, REPAIRING, THOROUGH, Pruner
+from edgeevo.methods.pruning.pruner import QUIETING, REPAIRING, Pruner
+from edgeevo.methods.pruning.tuner import Effort
 from edgeevo.methods.scoring import Scorer, SpentError, step_work
 from edgeevo.sim.analysis import finer_physics
 from edgeevo.sim.analysis.finer_physics import FinerPhysics, WorseOfTwoSteps
@@ -53,7 +54,8 @@ class Shrinker:
         self._first, self._target = learner.baseline, budget.target_for(task)
         self._tried = [champion]  # the networks that may still be chosen
         self._polished: set[int] = set()  # the sizes that were polished with the present penalty
-        self._substeps, self._effort = iter(TUNING_SUBSTEPS), THOROUGH
+        self._substeps = iter(TUNING_SUBSTEPS)
+        self._effort: Effort | None = None  # of a polishing, if it is not the pruner's own
         self._baseline: Validated | None = None  # the first, once it has been validated
         work = tally.effort * step_work(task, champion.network.links)
         self._work, self._polishing = (
@@ -95,7 +97,7 @@ class Shrinker:
         if best.score - best.merit > RESTLESS * self._tally.scale(best.merit):
             validator.change_penalty *= LATER_PENALTY
             self._scorer.task, self._polished = validator.quiet_task, set()
-            self._effort = EXHAUSTIVE  # since noise hides the first gains in quietness
+            self._effort = QUIETING
             self._tried = [*filter(None, validator.validate_again(best, *validator.front or ()))]
             self._polish(self._promising)
             self._prune_and_polish()

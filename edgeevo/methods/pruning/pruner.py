@@ -24,9 +24,12 @@ from edgeevo.methods.scoring import Scorer, SpentError
 CANDIDATE_LINKS = 64  # the most links that one step tries to remove; it takes the smallest weights
 LEAST_CUT = 0.15  # of the links of a large network
 SCREENING_EPISODES, FINAL_EPISODES, POLISHING_EPISODES = 4, 32, 192
-BRIEF, THOROUGH = Effort(6, 0, patience=2), Effort(24, 6, patience=6)
-EXHAUSTIVE = Effort(24, 10, patience=10, exhaustive=True)
-REPAIRING = EXHAUSTIVE._replace(episodes=4)  # so that most generations meet a failure
+# The tuning after a cut and the polishing, where success shows when enough has been done,
+QUICK = Effort(6, 0, patience=2), Effort(24, 6, patience=6)
+# and where it does not: there is no test of success, or a choice's score is flat for long.
+PATIENT = Effort(8, 2, exhaustive=True), Effort(24, 10, patience=10, exhaustive=True)
+QUIETING = PATIENT[1]  # since noise hides the first gains
+REPAIRING = PATIENT[1]._replace(episodes=4)  # so that most generations meet a failure
 ACCEPTED_LOSS, REPAIRABLE_LOSS, LARGEST_LOSS = 0.003, 0.25, 0.5  # as shares of a good score
 
 
@@ -43,6 +46,8 @@ class Pruner:
         if isinstance(policy.wiring.action, Commands):
             own = rescaled(policy, score.task, score.evaluator, key, tuner.settings.biases)
         self._wiring, self._final_seeds = own.wiring, score.seeds(key, FINAL_EPISODES)
+        is_quick = score.task.defines_success and not policy.wiring.action.discrete
+        self._after_cut, self._polishing = QUICK if is_quick else PATIENT
         self._to_own = Conversion.between(policy.wiring, own.wiring)
         self._to_given = Conversion.between(own.wiring, policy.wiring)
 
@@ -59,9 +64,9 @@ class Pruner:
                     break
         return network
 
-    def polished(self, network: Network, effort: Effort) -> Iterator[Network]:
+    def polished(self, network: Network, effort: Effort | None = None) -> Iterator[Network]:
         """Yield ever better versions of a network, none of them larger."""
-        return self._better(network, effort, POLISHING_EPISODES)
+        return self._better(network, effort or self._polishing, POLISHING_EPISODES)
 
     def learned(self, network: Network, episodes: int) -> Network:
         """Return the network with better weights, if a brief tuning finds any."""
@@ -88,8 +93,8 @@ class Pruner:
             if network.links > LARGE and score < wanted - LARGEST_LOSS * scale:
                 cut, score = self._cut(network, wanted, 0)  # or pruning would end here
             network = cut
-            job = Policy(self._wiring, network), self._scorer, self._key, BRIEF, FINAL_EPISODES
-            tuning = self._tuner.better(*job)
+            job = Policy(self._wiring, network), self._scorer, self._key, self._after_cut
+            tuning = self._tuner.better(*job, FINAL_EPISODES)
             while score < wanted and (better := next(tuning, None)):
                 network, score = better[0].pruned(), better[1]
             yield self._to_given(network), (first - score) / (scale or 1)

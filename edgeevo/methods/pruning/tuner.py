@@ -46,7 +46,7 @@ class Effort(NamedTuple):
     steadying: int  # of ES
     episodes: int = 2  # for each network of ES or evolution, and half of those for CMA-ES
     patience: int = 1000  # the rounds without a gain that end one of those methods early
-    exhaustive: bool = False  # whether a sound network gets as much as any other
+    exhaustive: bool = False  # whether a sound network is tuned like any other
 
 
 @dataclass(frozen=True)
