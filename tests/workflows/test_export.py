@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import subprocess
 import sys
 
 import onnx
@@ -144,3 +145,12 @@ def test_int16_reports_its_loss(tmp_path, capsys):
 def test_too_big_is_refused_with_the_numbers(tmp_path):
     with pytest.raises(InputError, match="need 1,756 bytes of flash, and there are 1,000"):
         export_c(dense((6, 16, 16, 3), "relu"), tmp_path, flash_bytes=1000)
+
+
+def test_an_onnx_export_does_not_wait_for_the_whole_onnx_package(command, tmp_path):
+    program = (
+        "import sys, edgeevo as ee; assert ee.export_onnx(ee.load_policy('run'), 'out').checked;"
+        "assert 'ml_dtypes' not in sys.modules;"
+        "import onnx; onnx.checker.check_model('out/policy.onnx', full_check=True)"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)

@@ -114,3 +114,32 @@ def test_a_plant_keeps_the_digest_that_stored_runs_hold():
     scope = {}
     exec("import math\nG = (9.8, [1])\ndef f(x, y=2):\n    return math.sin(x) * G[0]", scope)
     assert fingerprint((scope["f"], None), 200, 1) == "1718e586f7cc0e2ef4c0"
+
+
+UNTRACED_PLANT = """
+import sys
+import numpy as np
+import edgeevo as ee
+from edgeevo.sim.plants.compile import compile_plant
+
+def step(state, push, p, random):
+    seen, guess = {1.5}, 1.0
+    while guess < 40 * abs(state[0]):
+        seen.add(guess)
+        guess *= 2
+    speed = np.linalg.solve(np.eye(2) * len(seen), np.array([push, 1.0]))[0]
+    return (state[0] + speed,), speed, False
+
+task = ee.Task(lambda p, random: (random.random(),), step, action=ee.Continuous(-1, 1), max_steps=5)
+run = ee.train(task, ee.Es(plain=True), generations=1)
+print(task.backend.name, run.score.mean, len(compile_plant(task).step.stats.cache_hits))
+print("numba.np.polynomial" in sys.modules)
+"""
+
+
+def test_a_cached_plant_runs_as_before_without_setting_up_the_compiler(tmp_path):
+    (tmp_path / "plant.py").write_text(UNTRACED_PLANT)
+    command = [sys.executable, tmp_path / "plant.py"]
+    first, second = (subprocess.check_output(command, text=True).split() for _ in range(2))
+    assert first[:2] == second[:2]
+    assert [second[0], *second[2:]] == ["numba", "1", "False"]

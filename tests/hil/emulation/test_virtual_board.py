@@ -71,6 +71,14 @@ def test_instructions_are_counted_exactly(policy, any_board):
     assert costs == [StepCost(count, stack_bytes=4) for count in (11, 41, 506)]
 
 
+def test_a_stack_of_several_pages_is_measured_exactly(policy, any_board):
+    deep = "mov r1, sp\\n subs r1, r1, r0\\n str r0, [r1]\\n dsb"
+    sources = {**firmware_sources(policy, any_board), "policy.c": KNOWN_STEP.replace("dsb", deep)}
+    with boot(link_firmware(sources, any_board)) as board:
+        costs = board.measure([[depth * 2.0**-149, 0, 0, 0] for depth in (8, 9000, 8)])
+    assert [cost.stack_bytes for cost in costs] == [12, 9004, 12]
+
+
 def test_counting_leaves_the_boards_episodes_alone(virtual, policy):
     state, seen = policy.new_state(), [1, 2, 3, 4]
     with connect(virtual.port) as board:

@@ -1,5 +1,6 @@
 """What the tracer follows, what it refuses, and what it leaves alone."""
 
+import dataclasses
 import math
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 from edgeevo.core.jit.graph import TraceError
+from edgeevo.sim.backends.traced_kernels import traced_kernels
 from edgeevo.sim.backends.traced_plant import check, trace_plant
 from edgeevo.sim.loading import load_task
 from edgeevo.sim.spaces import Continuous
@@ -338,6 +340,17 @@ def test_the_digest_follows_the_code_and_not_the_parameters():
     digest = trace_plant(task.functions).digest()
     assert trace_plant(task.with_parameters(mass=2).functions).digest() == digest
     assert trace_plant(task.with_imperfections(substeps=2).functions).digest() != digest
+
+
+def test_a_change_of_the_step_alone_keeps_the_kernel_of_reset():
+    task = load_task("pendulum")
+    moved = dataclasses.replace(task, reset=lambda p, random: (1.0, 0.0))
+    own, finer, other = (
+        [kernel.key for kernel in traced_kernels(each.backend.traced)]
+        for each in (task, task.with_imperfections(substeps=2), moved)
+    )
+    assert own[0] == finer[0] != other[0]
+    assert own[1] != finer[1]
 
 
 def test_the_check_notices_a_graph_that_differs_from_python():
