@@ -193,8 +193,7 @@ def _untrained_score(policy: Policy, task: Task, episodes: int, seed: int, on: E
     """Return the median score of some random linear networks, since any one may diverge."""
     networks = untrained_networks(policy.wiring, UNTRAINED, seed)
     starts = scoring_seeds(seed, -(-episodes // UNTRAINED))
-    players = np.arange(UNTRAINED, dtype=np.int32).repeat(len(starts))
-    played = on.play(task, policy.wiring, networks, players, np.tile(starts, UNTRAINED))
+    played = on.play_each(task, policy.wiring, networks, starts)
     return float(np.median(played.returns.reshape(UNTRAINED, -1).mean(axis=1)))
 
 

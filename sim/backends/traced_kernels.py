@@ -34,7 +34,7 @@ from edgeevo.sim.tracing.tracer import trace
 
 WORDS, OBSERVATION, ACTIONS, LIMIT = range(4)  # the arguments that a program gets
 
-plant: Any = None  # its `run` is the kernel's program, bound by `specialise`
+program: Any = None  # bound by `_bind`
 
 
 def _reset(
@@ -43,34 +43,38 @@ def _reset(
     words[SEED, lane] = seed
     for index in range(len(values)):
         words[PARAMETERS + index, lane] = values[index]
-    plant.run(lane, (words, observation))
+    program.run(lane, (words, observation))
 
 
 def _step(words: U64Array, observation: F32Array, actions: F32Array, lanes: int, limit: int) -> int:
-    ended: int = plant.run(lanes, (words, observation, actions, limit))
+    ended: int = program.run(lanes, (words, observation, actions, limit))
     return ended
 
 
 def traced_kernels(traced: TracedPlant) -> tuple[Kernel[..., Any], Kernel[..., Any]]:
-    """Return the kernels. Each one's key holds the digest of its graphs, in the name of `plant`.
+    """Return the kernels, each keyed by the graphs that it needs.
 
     So an edit of `step`, or another number of sub-steps, does not compile `reset` again.
     """
-    kernels = []
-    for template, program in (_reset, _reset_program), (_step, _step_program):
-        is_reset = template is _reset
-        graphs = traced._replace(step=Graph((), ())) if is_reset else traced
-        bound = types.ModuleType(f"plant_{graphs.digest()}_{_own_sources()}")
-        vars(bound)["run"] = lanes_function(functools.partial(program, graphs), one_lane=is_reset)
-        kernels.append(specialise(template, "plant", bound))
-    return kernels[0], kernels[1]
+    start = traced._replace(step=Graph((), ()))
+    return (
+        _bind(_reset, start.digest(), lambda: _reset_program(start), one_lane=True),
+        _bind(_step, traced.digest(), lambda: _step_program(traced), one_lane=False),
+    )
 
 
 def bind_program(function: Callable[..., Any], program: Program) -> Kernel[..., Any]:
     """Return `function` as a kernel in which `program.run` is this program, keyed by its graph."""
     digest = hashlib.sha256(repr((program.graph, program.inputs, program.outputs)).encode())
-    bound = types.ModuleType(f"program_{digest.hexdigest()[:20]}_{_own_sources()}")
-    vars(bound).update(run=lanes_function(lambda: program, one_lane=False))
+    return _bind(function, digest.hexdigest()[:20], lambda: program, one_lane=False)
+
+
+def _bind(
+    function: Callable[..., Any], digest: str, make: Callable[[], Program], *, one_lane: bool
+) -> Kernel[..., Any]:
+    """Set the function's global `program` to a module whose name puts the digest in the key."""
+    bound = types.ModuleType(f"program_{digest}_{_own_sources()}")
+    vars(bound).update(run=lanes_function(make, one_lane=one_lane))
     return specialise(function, "program", bound)
 
 
