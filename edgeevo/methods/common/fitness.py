@@ -20,8 +20,8 @@ class FitnessSettings(Settings):
     worst: float = 1.0
     """Rank networks by the mean of this share of their episodes, the worst ones (CVaR)."""
     plain: bool = False
-    """Evolve by return alone, with no pre-training, learning, pruning or penalty on movement. The
-    champion is still chosen by success first."""
+    """Evolve by return alone, with no pre-training, learning or penalty on movement. The champion
+    is the search's own, and is still chosen by success first."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
